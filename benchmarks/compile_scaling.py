@@ -10,7 +10,8 @@ import sys
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 
-from tilekernel.compiler import backend, frontend, pipeline
+from tilekernel.compiler import frontend, pipeline
+from tilekernel.compiler.codegen import backend
 
 _NOISE = 1.15
 

@@ -9,7 +9,7 @@ from tilekernel.compiler import program
 from tilekernel.core import launch_facts
 from tilekernel.core.index import Index, symbol
 from tilekernel.core.statements import Axis, Statement
-from tilekernel.passes import ops
+from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.attributes import encode
 from tilekernel.passes.ir.dialect import Operation, inside, location, substitute
 from tilekernel.passes.ir.maps import build_let, build_map

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from tilekernel.core import launch_facts
 from tilekernel.core.records import Interface
-from tilekernel.passes.targets import target_named
+from tilekernel.passes.targets.table import target_named
 
 _ELEMENTS = 1 << 24
 

@@ -1,6 +1,6 @@
 """The way down, from a checked kernel to a variant that the runtime can launch."""
 
-import importlib
+import importlib.util
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,16 +12,16 @@ from mlir import ir
 from mlir.dialects import llvm
 from mlir.passmanager import PassManager
 
-from tilekernel.compiler import backend
 from tilekernel.compiler.build import build_module
+from tilekernel.compiler.codegen import backend
 from tilekernel.compiler.examples import typical_example
 from tilekernel.compiler.program import Kernel
 from tilekernel.core.errors import CompileError, Span
 from tilekernel.core.records import Abbreviation, Variant
-from tilekernel.passes import ops
+from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import context
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.targets import TARGETS, target_named
+from tilekernel.passes.targets.table import TARGETS, target_named
 
 __all__ = ["TARGET_NAMES", "compile_variant", "emit_stage", "run_passes", "typical_example"]
 
@@ -75,11 +75,15 @@ STAGES: dict[str, tuple[str, ...]] = {
     ),
     "functions": ("outline-launches",),
 }
-PASSES = {
-    name: importlib.import_module(f"tilekernel.passes.{name.replace('-', '_')}").run
-    for names in STAGES.values()
-    for name in names
-}
+
+
+def _module_of(name: str) -> str:
+    folders = ("targets",) if "." in name else ("tensors", "tiles", "threads", "targets.amdgpu")
+    modules = (f"tilekernel.passes.{folder}.{name.replace('-', '_')}" for folder in folders)
+    return next(filter(importlib.util.find_spec, modules))
+
+
+PASSES = {name: importlib.import_module(_module_of(name)).run for names in STAGES.values() for name in names}
 _FRAMES = 5000  # each of 256 operations may bring a conversion, and each of those takes a pass up to 8
 _TO_LLVM = "convert-scf-to-cf,convert-cf-to-llvm,convert-arith-to-llvm"
 # The simulator's reports need source lines on the instructions; the code object does not.

@@ -15,14 +15,14 @@ from tilekernel.core.errors import CompileError
 
 
 class Worker:
-    """Runs `script`, which lies beside this file. Errors call it `name`."""
+    """Runs `script`, a path from this folder. Errors call it `name`."""
 
     def __init__(self, name: str, script: str) -> None:
         self.name = name
         self.owner = os.getpid()
         self.log = tempfile.TemporaryFile()  # noqa: SIM115 (lives as long as the process)
         self.process = subprocess.Popen(
-            [sys.executable, "-P", str(Path(__file__).with_name(script))],
+            [sys.executable, "-P", str(Path(__file__).parent / script)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self.log,

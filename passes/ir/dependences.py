@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from tilekernel.core.index import Index
-from tilekernel.passes import ops
-from tilekernel.passes.copies.transfers import whole_axes
+from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Operation, children, find, read, uses_within
 from tilekernel.passes.ir.maps import read_map
 from tilekernel.passes.ir.scope import Scope
+from tilekernel.passes.threads.copies.transfers import whole_axes
 
 
 def overwrites(scope: Scope, operation: Operation, name: str) -> bool:

@@ -8,7 +8,7 @@ from mlir import ir
 
 from tilekernel.core import statements as st
 from tilekernel.core.elements import Element
-from tilekernel.passes import ops
+from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Operation, Type, Value, children, location, read, replacing, span_of
 
 

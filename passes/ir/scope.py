@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from tilekernel.core.index import Atom, Index, IndexLike, Monomial, at_least, call, equal, maximum, product, total
 from tilekernel.core.intervals import UNBOUNDED, Interval, interval
 from tilekernel.core.statements import Axis
-from tilekernel.passes import ops
+from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Operation, find, read
 from tilekernel.passes.ir.unit import Unit, integer_range
 from tilekernel.passes.layout.forms import THREAD, WAVE

@@ -16,10 +16,10 @@ from tilekernel.core.index import Index, IndexLike, at_least, equal, product, sy
 from tilekernel.core.intervals import UNBOUNDED, Interval, interval
 from tilekernel.core.launch_facts import ALIASED, ALIGNMENT, UNITS
 from tilekernel.core.records import Abbreviation
-from tilekernel.passes import ops
+from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.attributes import decode, encode
 from tilekernel.passes.ir.dialect import Operation, children, find
-from tilekernel.passes.targets import target_named
+from tilekernel.passes.targets.table import target_named
 
 Buffer = ops.Tensor | ops.Tile
 

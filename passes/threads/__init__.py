@@ -1,1 +1,1 @@
-"""The parts that build one thread's code."""
+"""The passes that turn tile ops into the code of one thread."""

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tilekernel as tk
-from tilekernel.passes.targets import TARGETS
+from tilekernel.passes.targets.table import TARGETS
 from tilekernel.runtime.devices import open_device
 
 SIMULATED = [

@@ -9,7 +9,7 @@ from fuzz.arguments import Arguments, Draw
 from fuzz.kernels import random_kernel
 from tilekernel.compiler.reference import run_reference
 from tilekernel.kernel import Kernel
-from tilekernel.passes.targets import TARGETS
+from tilekernel.passes.targets.table import TARGETS
 from tilekernel.runtime.binding import bind
 from tilekernel.runtime.devices import open_device
 from tilekernel.source import Source

@@ -11,7 +11,7 @@ import tilekernel as tk
 from tilekernel.cli import main
 from tilekernel.compiler import pipeline
 from tilekernel.core.records import ArgumentTable, Launch
-from tilekernel.passes.targets import TARGETS
+from tilekernel.passes.targets.table import TARGETS
 from tilekernel.runtime.bundle import Bundle
 from tilekernel.runtime.devices import open_device
 from tilekernel.source import Source

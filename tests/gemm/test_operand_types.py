@@ -8,9 +8,9 @@ import pytest
 from gemm.kit import SUMS, exact, load
 from tilekernel.compiler import frontend, pipeline
 from tilekernel.core.elements import Element
-from tilekernel.passes.amdgpu.matrix_instructions import instructions
-from tilekernel.passes.gemm.matrix_unit import Factor, Product, fit_product
-from tilekernel.passes.targets import TARGETS
+from tilekernel.passes.targets.amdgpu.matrix_instructions import instructions
+from tilekernel.passes.targets.table import TARGETS
+from tilekernel.passes.threads.matrix.matrix_unit import Factor, Product, fit_product
 from tilekernel.runtime.devices import open_device
 
 FP8 = [element for element in Element if element.is_fp8]

@@ -4,7 +4,7 @@ import numpy as np
 
 from gemm.kit import load
 from gemm.random_products import random_product
-from tilekernel.passes.targets import TARGETS
+from tilekernel.passes.targets.table import TARGETS
 from tilekernel.runtime.devices import open_device
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 import tilekernel as tk
 from moves.random_moves import random_move
-from tilekernel.passes.targets import TARGETS
+from tilekernel.passes.targets.table import TARGETS
 from tilekernel.runtime.devices import open_device
 
 

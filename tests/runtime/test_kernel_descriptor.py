@@ -4,7 +4,7 @@ import struct
 
 import pytest
 
-from tilekernel.passes.targets import TARGETS
+from tilekernel.passes.targets.table import TARGETS
 from tilekernel.source import Source
 
 ARGUMENT_POINTER_DWORDS = 2

@@ -14,7 +14,7 @@ from tilekernel.explain.guards import describe_guards
 from tilekernel.explain.listings import Line
 from tilekernel.explain.machine_code import Registers, instructions_of, registers_of, resident_groups
 from tilekernel.explain.report import build_report
-from tilekernel.passes.targets import TARGETS
+from tilekernel.passes.targets.table import TARGETS
 from tilekernel.source import Source
 
 CORE = Path(__file__).parents[1] / "conformance" / "core.tk"

@@ -9,7 +9,7 @@ import pytest
 
 from tilekernel.cli import tune as tune_command
 from tilekernel.core.errors import Error
-from tilekernel.passes.targets import TARGETS
+from tilekernel.passes.targets.table import TARGETS
 from tilekernel.source import Source
 from tilekernel.tuning import compile_pool
 from tilekernel.tuning.search import Outcome, search

@@ -12,9 +12,9 @@ from tilekernel.explain import listings, tiles
 from tilekernel.explain.guards import describe_guards
 from tilekernel.explain.listings import Line
 from tilekernel.explain.machine_code import Instruction, Registers, instructions_of, registers_of, resident_groups
-from tilekernel.passes import ops
+from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.targets import Target, target_named
+from tilekernel.passes.targets.table import Target, target_named
 from tilekernel.source import Source, using_compiler
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from tilekernel.core.elements import Element
 from tilekernel.core.errors import Error
 from tilekernel.core.records import Launch
-from tilekernel.passes.targets import target_named
+from tilekernel.passes.targets.table import target_named
 from tilekernel.runtime.arrays.library import Layout
 from tilekernel.runtime.arrays.resident import ResidentArray
 from tilekernel.runtime.call import Call

@@ -8,7 +8,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from tilekernel.core.errors import Error
-from tilekernel.passes.targets import target_named
+from tilekernel.passes.targets.table import target_named
 from tilekernel.runtime.device import Device
 from tilekernel.runtime.gpu import Gpu
 from tilekernel.runtime.timing import time_on_device

@@ -1,0 +1,1 @@
+"""The table of chips, and what each vendor spells differently."""

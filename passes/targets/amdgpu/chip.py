@@ -1,0 +1,105 @@
+"""The basic instructions of AMD chips."""
+
+from collections.abc import Sequence
+
+from mlir import ir
+from mlir.dialects import llvm, rocdl
+
+from tilekernel.core.index import Index
+from tilekernel.core.records import Argument
+from tilekernel.core.statements import Access, Statement
+from tilekernel.passes.ir.dialect import Operation, Type, Value
+from tilekernel.passes.ir.scope import Scope, block_size
+from tilekernel.passes.targets.amdgpu.buffers import Window, through_buffer
+from tilekernel.passes.targets.amdgpu.cache_policy import policy_bits
+from tilekernel.passes.threads.code import emit
+from tilekernel.passes.threads.code.chip import Chip, Place
+from tilekernel.passes.threads.code.memory_access import MemoryAccess
+
+_NONTEMPORAL = ("stream", "bypass")
+
+
+class AmdChip(Chip):
+    register_address_space = 5
+
+    def load(self, place: Place, kind: Type) -> Value:
+        if operands := self._policy_operands(place, loads=True):
+            return rocdl.RawPtrBufferLoadOp(kind, *operands).result
+        value = super().load(place, kind)
+        if place.cache in _NONTEMPORAL:
+            value.owner.attributes["nontemporal"] = ir.UnitAttr.get()
+        return value
+
+    def store(self, place: Place, value: Value) -> None:
+        streaming, scopes = place.cache in _NONTEMPORAL, place.alias_scopes()
+        if operands := self._policy_operands(place, loads=False):
+            rocdl.RawPtrBufferStoreOp(value, *operands, alias_scopes=scopes)
+        else:
+            llvm.StoreOp(value, place.address(), alignment=place.alignment, nontemporal=streaming, alias_scopes=scopes)
+
+    def _policy_operands(self, place: Place, loads: bool) -> tuple[Value, ...]:
+        """LLVM can mark a plain access only as streaming. Other policies need a descriptor that covers the tensor."""
+        bits = policy_bits(self.target, loads, place.cache, place.scope)
+        if bits in (0, policy_bits(self.target, loads, "stream", None)):
+            return ()
+        tensor = self.unit.tensor(place.buffer)
+        low, high = tensor.span()
+        window = Window.over(Scope(self.unit), tensor, low, [(high - low + 1, Index.of(1))])
+        return (*window.operands(place.offset, ()), emit.i32(bits)) if window else ()
+
+    def without_branches(self, memory: MemoryAccess, access: Access, statement: Statement) -> MemoryAccess:
+        return through_buffer(memory, access, statement)
+
+    def pin_order(self) -> None:
+        rocdl.SchedBarrier(0)
+
+    def uniform(self, value: Value) -> Value:
+        return emit.intrinsic("amdgcn.readfirstlane", value.type, value)
+
+    def thread_id(self) -> Value:
+        return rocdl.ThreadIdXOp(emit.integer(32)).result
+
+    def group_id(self) -> Value:
+        return rocdl.BlockIdXOp(emit.integer(32)).result
+
+    def barrier(self, global_memory: bool) -> None:
+        self._fence(llvm.AtomicOrdering.release, global_memory)
+        rocdl.SBarrierOp()
+        self._fence(llvm.AtomicOrdering.acquire, global_memory)
+
+    def _fence(self, ordering: int, global_memory: bool) -> None:
+        fence = llvm.FenceOp(ordering, syncscope="workgroup")
+        if not global_memory:
+            # Without this, the fence would wait for every global load in flight too.
+            fence.attributes["llvm.mmra"] = ir.Attribute.parse('#llvm.mmra_tag<"amdgpu-synchronize-as":"local">')
+
+    def syncscope(self, scope: str) -> str | None:
+        return None if scope == "system" else scope
+
+    def permute_bytes(self, low: Value, high: Value, picks: Sequence[int]) -> Value:
+        selector = sum(pick << 8 * byte for byte, pick in enumerate(picks))
+        return emit.intrinsic("amdgcn.perm", low.type, high, low, emit.i32(selector))
+
+    def fast_exp2(self, value: Value) -> Value:
+        return emit.intrinsic("amdgcn.exp2", value.type, value)
+
+    def fast_reciprocal(self, value: Value) -> Value:
+        return emit.intrinsic("amdgcn.rcp", value.type, value)
+
+    def declare_lds(self, name: str, nbytes: int, alignment: int) -> None:
+        kind, linkage = ir.Type.parse(f"!llvm.array<{nbytes} x i8>"), ir.Attribute.parse("#llvm.linkage<internal>")
+        llvm.GlobalOp(kind, name, linkage, alignment=alignment, addr_space=emit.ADDRESS_SPACES["lds"])
+
+    def mark_kernel(self, function: Operation, grid: Operation, arguments: Sequence[Argument]) -> None:
+        block, attributes = block_size(grid), function.attributes
+        attributes["rocdl.kernel"] = ir.UnitAttr.get()
+        attributes["rocdl.flat_work_group_size"] = ir.StringAttr.get(f"{block},{block}")
+        attributes["rocdl.reqd_work_group_size"] = ir.DenseI32ArrayAttr.get([block, 1, 1])
+        attributes["target_cpu"] = ir.StringAttr.get(self.target.name)
+        dwords, marks = 0, []
+        for parameter in function.regions[0].blocks[0].arguments:
+            size = -(-getattr(parameter.type, "width", 64) // 32)
+            dwords += -dwords % size + size
+            preloaded = self.unit.preload and dwords <= self.target.preloaded_dwords
+            marks.append(ir.DictAttr.get({"llvm.inreg": ir.UnitAttr.get()} if preloaded else {}))
+        attributes["arg_attrs"] = ir.ArrayAttr.get(marks)

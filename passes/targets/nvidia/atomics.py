@@ -1,0 +1,60 @@
+"""Atomics on NVIDIA chips, as PTX `red`: LLVM's own choice drops the scope and has no packed or vector form."""
+
+from mlir import ir
+from mlir.dialects import llvm
+
+from tilekernel.core.elements import Element
+from tilekernel.core.schedule import MAX_ACCESS_BYTES
+from tilekernel.passes.ir.dialect import Value
+from tilekernel.passes.threads.atomic.instructions import AtomicInstructions
+from tilekernel.passes.threads.atomic.policy import Policy
+from tilekernel.passes.threads.code import emit
+from tilekernel.passes.threads.code.chip import Place
+
+_SCOPES = {"workgroup": "cta", "agent": "gpu", "system": "sys"}
+_SPACES = {"global": ("global", 64), "lds": ("shared", 32)}
+_CONSTRAINTS = {16: "h", 32: "r", 64: "l"}
+_ALL_LANES = -1
+
+
+class NvidiaAtomics(AtomicInstructions):
+    def widest(self, combine: str, element: Element, space: str) -> int:
+        if space == "global" and (element.size == 2 or (element is Element.F32 and combine == "add")):
+            return MAX_ACCESS_BYTES // element.size
+        return 2 if element.size == 2 and combine == "add" else 1
+
+    def update(self, combine: str, element: Element, place: Place, value: Value, policy: Policy) -> None:
+        count = value.type.shape[0] if isinstance(value.type, ir.VectorType) else 1
+        if element.is_float and combine != "add" and count == 1:
+            self._read_modify_write(combine, element, place, value, policy.scope)
+            return
+        # A pair of 16-bit elements is one operand, but `min` and `max` exist only for vectors of operands.
+        packed = element.size == 2 and count >= (2 if combine == "add" else 4)
+        bits, parts = element.bits << packed, count >> packed
+        words = emit.bitcast(value, emit.vector(parts, emit.integer(bits)))
+        space, address_bits = _SPACES[place.space]
+        name = f"red.relaxed.{_SCOPES[policy.scope]}.{space}.{combine}" + ".noftz" * (element.size == 2)
+        name += f".v{parts}" * (parts > 1) + f".{_type_name(combine, element)}" + "x2" * packed
+        operands = ", ".join(f"${part + 1}" for part in range(parts))
+        address = emit.op("ptrtoint", emit.integer(address_bits), place.address())
+        llvm.InlineAsmOp(
+            None,
+            [address, *(emit.extract(words, part) for part in range(parts))],
+            f"{name} [$0], {f'{{{operands}}}' if parts > 1 else operands};",
+            ",".join([_CONSTRAINTS[address_bits], *[_CONSTRAINTS[bits]] * parts, "~{memory}"]),
+            has_side_effects=True,
+        )
+
+    def read_lane(self, word: Value, lane: Value) -> Value:
+        last = emit.i32(self.chip.target.wave - 1)
+        return emit.intrinsic("nvvm.shfl.sync.idx.i32", word.type, emit.i32(_ALL_LANES), word, lane, last)
+
+    def ballot(self, condition: Value) -> Value:
+        return emit.intrinsic("nvvm.vote.ballot.sync", emit.integer(32), emit.i32(_ALL_LANES), condition)
+
+
+def _type_name(combine: str, element: Element) -> str:
+    if element.is_float:
+        return str(element)
+    letter = "b" if combine in ("and", "or", "xor") else "s" if element.is_signed and combine != "add" else "u"
+    return f"{letter}{element.bits}"

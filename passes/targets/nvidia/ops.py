@@ -1,0 +1,84 @@
+"""The `tk` ops that only NVIDIA's passes make."""
+
+from dataclasses import dataclass
+
+from tilekernel.core.index import Index
+from tilekernel.passes.ir.dialect import Op
+from tilekernel.passes.targets.nvidia.wgmma import Arrangement
+
+
+@dataclass(frozen=True)
+class Window:
+    """A tensor as TMA sees it, and the place in it where a copy starts. Axes run innermost first."""
+
+    buffer: str
+    offset: Index
+    extents: tuple[Index, ...]
+    strides: tuple[Index, ...]  # for each axis but the innermost, whose stride is 1
+    start: tuple[Index, ...]
+    cache: str | None = None  # the policy, if the schedule has one
+
+
+@dataclass(frozen=True)
+class Copy:
+    """Between a window and all of an LDS tile that lies at `at` on its leading axes."""
+
+    window: Window
+    tile: str
+    at: tuple[Index, ...] = ()
+    shares: int = 1  # workgroups of a cluster that each fetch a part of it for all
+
+
+class TensorLoad(Op):
+    """TMA loads that signal the mbarrier `barriers[stage]`.
+
+    With no `stage`, the op sets the barrier up and waits for it, so it acts like any other write to the tiles.
+    """
+
+    copies: tuple[Copy, ...]
+    barriers: str
+    stage: Index | None = None
+
+    def uses(self) -> list[tuple[str, str]]:
+        reads = [(copy.window.buffer, "read") for copy in self.copies]
+        return [*reads, *((copy.tile, "write") for copy in self.copies), (self.barriers, "write")]
+
+
+class TensorStore(Op):
+    """A TMA store. It goes on until the next barrier."""
+
+    copy: Copy
+
+    def uses(self) -> list[tuple[str, str]]:
+        return [(self.copy.tile, "read"), (self.copy.window.buffer, "write")]
+
+
+class StagedStore(Op, regions=("body",)):
+    """Holds one map from an accumulator to `window`. Each warp sends its own part through its row of `staging`."""
+
+    window: Window
+    staging: str
+    arrangement: Arrangement
+    transposed: bool = False  # the accumulator's columns are the window's rows
+
+
+class TakeStage(Op):
+    """Moves on to a ring's next stage and names it. A producer waits until it is empty, a consumer until it is full."""
+
+    barriers: str
+    name: str
+
+
+class ReleaseStage(Op):
+    """Where all of `limits` are >= 0, the consumers are done with the stage `behind` the one they took last."""
+
+    barriers: str
+    behind: int = 0
+    limits: tuple[Index, ...] = ()
+
+
+class AwaitMma(Op):
+    """Until all but the latest `pending` asynchronous products are done. Then `accumulators` may be read."""
+
+    pending: int
+    accumulators: tuple[str, ...] = ()

@@ -1,0 +1,174 @@
+"""Gives a grid's TMA pipelines a producer of their own, which runs ahead of the workgroup's other threads.
+
+    for tile {                       tk.roles
+      tk.pipeline                      produce { for tile { for k { take_stage s;  load ring[s] } } }
+        produce { load ring[s] }  ->   consume { for tile { for k { take_stage s;  mma ring[s];  release_stage }
+        consume { mma ring[s] }                             epilogue } }
+      epilogue
+    }
+
+The ring outlives the loop, so the next tile's loads overlap this tile's epilogue. A loop of nothing but `wgmma`
+keeps one iteration's products in flight, and so releases each stage one iteration late.
+"""
+
+from dataclasses import replace
+
+from tilekernel.core.index import at_least, maximum, symbol
+from tilekernel.passes.ir import ops
+from tilekernel.passes.ir.dialect import (
+    Operation,
+    before,
+    children,
+    inside,
+    move_into,
+    replacing,
+    substitute,
+)
+from tilekernel.passes.ir.scope import block_size
+from tilekernel.passes.ir.unit import Unit
+from tilekernel.passes.layout.forms import RANK
+from tilekernel.passes.targets.nvidia.ops import AwaitMma, ReleaseStage, TakeStage, TensorLoad
+from tilekernel.passes.targets.nvidia.producers import Producers, load_of
+from tilekernel.passes.targets.nvidia.ptx import WARP, WARPGROUP
+from tilekernel.passes.targets.nvidia.registers import AMPLE_REGISTERS, SPARE_REGISTERS, traded_registers
+from tilekernel.passes.targets.nvidia.residency import on_wgmma, spare_lds, sum_registers
+from tilekernel.passes.tiles.pipeline_loops import name_declared
+
+
+def run(unit: Unit) -> None:
+    for grid in unit.steps(ops.Grid):
+        producers = Producers(unit, grid)
+        if not producers.pipelines:
+            continue
+        block, sums = block_size(grid), sum_registers(unit, grid)
+        even_share = unit.target.register_limit(block + WARP)
+        trade = block % WARPGROUP == 0 and even_share < min(
+            sums + AMPLE_REGISTERS, traded_registers(unit.target, block)[1]
+        )
+        registers = traded_registers(unit.target, block) if trade else ()
+        obstacle = producers.obstacle()
+        if block % WARP or block + (WARPGROUP if trade else WARP) > unit.target.max_block:
+            obstacle = f"a block of {block} leaves no room for a producer warp"
+        elif sums + SPARE_REGISTERS > (registers[1] if registers else even_share):
+            obstacle = "a producer would leave the others too few registers"
+        obstacle = obstacle or _fit_rings(unit, grid, producers.pipelines)
+        if obstacle:
+            unit.note(f"the TMA loads do not run ahead: {obstacle}")
+            for pipeline in producers.pipelines:
+                _run_in_step(pipeline)
+        else:
+            _split(unit, grid, producers, registers)
+            ops.Grid.update(grid, producers=WARPGROUP if trade else WARP)
+
+
+def _fit_rings(unit: Unit, grid: Operation, pipelines: list[Operation]) -> str | None:
+    """A ring that a producer owns shares its memory with nothing, which may cost stages."""
+    while spare_lds(unit, grid) < 0:
+        deepest = max(pipelines, key=lambda pipeline: ops.Pipeline.of(pipeline).stages)
+        head = ops.Pipeline.of(deepest)
+        # What follows the loop may name the last iteration's stage.
+        if head.stages <= 2 or any(_readers(grid, name) > _readers(deepest, name) for name in head.ring):
+            return "their buffers would not fit beside the other tiles"
+        ops.Pipeline.update(deepest, stages=head.stages - 1)
+        for name in head.ring:
+            unit.update_buffer(name, shape=(head.stages - 1, *unit.tile(name).shape[1:]))
+        unit.note(f"a pipeline drops to {head.stages - 1} stages, to fit beside the other tiles")
+    rings = [(pipeline, name) for pipeline in pipelines for name in ops.Pipeline.of(pipeline).ring]
+    if any(_readers(grid, name) > _readers(pipeline, name) for pipeline, name in rings):
+        return "their tiles are read after the loop"
+    return None
+
+
+def _readers(root: Operation, name: str) -> int:
+    return sum(ops.Read.of(read).buffer == name for read in ops.Read.within(root))
+
+
+def _as_loop(pipeline: Operation) -> Operation:
+    head = ops.Pipeline.of(pipeline)
+    with replacing(pipeline):
+        loop = ops.For(head.name, head.count, independent=head.independent).create()
+        move_into(children(pipeline, 0) + children(pipeline, 1), loop)
+    return loop
+
+
+def _run_in_step(pipeline: Operation) -> None:
+    head = ops.Pipeline.of(pipeline)
+    substitute(_as_loop(pipeline), {head.stage: symbol(head.name) % head.stages})
+
+
+def _split(unit: Unit, grid: Operation, producers: Producers, registers: tuple[int, ...]) -> None:
+    cluster, needed = ops.Grid.of(grid).schedule.get("cluster", 1), producers.needed
+    assert isinstance(cluster, int)
+    shares = {
+        copy: cluster if cluster > 1 and producers.can_share(copy, RANK, cluster) else 1 for copy in producers.copies
+    }
+    rings: list[ops.Ring] = []
+    owned: list[str] = []
+    for pipeline in producers.pipelines:
+        head, operation = ops.Pipeline.of(pipeline), load_of(pipeline)
+        load = TensorLoad.of(operation)
+        copies = tuple(replace(copy, shares=shares[copy]) for copy in load.copies)
+        TensorLoad.update(operation, copies=copies, stage=symbol(head.stage))
+        unit.update_buffer(load.barriers, shape=(2 * head.stages,))
+        rings.append(ops.Ring(load.barriers, head.stages, max(copy.shares for copy in copies)))
+        owned += head.ring
+        needed |= ops.For.of(_take_and_release(unit, pipeline, load.barriers)).count.symbols
+    owned += [ring.barriers for ring in rings]
+    declarations = [operation for operation in ops.Tile.within(grid) if ops.Tile.of(operation).name in owned]
+    with inside(grid), grid.location:
+        body, roles = children(grid), ops.Roles(tuple(rings), tuple(owned), registers).create()
+    move_into(body, roles, 1)
+    for declaration in declarations:
+        declaration.move_before(roles)
+    with inside(roles, 0):
+        for operation in children(roles, 1):
+            operation.clone()
+    _keep_loads(roles, 0, needed)
+    for operation in children(roles, 1):
+        for load_operation in filter(_is_staged, TensorLoad.within(operation)):
+            load_operation.erase()
+
+
+def _take_and_release(unit: Unit, pipeline: Operation, barriers: str) -> Operation:
+    """Gives the loop that takes the place of the pipeline."""
+    head, first = ops.Pipeline.of(pipeline), children(pipeline)[0]
+    work = [op for op in children(pipeline, 1) if not (ops.Define.matches(op) or ops.Tile.matches(op))]
+    sums = tuple(dict.fromkeys(ops.Mma.of(op).acc for op in work if on_wgmma(unit, op)))
+    in_flight = 0 < len(sums) == len(work)
+    with before(first):
+        TakeStage(barriers, head.stage).create()
+    loop = _as_loop(pipeline)
+    if not in_flight:
+        with inside(loop), loop.location:
+            ReleaseStage(barriers).create()
+        return loop
+    for operation in work:
+        ops.Mma.update(operation, asynchronous=True)
+    with inside(loop), loop.location:
+        AwaitMma(len(work)).create()
+        ReleaseStage(barriers, 1, (symbol(head.name) - 1,)).create()
+    # The assembler serialises `wgmma` if a path that skips the loop brings other values of the sums to the last wait.
+    count = unit.fresh("count")
+    with before(loop):
+        AwaitMma(0, sums).create()
+        ops.Define(count, maximum(head.count, 0), maximum(head.count, 0) + 1).create()
+        with ops.If(at_least(symbol(count), 1)).build() as entered:
+            move_into([loop], entered)
+            AwaitMma(0, sums).create()
+            ReleaseStage(barriers).create()
+    ops.For.update(loop, count=symbol(count))
+    return loop
+
+
+def _is_staged(load: Operation) -> bool:
+    return TensorLoad.of(load).stage is not None
+
+
+def _keep_loads(parent: Operation, region: int, needed: set[str]) -> None:
+    """Erases all that the pipelines' loads do not need."""
+    for operation in reversed(children(parent, region)):
+        if any(map(_is_staged, TensorLoad.within(operation))):
+            for inner in range(len(operation.regions)):
+                _keep_loads(operation, inner, needed)
+        elif not (TakeStage.matches(operation) or name_declared(operation) in needed):
+            operation.erase()

@@ -1,0 +1,80 @@
+"""Sends a consumer's epilogue through LDS and TMA, so that it writes whole lines and does not wait for them.
+
+    tk.map { c[i + m, j + n] = relu(acc[m, n]) }   ->   tk.staged_store {window = {buffer = "c", ...}} { tk.map ... }
+
+It takes only the LDS that is left over. Where there is none, or TMA cannot reach the target, the map stays as it is.
+"""
+
+from tilekernel.core.elements import Element
+from tilekernel.passes.ir import ops
+from tilekernel.passes.ir.dialect import Operation, before, move_into
+from tilekernel.passes.ir.maps import read_map
+from tilekernel.passes.ir.scope import Scope, block_size
+from tilekernel.passes.ir.unit import Unit
+from tilekernel.passes.layout.forms import LdsLayout, ThreadLayout
+from tilekernel.passes.targets.nvidia import swizzles
+from tilekernel.passes.targets.nvidia.lower_staged_stores import SLOT_BYTES, cut_columns
+from tilekernel.passes.targets.nvidia.ops import StagedStore
+from tilekernel.passes.targets.nvidia.ptx import WARP
+from tilekernel.passes.targets.nvidia.residency import residents, spare_lds
+from tilekernel.passes.targets.nvidia.tensor_maps import describe_window
+from tilekernel.passes.targets.nvidia.wgmma import Arrangement, Wgmma
+from tilekernel.passes.threads.matrix.matrix_unit import unit_of
+
+_MOST_RESIDENTS = 4  # that are worth a shallower staging buffer
+
+
+def run(unit: Unit) -> None:
+    for grid in unit.steps(ops.Grid):
+        for roles in ops.Roles.within(grid):
+            _stage(unit, grid, roles)
+
+
+def _stage(unit: Unit, grid: Operation, roles: Operation) -> None:
+    warps, scope = block_size(grid) // WARP, Scope.of_grid(unit, grid)
+    wanted = ops.Grid.of(grid).schedule.get("occupancy")
+    together = min(residents(unit, grid, warps * SLOT_BYTES), wanted if isinstance(wanted, int) else _MOST_RESIDENTS)
+    room = spare_lds(unit, grid, together) // (warps * SLOT_BYTES)
+    arrangements: dict[ThreadLayout | None, Arrangement] = {}
+    for matrix_unit, product in (unit_of(unit, operation) for operation in ops.Mma.within(roles)):
+        if isinstance(matrix_unit, Wgmma):
+            arrangements[matrix_unit.accumulator(product).layout] = matrix_unit.arrangement(product)
+    staging, slots = unit.fresh("staging"), 0
+    for operation in ops.Map.within(roles) if room else ():
+        arrangement = arrangements.get(ops.Map.of(operation).layout)
+        if arrangement and (store := _staged(scope, roles, operation, staging, arrangement)):
+            size = unit.tensor(store.window.buffer).element.size
+            slots = max(slots, min(room, arrangement.bands * len(cut_columns(arrangement.columns * size))))
+            with before(operation):
+                move_into([operation], store.create())
+            unit.note(f"the sums reach {store.window.buffer.partition('.')[0]} through LDS and TMA")
+    if slots:
+        alignment = swizzles.WIDTHS[0] * swizzles.PATTERN_ROWS
+        with before(roles):
+            ops.Tile(staging, "lds", Element.U8, (warps, slots, SLOT_BYTES), LdsLayout(), alignment=alignment).create()
+        ops.Roles.update(roles, owned=(staging, *ops.Roles.of(roles).owned))
+
+
+def _staged(
+    scope: Scope, roles: Operation, operation: Operation, staging: str, arrangement: Arrangement
+) -> StagedStore | None:
+    statement, head = read_map(operation), ops.Map.of(operation)
+    target, own_reads = statement.target, ops.Read.within(operation)
+    if (
+        scope.unit.space(target.buffer) != "global"
+        or statement.combine
+        or statement.gathers
+        or head.unordered
+        or statement.schedule.get("via", "auto") not in ("auto", "tdm")
+        or tuple(axis.extent.constant for axis in statement.axes) != arrangement.shape
+        or arrangement.columns * target.type.size % swizzles.GRANULE
+        # The store is still under way when the map ends.
+        or any(ops.Read.of(read).buffer == target.buffer for read in ops.Read.within(roles) if read not in own_reads)
+    ):
+        return None
+    cache = statement.schedule.get("store_cache")
+    for transposed in (False, True) if target.type.size == 2 else (False,):  # `stmatrix` moves 16-bit elements
+        axes = statement.axes[:: -1 if transposed else 1]
+        if window := describe_window(scope.within(axes), target, axes, store=True, cache=cache):
+            return StagedStore(window, staging, arrangement, transposed)
+    return None

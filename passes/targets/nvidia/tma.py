@@ -1,0 +1,88 @@
+"""TMA, the `tdm` engine of sm_90: what it takes, and its instructions."""
+
+import math
+
+from tilekernel.core.index import Index, symbol
+from tilekernel.core.records import TensorMapArgument
+from tilekernel.passes.ir import ops
+from tilekernel.passes.ir.dialect import Value
+from tilekernel.passes.ir.unit import Unit
+from tilekernel.passes.layout.forms import RANK, LdsLayout
+from tilekernel.passes.targets.nvidia import ptx, swizzles
+from tilekernel.passes.targets.nvidia.ops import Copy
+from tilekernel.passes.targets.nvidia.tensor_maps import cut_boxes, describe_copy, tensor_map
+from tilekernel.passes.threads.code import emit
+from tilekernel.passes.threads.copies.engines import Engine
+from tilekernel.passes.threads.copies.transfers import Transfer
+
+_EVICTION = {"stream": "evict_first", "last_use": "evict_first", "bypass": "evict_first", "keep": "evict_last"}
+
+
+class Tma(Engine):
+    name = "tdm"
+    stores = True
+    alignment = swizzles.BOX_ALIGNMENT
+
+    def refusal(self, transfer: Transfer) -> str | None:
+        if describe_copy(self.scope, transfer.statement) is None:
+            return "TMA needs a box of a tensor whose rows are aligned to 16 bytes and whose ends the host knows"
+        return None
+
+    def fills(self, transfer: Transfer, layout: LdsLayout) -> bool:
+        copy = describe_copy(self.scope, transfer.statement)
+        return copy is not None and cut_boxes(copied_shape(self.unit, copy), transfer.tile.element, layout) is not None
+
+    def pays(self, transfer: Transfer, pipelined: bool) -> bool:
+        """It wins where it feeds `wgmma`, the only thing that has fixed a tile's layout by now."""
+        return pipelined and transfer.tile.lds_layout is not None
+
+
+def copied_shape(unit: Unit, copy: Copy) -> tuple[int, ...]:
+    return unit.tile(copy.tile).shape[len(copy.at) :]
+
+
+def copied_bytes(unit: Unit, copy: Copy) -> int:
+    return math.prod(copied_shape(unit, copy)) * unit.tile(copy.tile).element.size
+
+
+def issue_copy(unit: Unit, copy: Copy, barrier: Value | None, when: Value | None = None) -> None:
+    """A load that signals `barrier`, or with none a store."""
+    tile, shape, window = unit.tile(copy.tile), copied_shape(unit, copy), copy.window
+    assert tile.lds_layout is not None
+    boxes = cut_boxes(shape, tile.element, tile.lds_layout, copy.shares)
+    assert boxes is not None
+    base, start = tile.lds_layout.offset([*copy.at, *[Index.of(0)] * len(shape)], tile.shape), list(window.start)
+    if copy.shares > 1:
+        first_row = symbol(RANK) * (shape[-2] // copy.shares)
+        base, start[1] = base + first_row * boxes.shape[-1], start[1] + first_row
+    described = tensor_map(window, tile.element, boxes.shape, tile.lds_layout)
+    for at, offset in boxes.places:
+        steps = [*reversed(at), *[0] * (len(start) - len(at))]
+        position = [first + step for first, step in zip(start, steps)]
+        lds = ptx.lds_address(tile.name, base + offset)
+        issue_box(described, position, lds, window.cache, barrier, copy.shares, when)
+
+
+def issue_box(
+    described: TensorMapArgument,
+    position: list[Index],
+    lds: Value,
+    cache: str | None,
+    barrier: Value | None = None,
+    shares: int = 1,
+    when: Value | None = None,
+) -> None:
+    operands = [lds, ops.Argument(described).create(result=emit.pointer(0)).result, *map(emit.index, position)]
+    name, far = f"cp.async.bulk.tensor.{len(position)}d", f"[$1, {{{ptx.numbered(2, len(position))}}}]"
+    if barrier is None:
+        name, text = f"{name}.global.shared::cta.bulk_group", f"{far}, [$0]"
+    else:
+        name, text = f"{name}.shared::cluster.global.mbarrier::complete_tx::bytes", f"[$0], {far}, [${len(operands)}]"
+        operands.append(barrier)
+    if shares > 1:
+        name, text = f"{name}.multicast::cluster", f"{text}, ${len(operands)}"
+        operands.append(emit.constant(emit.integer(16), (1 << shares) - 1))
+    if cache in _EVICTION:
+        name, text = f"{name}.L2::cache_hint", f"{text}, ${len(operands)}"
+        operands.append(ptx.compute(f"createpolicy.fractional.L2::{_EVICTION[cache]}.b64 $0, 1.0;", emit.integer(64)))
+    ptx.run(f"{name} {text};", *operands, when=when)

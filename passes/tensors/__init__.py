@@ -1,0 +1,1 @@
+"""The passes that turn whole-tensor statements into grids of tiles, each beside its planner."""

@@ -1,0 +1,80 @@
+"""Lets neighbouring independent moves share a launch: each takes a range of the workgroups.
+
+tk.grid {axes = [i < P]} { A }        tk.grid {axes = [part < P + Q]} {
+tk.grid {axes = [j < Q]} { B }   ->     tk.if {condition = part < P} { i = part; A } else { j = part - P; B }
+                                      }
+"""
+
+from collections.abc import Sequence
+
+from tilekernel.core.index import Index, at_least, maximum, product, symbol
+from tilekernel.core.statements import Axis
+from tilekernel.passes.ir import ops
+from tilekernel.passes.ir.dialect import Operation, before, children, inside, move_into, read, uses_within
+from tilekernel.passes.ir.unit import Unit
+from tilekernel.passes.tiles.flatten_grids import walk
+
+_MAX_UNRELATED = 16  # statements of one launch, other than the pieces of a join: all get the registers of the neediest
+
+
+def independent(unit: Unit, earlier: Sequence[Operation], later: Operation) -> bool:
+    """Whether `later` may run at the same time as all of `earlier`."""
+    theirs = [use for operation in earlier for use in uses_within(operation) if unit.space(use[0]) == "global"]
+    mine = [use for use in uses_within(later) if unit.space(use[0]) == "global"]
+    clash = any(a == b and (how, other) != ("read", "read") for a, how in theirs for b, other in mine)
+    return not clash and not unit.may_alias()
+
+
+def run(unit: Unit) -> None:
+    groups: list[list[Operation]] = []
+    launch_of_last = None
+    for operation in children(unit.kernel):
+        head = read(operation)
+        if not (isinstance(head, ops.Grid) and "launch" in head.schedule):
+            launch_of_last = None
+        elif head.schedule["launch"] == launch_of_last or (launch_of_last and _can_share(unit, groups[-1], operation)):
+            groups[-1].append(operation)
+        else:
+            groups.append([operation])
+            launch_of_last = head.schedule["launch"]
+    for grids in groups:
+        if len(grids) > 1:
+            _fuse(unit, grids)
+
+
+def _can_share(unit: Unit, grids: list[Operation], grid: Operation) -> bool:
+    first, last = (ops.Grid.of(each).schedule for each in (grids[0], grid))
+    alike = all(first.get(key) == last.get(key) for key in ("block", "groups", "occupancy"))
+    is_join = str(last["launch"]).startswith("join")
+    return alike and not is_join and len(grids) < _MAX_UNRELATED and independent(unit, grids, grid)
+
+
+def _fuse(unit: Unit, grids: list[Operation]) -> None:
+    heads = [ops.Grid.of(grid) for grid in grids]
+    starts = [Index.of(0)]
+    for head in heads:
+        end = starts[-1] + product(axis.extent for axis in head.axes)
+        starts.append(unit.abbreviate(end) if len(heads) > _MAX_UNRELATED else end)
+    starts = [maximum(start, 0) for start in starts]  # one atom each, so one argument
+    part = Axis(unit.fresh("part"), starts[-1])
+
+    def dispatch(parent: Operation, region: int, first: int, stop: int) -> None:
+        with inside(parent, region), grids[first].location:
+            if stop - first > 1:
+                middle = (first + stop) // 2
+                branch = ops.If(at_least(starts[middle] - 1, symbol(part.name))).create()
+                dispatch(branch, 0, first, middle)
+                dispatch(branch, 1, middle, stop)
+                return
+            head, number = heads[first], unit.fresh("point")
+            ops.Define(number, symbol(part.name) - starts[first], product(a.extent for a in head.axes)).create()
+            order = str(head.schedule.get("order", "sequential"))
+            for axis, position in zip(head.axes, walk(unit, symbol(number), head.axes, order)):
+                ops.Define(axis.name, position, axis.extent).create()
+        move_into(children(grids[first]), parent, region)
+
+    with before(grids[0]):
+        schedule = {key: value for key, value in heads[0].schedule.items() if key != "order"}
+        dispatch(ops.Grid((part,), schedule, independent=True).create(), 0, 0, len(grids))
+    for grid in grids:
+        grid.erase()

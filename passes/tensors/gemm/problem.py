@@ -1,0 +1,146 @@
+"""A whole-tensor product as matrices: which of its axes make up M, N and K, and which only repeat the work."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from tilekernel.core import statements as st
+from tilekernel.core.index import Index, ceildiv, symbol
+from tilekernel.passes.ir import ops
+from tilekernel.passes.ir.maps import build_map
+from tilekernel.passes.ir.unit import Unit
+from tilekernel.passes.layout.forms import digits
+from tilekernel.passes.tensors.gemm.contraction import (
+    Axes,
+    Contraction,
+    End,
+    cut_off,
+    is_dense,
+    length,
+    offset_of,
+    unflattened,
+)
+from tilekernel.passes.tensors.snapshot_overlaps import writes_each_place_once
+from tilekernel.passes.threads.code.points import restrict
+from tilekernel.passes.threads.matrix.matrix_unit import Factor, Product
+from tilekernel.passes.tiles.form_mmas import LOAD_KEYS, whole
+
+# From these lengths on, an axis fills tiles well enough without the axes that do not continue it in memory.
+_LONG_SIDE = 64
+_LONG_DEPTH = 32
+_STORE_KEYS = ("load_cache", "store_cache", "scope")
+
+
+@dataclass(frozen=True)
+class Corner:
+    """Where a tile of the result starts."""
+
+    batch: Mapping[str, Index]
+    row: Index
+    column: Index
+
+
+@dataclass(frozen=True)
+class Problem:
+    """`found` has the axes that are flattened into M, N and K. The sum also runs over `outer_depth`."""
+
+    found: Contraction
+    outer_depth: Axes
+    k_last: tuple[bool, bool]
+
+    @staticmethod
+    def of(unit: Unit, found: Contraction) -> "Problem":
+        target, lhs, rhs = found.statement.target, found.reads(found.lhs), found.reads(found.rhs)
+        outer_rows, rows = _flattened(unit, found.rows, lhs, _LONG_SIDE)
+        outer_columns, columns = _flattened(unit, found.columns, [*rhs, target], _LONG_SIDE)
+        outer_depth, depth = _flattened(unit, found.depth, lhs + rhs, _LONG_DEPTH)
+        batch = found.batch + outer_rows + outer_columns
+        found = replace(found, batch=batch, rows=rows, columns=columns, depth=depth)
+        return Problem(
+            found, outer_depth, (found.is_k_last(unit, found.lhs, rows), found.is_k_last(unit, found.rhs, columns))
+        )
+
+    def swapped(self) -> "Problem":
+        return Problem(self.found.swapped(), self.outer_depth, (self.k_last[1], self.k_last[0]))
+
+    def product(self, m: int, n: int, k: int, block: int) -> Product:
+        lhs, rhs = Factor(self.found.lhs.type, m, self.k_last[0]), Factor(self.found.rhs.type, n, self.k_last[1])
+        return Product(lhs, rhs, k, self.found.sum, block)
+
+    def tile_counts(self, m: int, n: int) -> list[Index]:
+        """Along each axis of the batch, then along M and N."""
+        found = self.found
+        return [*(a.extent for a in found.batch), ceildiv(length(found.rows), m), ceildiv(length(found.columns), n)]
+
+    def iterations(self, k: int) -> Index:
+        return length(self.outer_depth) * ceildiv(length(self.found.depth), k)
+
+    def corner(self, tile: Sequence[Index], m: int, n: int) -> Corner:
+        """`tile` has a position for each of `tile_counts`."""
+        return Corner(dict(zip([axis.name for axis in self.found.batch], tile)), tile[-2] * m, tile[-1] * n)
+
+    def multiply(self, acc: ops.Tile, corner: Corner, k: int, iteration: Index) -> None:
+        """Builds `acc += lhs @ rhs` for one iteration."""
+        found, (axes, target), term = self.found, whole(acc), st.Axis("axis.k", Index.of(k))
+        counts = [*(axis.extent for axis in self.outer_depth), ceildiv(length(found.depth), k)]
+        *outer, step = digits(iteration, counts)
+        depth = step * k + symbol(term.name)
+        shared = {**corner.batch, **dict(zip([axis.name for axis in self.outer_depth], outer))}
+        shared |= unflattened(depth, found.depth)
+        operands: list[st.Expr] = []
+        gathers: dict[str, st.Gather] = {}
+        sides = (found.lhs, found.rows, corner.row), (found.rhs, found.columns, corner.column)
+        for (operand, rows, start), row in zip(sides, target.at):
+            positions = shared | unflattened(start + row, rows)
+            value, needed = found.part(operand, positions, End(rows, start + row), End(found.depth, depth))
+            operands.append(value)
+            gathers |= {gather.name: gather for gather in needed}
+        total = st.Apply("add", (target, st.Dot(operands[0], operands[1], (term,), found.sum)), found.sum)
+        schedule = {key: value for key, value in found.statement.schedule.items() if key in LOAD_KEYS}
+        build_map(st.Statement(axes, target, total, tuple(gathers.values()), schedule=schedule))
+
+    def finish(self, sums: ops.Tile, corner: Corner, combine: str | None = None) -> None:
+        """Builds the epilogue of a tile of sums. With `combine`, builds only an atomic update of the target."""
+        found, (axes, total) = self.found, whole(sums)
+        # The statement's own axes may have the names of the tile's, so the sums go in after those are gone.
+        placeholder = st.Scalar(sums.name, sums.element)
+        statement = found.epilogue(placeholder)
+        if combine:
+            statement = replace(statement, value=placeholder, combine=combine)
+        row, column = corner.row + total.at[0], corner.column + total.at[1]
+        ends = End(found.rows, row), End(found.columns, column)
+        positions = {**corner.batch, **unflattened(row, found.rows), **unflattened(column, found.columns)}
+        target = restrict(st.substitute(statement.target, positions), [end.limit for end in ends])
+        assert isinstance(target, st.Access)
+        moved = replace(
+            statement,
+            axes=axes,
+            target=target,
+            value=cut_off(statement.value, positions, ends),
+            gathers=tuple(st.Gather(g.name, cut_off(g.value, positions, ends)) for g in statement.gathers),
+            schedule={key: value for key, value in statement.schedule.items() if key in _STORE_KEYS},
+        )
+        moved = moved.transform(lambda node: total if node == placeholder else node)
+        build_map(moved, unordered=not writes_each_place_once(found.statement))
+
+
+def _flattened(unit: Unit, axes: Axes, accesses: Sequence[st.Access], long: int) -> tuple[Axes, Axes]:
+    """The axes to loop over, and those to flatten into one, slowest first."""
+
+    def density(axis: st.Axis) -> list[bool]:
+        return [is_dense(unit, access, axis) for access in accesses]
+
+    if len(axes) < 2:
+        return (), axes
+    outer, offsets = sorted(axes, key=density), [offset_of(unit, access) for access in accesses]
+    inner = [outer.pop()]
+
+    def continues(axis: st.Axis) -> bool:
+        slopes = [(offset.coefficient(axis.name), offset.coefficient(inner[0].name)) for offset in offsets]
+        return all(step is not None and slope == step * inner[0].extent for slope, step in slopes)
+
+    while following := next(filter(continues, outer), None):
+        outer.remove(following)
+        inner.insert(0, following)
+    if outer and not unit.at_most(long, length(inner)):
+        return (), (*outer, *inner)
+    return tuple(outer), tuple(inner)

@@ -1,0 +1,109 @@
+"""The grid of a move that needs no LDS: rows are cut into 16-byte chunks, and the chunks are dealt to threads.
+
+Chunks are numbered across rows, so short and odd rows leave no thread idle. A row's chunks start at an aligned
+address of the target, so only its two ends are partial.
+"""
+
+from collections import Counter
+from dataclasses import replace
+
+from tilekernel.core import statements as st
+from tilekernel.core.index import Index, ceildiv, symbol
+from tilekernel.core.launch_facts import UNITS
+from tilekernel.core.schedule import MAX_ACCESS_BYTES
+from tilekernel.passes.ir import ops
+from tilekernel.passes.ir.maps import build_map
+from tilekernel.passes.ir.scope import DEFAULT_BLOCK
+from tilekernel.passes.layout.forms import ThreadLayout
+from tilekernel.passes.tensors.moves.boxes import LINE_BYTES
+from tilekernel.passes.tensors.moves.grids import on_tile, reading_from, tile_grid, without_unused_gathers
+from tilekernel.passes.tensors.moves.space import Dim, Space
+from tilekernel.passes.tensors.snapshot_overlaps import writes_each_place_once
+
+_MAX_STEPS = 8
+_SHORT_ROW_CHUNKS = 8
+
+
+def build_direct(space: Space) -> None:
+    unit, lead = space.unit, space.statements[0]
+    run, rows, width = _cut(space)
+    block = lead.schedule.get("block", DEFAULT_BLOCK)
+    assert isinstance(block, int)
+    skewed = (
+        width > 1
+        and space.slope(space.offset(space.target), run) == 1
+        and not space.is_aligned(space.target, run, width)
+    )
+    reach = 1 if not skewed else width if rows.axes else LINE_BYTES // space.target.type.size
+    per_row = ceildiv(run.extent + reach - 1, width)
+    # One chunk a thread measured fastest. Narrow loads and chains of dependent ones need more in flight.
+    sizes = [node.type.size for node in st.walk(lead.value) if isinstance(node, st.Access)]
+    steps = min(
+        max(MAX_ACCESS_BYTES // (width * max(sizes, default=MAX_ACCESS_BYTES)), 1) << bool(lead.gathers),
+        _MAX_STEPS,
+    )
+    steps = steps if unit.at_most(UNITS * 8 * block * steps, rows.extent * per_row) else 1
+    axes = st.Axis("chunk.id", Index.of(block * steps)), st.Axis("element.id", Index.of(width))
+    unit.note(f"{space.target.buffer}: no LDS; each of {block} threads moves {steps} x {width} elements")
+    with tile_grid(unit, [ceildiv(rows.extent * per_row, block * steps)], lead.schedule) as (tile,):
+        chunk = tile * (block * steps) + symbol(axes[0].name)
+        row, column = (chunk // per_row, chunk % per_row) if rows.axes else (Index.of(0), chunk)
+        positions = rows.positions(row)
+        column = column * width + symbol(axes[1].name)
+        limits = [rows.extent - 1 - row] if rows.axes else []
+        if skewed:
+            column -= space.skew(run, reach).substitute(positions)
+            limits.append(column)
+        if skewed or not rows.axes or not space.scope.divides(width, run.extent):
+            limits.append(run.extent - 1 - column)
+        tiles = [on_tile(statement, axes, positions | run.positions(column), limits) for statement in space.statements]
+        layout = ThreadLayout.cyclic([block * steps, width], [1, width], [0, 1], block)
+        for statement, tiled in zip(space.statements, _read_once(space, tiles, layout)):
+            build_map(tiled, layout=layout, unordered=not writes_each_place_once(statement))
+
+
+def _cut(space: Space) -> tuple[Dim, Dim, int]:
+    """The dim that chunks lie along, all the others as one, and the elements in a chunk."""
+    dims = space.dims(space.all_formulas())
+    for access in [space.target, *space.statements[0].reads()]:
+        chain = space.chain(access, dims)
+        if chain and (access is space.target or chain[0] == dims[0]):
+            width = MAX_ACCESS_BYTES // access.type.size
+            run = chain[:1]
+            # Short, odd rows are better walked as the target lies, with each source element fetched by itself.
+            while len(run) < len(chain) and _is_short_and_odd(space, Dim.of(run).extent, width):
+                run = chain[: len(run) + 1]
+            if access is not space.target or (
+                len(dims) > len(run) and _is_short_and_odd(space, Dim.of(run).extent, width)
+            ):
+                width = 1 if access is space.target else max(4 // access.type.size, 1)
+            # A row that data picks has an alignment of its own, which cannot decide what the row's threads gather.
+            gathered = not space.unit.on_host(space.skew(Dim.of(dims), width)) and not space.is_aligned(
+                access, Dim.of(run), width
+            )
+            return Dim.of(run), Dim.of(dim for dim in dims if dim not in run), 1 if gathered else width
+    return Dim.of(dims[:1]), Dim.of(dims[1:]), 1
+
+
+def _is_short_and_odd(space: Space, extent: Index, width: int) -> bool:
+    short = _SHORT_ROW_CHUNKS * width
+    return space.is_large and not space.scope.divides(width, extent) and space.unit.at_most(extent, short)
+
+
+def _read_once(space: Space, statements: list[st.Statement], layout: ThreadLayout) -> list[st.Statement]:
+    """Loads what several statements read into registers."""
+    plain = [
+        {node: None for node in st.walk(statement.value) if isinstance(node, st.Access)}
+        for statement in statements
+        if not any(isinstance(node, st.Pad | st.Join) for node in statement.nodes())
+    ]
+    stand_ins = {}
+    for access, count in Counter(access for accesses in plain for access in accesses).items():
+        if count > 1 and len(plain) == len(statements):
+            first = next(statement for statement in statements if access in statement.reads())
+            name, at = space.unit.fresh(access.buffer), tuple(symbol(axis.name) for axis in first.axes)
+            ops.Tile(name, "reg", access.type, tuple(axis.extent.offset for axis in first.axes)).create()
+            stand_ins[access] = st.Access(name, at, (), access.type)
+            load = replace(first, target=stand_ins[access], value=access, combine=None)
+            build_map(without_unused_gathers(load), layout=layout, loose=set(access.limits) <= set(first.target.limits))
+    return [reading_from(statement, stand_ins) for statement in statements]

@@ -1,0 +1,96 @@
+"""Makes a statement read from a snapshot wherever its target might overlap the source.
+
+    copy x[1:] = x[:-1]   ->   tk.host_step {step = {kind = "Snapshot", name = "x.v0", ...}}
+                               copy x[1:] = x.v0[:-1]
+
+The runtime copies only if the actual elements overlap out of step, so one variant serves both cases.
+"""
+
+from dataclasses import replace
+
+from tilekernel.core import statements as st
+from tilekernel.core.index import Index
+from tilekernel.core.records import Region, Snapshot
+from tilekernel.passes.ir import ops
+from tilekernel.passes.ir.dialect import Operation, before
+from tilekernel.passes.ir.maps import read_map, replace_map
+from tilekernel.passes.ir.unit import Unit
+
+
+def run(unit: Unit) -> None:
+    for operation in unit.steps(ops.Map):
+        _protect(unit, operation, operation, whole_tensors=False)
+    for grid in unit.steps(ops.Grid):
+        # A statement of unbounded size cannot hold what it reads in registers, as `bound-tiles` has the others do.
+        for operation in ops.Map.within(grid):
+            if any(axis.extent.constant is None for axis in ops.Map.of(operation).axes):
+                _protect(unit, operation, grid, whole_tensors=True)
+
+
+def writes_each_place_once(statement: st.Statement) -> bool:
+    """True only where that is plain to see: each axis moves a position of the target that no other moves."""
+    names = {axis.name for axis in statement.axes if axis.extent != 1}
+    varying = names | {gather.name for gather in statement.gathers}
+    for position in statement.target.at:
+        if len(used := position.symbols & varying) == 1:
+            (name,) = used
+            if (slope := position.coefficient(name)) is not None and slope.constant:
+                names.discard(name)
+    return not names
+
+
+def _protect(unit: Unit, operation: Operation, step: Operation, whole_tensors: bool) -> None:
+    statement = read_map(operation)
+    target, renamed = statement.target, {}
+    if unit.space(target.buffer) != "global":
+        return
+    once = writes_each_place_once(statement)
+    # A copy made before a grid starts would miss whatever the grid writes first.
+    may_copy = not whole_tensors or _is_only_write(unit, operation, step)
+    dots = [node for node in statement.nodes() if isinstance(node, st.Dot)]
+    summed = {node for dot in dots for node in st.walk(dot)}
+    for read in statement.reads():
+        if read.buffer == target.buffer:
+            if whole_tensors or (once and read.at == target.at and read not in summed):
+                continue
+        elif unit.space(read.buffer) != "global" or not unit.may_alias():
+            continue
+        axes = statement.axes + tuple(axis for dot in dots if read in summed for axis in dot.axes)
+        source, destination = _region(unit, read, axes), _region(unit, target, statement.axes)
+        in_step = source is not None and destination is not None and once and read not in summed
+        if whole_tensors and read.at == target.at and read not in summed:
+            source, destination, in_step = None, None, once
+        name, tensor = unit.fresh(read.buffer), unit.tensor(read.buffer)
+        regions = source or _whole(tensor), destination or _whole(unit.tensor(target.buffer))
+        with before(step):
+            ops.HostStep(Snapshot(name, *regions, in_step, may_copy)).create()
+            if may_copy:
+                replace(tensor, name=name, volatile=True).create()
+                renamed[read] = name
+
+    def rename(node: st.Expr) -> st.Expr:
+        return replace(node, buffer=renamed[node]) if isinstance(node, st.Access) and node in renamed else node
+
+    if renamed:
+        replace_map(operation, statement.transform(rename))
+
+
+def _is_only_write(unit: Unit, operation: Operation, grid: Operation) -> bool:
+    """Whether the map runs at most once in a workgroup, and nothing else there writes global memory."""
+    writes = [write for write in map(ops.Write.of, ops.Write.within(grid)) if unit.space(write.buffer) == "global"]
+    return len(writes) == 1 and not any(operation in ops.Map.within(loop) for loop in ops.For.within(grid))
+
+
+def _whole(tensor: ops.Tensor) -> Region:
+    return Region(tensor.name, Index.of(0), tensor.shape, tensor.strides)
+
+
+def _region(unit: Unit, access: st.Access, axes: tuple[st.Axis, ...]) -> Region | None:
+    """`None` unless the access is a strided view that the host can work out."""
+    offset = unit.tensor(access.buffer).offset(access.at)
+    start = offset.substitute({axis.name: 0 for axis in axes})
+    strides = tuple(slope for axis in axes if (slope := offset.coefficient(axis.name)) is not None)
+    extents = tuple(axis.extent for axis in axes)
+    if len(strides) < len(axes) or not all(map(unit.on_host, (start, *strides, *extents))):
+        return None
+    return Region(access.buffer, start, extents, strides)

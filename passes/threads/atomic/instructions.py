@@ -1,0 +1,56 @@
+"""The instructions that atomics need and that each vendor spells differently."""
+
+from abc import ABC, abstractmethod
+
+from mlir.dialects import llvm
+
+from tilekernel.core.elements import Element
+from tilekernel.passes.ir.dialect import Operation, Value
+from tilekernel.passes.ir.unit import Unit
+from tilekernel.passes.threads.atomic.policy import Policy
+from tilekernel.passes.threads.code.chip import Place, chip_for
+
+
+class AtomicInstructions(ABC):
+    """`combine` is never `sub`. The instructions across lanes need every lane of the wave to run them."""
+
+    def __init__(self, unit: Unit) -> None:
+        self.chip = chip_for(unit)
+
+    @abstractmethod
+    def widest(self, combine: str, element: Element, space: str) -> int:
+        """How many neighbouring elements one update can take, if they are aligned to their whole width."""
+
+    @abstractmethod
+    def update(self, combine: str, element: Element, place: Place, value: Value, policy: Policy) -> None:
+        """A relaxed atomic on one element or a vector of them."""
+
+    @abstractmethod
+    def read_lane(self, word: Value, lane: Value) -> Value:
+        """The i32 `word` of the lane that each lane names, modulo the wave's size."""
+
+    @abstractmethod
+    def ballot(self, condition: Value) -> Value:
+        """An integer with one bit for each lane."""
+
+    def _read_modify_write(self, combine: str, element: Element, place: Place, value: Value, scope: str) -> Operation:
+        """LLVM makes this a compare-and-swap loop where it knows of no instruction that is safe."""
+        if combine in ("and", "or", "xor"):
+            name = f"_{combine}"
+        else:
+            name = ("f" if element.is_float else "" if element.is_signed or combine == "add" else "u") + combine
+        return llvm.AtomicRMWOp(
+            llvm.AtomicBinOp[name],
+            place.address(),
+            value,
+            llvm.AtomicOrdering.monotonic,
+            syncscope=self.chip.syncscope(scope),
+            alignment=place.alignment,
+        )
+
+
+def instructions_for(unit: Unit) -> AtomicInstructions:
+    from tilekernel.passes.targets.amdgpu.atomics import AmdAtomics
+    from tilekernel.passes.targets.nvidia.atomics import NvidiaAtomics
+
+    return AmdAtomics(unit) if unit.target.vendor == "amdgpu" else NvidiaAtomics(unit)

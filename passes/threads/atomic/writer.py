@@ -1,0 +1,109 @@
+"""The atomic updates of one thread: combined where they meet, then issued as widely as the chip allows."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from functools import reduce
+from itertools import groupby
+
+from tilekernel.core import statements as st
+from tilekernel.core.index import Index
+from tilekernel.passes.ir import ops
+from tilekernel.passes.ir.dialect import Value
+from tilekernel.passes.layout.forms import THREAD
+from tilekernel.passes.tensors.snapshot_overlaps import writes_each_place_once
+from tilekernel.passes.threads.atomic.combining import Combiner, Update
+from tilekernel.passes.threads.atomic.instructions import instructions_for
+from tilekernel.passes.threads.atomic.operators import Operator
+from tilekernel.passes.threads.atomic.policy import policy_for
+from tilekernel.passes.threads.code import emit
+from tilekernel.passes.threads.code.lanes import Lanes
+from tilekernel.passes.threads.code.memory_access import MemoryAccess
+from tilekernel.passes.threads.code.runs import Run, Spot, cut_runs
+
+
+class AtomicWriter:
+    def __init__(self, memory: MemoryAccess, statement: st.Statement) -> None:
+        self.memory, self.statement, self.scope = memory, statement, memory.scope
+        self.unit, self.element = memory.scope.unit, memory.element
+        self.operator, self.policy = Operator.of(statement), policy_for(self.unit, statement)
+        self.instructions = instructions_for(self.unit)
+        self.origin = memory.buffer.misalignment if isinstance(memory.buffer, ops.Tensor) else Index.of(0)
+
+    def write(self, steps: Sequence[tuple[Sequence[Spot], Lanes]]) -> None:
+        updates = [
+            Update(spot, value, step)
+            for step, (spots, lanes) in enumerate(steps)
+            for spot, value in zip(spots, self._operands(lanes))
+        ]
+        if not writes_each_place_once(self.statement):
+            updates = self._combined(updates)
+        if any(self.unit.space(read.buffer) == "lds" for read in self.statement.reads()):
+            # A tile of partial results is often sparse, and a place that had no update must be left alone.
+            updates = [replace(each, wanted=(*each.wanted, self.operator.changes(each.value))) for each in updates]
+        widest = self.instructions.widest(self.operator.name, self.element, self.memory.place.space)
+        spots = [update.spot for update in updates]
+        # A pair of 16-bit elements is worth testing for alignment at run time: AMD has no instruction for just one.
+        for run in cut_runs(self.scope, spots, self.origin, widest, lambda width: width * self.element.size == 4):
+            with emit.where(run.limits):
+                self._write_run(run, [updates[number] for (number,) in run.points])
+
+    def _operands(self, lanes: Lanes) -> list[Value]:
+        values = emit.cast("fpext", lanes.vector(), emit.storage(self.operator.element))
+        if self.statement.combine == "sub":
+            # Few chips subtract floats, and PCIe does not subtract at all.
+            values = emit.unary("fneg", values) if self.element.is_float else emit.binary("sub", 0, values)
+        if self.operator.skips_nan:  # chips differ over a signalling one
+            values = emit.select(self.operator.changes(values), values, self.operator.identity.value)
+        return [emit.extract(values, number) for number in range(len(lanes.places))]
+
+    def _combined(self, updates: list[Update]) -> list[Update]:
+        combiner, named = Combiner(self.scope, self.instructions, self.operator), st.symbols_of(self.statement.target)
+        scattered = any(gather.name in named for gather in self.statement.gathers)
+        updates = combiner.by_formula(updates, across_lanes=not scattered)
+        # Where the formulas set neighbours apart, as along a row or among the copies of a tile, no runs can form.
+        offsets = {update.spot.offset for update in updates}
+        if not scattered or len(offsets) < len(updates) or any(THREAD in offset.symbols for offset in offsets):
+            return updates
+        buffer = self.memory.buffer
+        low, high = buffer.span() if isinstance(buffer, ops.Tensor) else (Index.of(0), Index.of(0))
+        bits = 32 if self.unit.at_most(high - low, 2**31 - 1) else 64
+        steps = groupby(updates, lambda update: update.step)
+        return [update for _, step in steps for update in combiner.by_value(list(step), bits)]
+
+    def _write_run(self, run: Run, updates: list[Update]) -> None:
+        values = [emit.cast("fptrunc", update.value, emit.storage(self.element)) for update in updates]
+        tests = [[*update.wanted, *[emit.test(run.inside(n))] * bool(run.ragged)] for n, update in enumerate(updates)]
+
+        def singly() -> list[Value]:
+            for number, value in enumerate(values):
+                with _when_all(tests[number]):
+                    self._update(run.offset + number, [value])
+            return []
+
+        def together() -> list[Value]:
+            self._update(run.offset, values)
+            return []
+
+        whole = [test for each in tests for test in each]
+        if not run.aligned:
+            whole.append(emit.test([-((self.origin + run.offset) % len(values))]))
+        if len(values) == 1:
+            singly()
+        elif whole:
+            emit.choose(_all(whole), together, singly)
+        else:
+            together()
+
+    def _update(self, offset: Index, values: list[Value]) -> None:
+        place = replace(self.memory.place, offset=offset, alignment=len(values) * self.element.size)
+        value = emit.from_elements(values) if len(values) > 1 else values[0]
+        self.instructions.update(self.operator.name, self.element, place, value, self.policy)
+
+
+def _all(tests: Sequence[Value]) -> Value:
+    return reduce(lambda a, b: emit.binary("and", a, b), tests)
+
+
+def _when_all(tests: Sequence[Value]) -> AbstractContextManager[None]:
+    return emit.when(_all(tests)) if tests else nullcontext()

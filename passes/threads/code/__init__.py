@@ -1,0 +1,1 @@
+"""The parts that build one thread's code."""

@@ -1,0 +1,113 @@
+"""The instructions that shared passes need and that each vendor spells differently."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from mlir import ir
+from mlir.dialects import llvm
+
+from tilekernel.core.index import Index
+from tilekernel.core.records import Argument
+from tilekernel.core.statements import Access, Statement
+from tilekernel.passes.ir.dialect import Operation, Type, Value
+from tilekernel.passes.ir.unit import Unit
+from tilekernel.passes.threads.code import emit
+
+if TYPE_CHECKING:
+    from tilekernel.passes.threads.code.memory_access import MemoryAccess
+
+
+@dataclass(frozen=True)
+class Place:
+    """One access to memory by one thread."""
+
+    space: str
+    buffer: str
+    offset: Index  # in elements
+    alignment: int  # in bytes
+    cache: str = "default"
+    scope: str | None = None
+    constant: bool = False  # nothing writes the buffer during this launch
+    unordered: bool = False  # see `ops.Map`
+
+    def address(self) -> Value:
+        return emit.address(self.space, self.buffer, self.offset)
+
+    def alias_scopes(self) -> Any:
+        """A scope is what LLVM keeps on a store, so it is how the simulator learns that a race is allowed."""
+        scope = '[#llvm.alias_scope<id = "tk.unordered", domain = <id = "tk">>]'
+        return ir.Attribute.parse(scope) if self.unordered else None
+
+
+class Chip(ABC):
+    """One for each vendor. Differences between that vendor's chips come from `unit.target`."""
+
+    register_address_space: int
+
+    def __init__(self, unit: Unit) -> None:
+        self.unit = unit
+        self.target = unit.target
+
+    def load(self, place: Place, kind: Type) -> Value:
+        return llvm.LoadOp(kind, place.address(), alignment=place.alignment, invariant=place.constant).result
+
+    def store(self, place: Place, value: Value) -> None:
+        llvm.StoreOp(value, place.address(), alignment=place.alignment, alias_scopes=place.alias_scopes())
+
+    def without_branches(self, memory: "MemoryAccess", access: Access, statement: Statement) -> "MemoryAccess":
+        """For loads in a main loop: the same access, in a form that masks lanes for free if the chip has one."""
+        return memory
+
+    def count_arrival(self, counter: Value) -> Value:
+        """Adds 1 to an i32 in global memory, releasing and acquiring across the device. Gives the value before."""
+        ordering, scope = llvm.AtomicOrdering.acq_rel, self.syncscope("agent")
+        return llvm.AtomicRMWOp(llvm.AtomicBinOp.add, counter, emit.i32(1), ordering, syncscope=scope).result
+
+    def pin_order(self) -> None:  # noqa: B027 (optional)
+        """Keeps the instruction scheduler from moving anything across this place, if it can be told."""
+
+    def uniform(self, value: Value) -> Value:
+        """An i32 that a wave shares, moved to a scalar register if the chip has them."""
+        return value
+
+    @abstractmethod
+    def thread_id(self) -> Value: ...
+
+    @abstractmethod
+    def group_id(self) -> Value: ...
+
+    @abstractmethod
+    def barrier(self, global_memory: bool) -> None: ...
+
+    @abstractmethod
+    def syncscope(self, scope: str) -> str | None:
+        """LLVM's name for `workgroup`, `agent` or `system`."""
+
+    @abstractmethod
+    def permute_bytes(self, low: Value, high: Value, picks: Sequence[int]) -> Value:
+        """Four of the eight bytes of two i32s, lowest first; those of `low` are 0 to 3."""
+
+    @abstractmethod
+    def fast_exp2(self, value: Value) -> Value:
+        """The hardware's approximation for one f32, good to about 2 ulp. A denormal result may be 0."""
+
+    @abstractmethod
+    def fast_reciprocal(self, value: Value) -> Value:
+        """Likewise, good to about 1 ulp."""
+
+    @abstractmethod
+    def declare_lds(self, name: str, nbytes: int, alignment: int) -> None:
+        """Builds the global that holds all of a function's LDS."""
+
+    @abstractmethod
+    def mark_kernel(self, function: Operation, grid: Operation, arguments: Sequence[Argument]) -> None:
+        """Gives a function the attributes of a kernel that runs `grid`."""
+
+
+def chip_for(unit: Unit) -> Chip:
+    from tilekernel.passes.targets.amdgpu.chip import AmdChip
+    from tilekernel.passes.targets.nvidia.chip import NvidiaChip
+
+    return AmdChip(unit) if unit.target.vendor == "amdgpu" else NvidiaChip(unit)

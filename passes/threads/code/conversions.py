@@ -1,0 +1,110 @@
+"""Conversions between element types, with the language's rounding, on vectors of `emit.storage` types."""
+
+import math
+
+import ml_dtypes
+
+from tilekernel.core.elements import Element
+from tilekernel.passes.ir.dialect import Value
+from tilekernel.passes.threads.code import emit
+from tilekernel.passes.threads.code.emit import binary, cast, compare, select
+
+F32, F64 = Element.F32, Element.F64
+
+
+def convert(value: Value, source: Element, target: Element) -> Value:
+    if source is target:
+        return value
+    if target.is_complex:
+        part = Element(f"f{target.bits // 2}")
+        if source.is_complex:
+            return convert(value, Element(f"f{source.bits // 2}"), part)
+        real = convert(value, source, part)
+        return interleave(real, emit.constant(real.type, 0))
+    if source is Element.BOOL:
+        return convert(cast("zext", compare("ne", value, 0), emit.integer(8)), Element.U8, target)
+    if source.is_float and source.size < 4:
+        return convert(
+            _decode_fp8(value, source) if source.is_fp8 else cast("fpext", value, emit.storage(F32)), F32, target
+        )
+    if target is Element.BOOL:
+        return cast("zext", compare("une" if source.is_float else "ne", value, 0), emit.integer(8))
+    if target.is_integer:
+        return (
+            emit.resize(value, target.bits, source.is_signed) if source.is_integer else _saturate(value, source, target)
+        )
+    if target.size >= 4:
+        name = (
+            ("sitofp" if source.is_signed else "uitofp")
+            if source.is_integer
+            else "fpext"
+            if target is F64
+            else "fptrunc"
+        )
+        return cast(name, value, emit.storage(target))
+    single = _to_f32_sticky(value, source)
+    return _encode_fp8(single, target) if target.is_fp8 else cast("fptrunc", single, emit.storage(target))
+
+
+def interleave(real: Value, imaginary: Value) -> Value:
+    count = real.type.shape[0]
+    return emit.shuffle(real, imaginary, [part * count + n for n in range(count) for part in (0, 1)])
+
+
+def _saturate(value: Value, source: Element, target: Element) -> Value:
+    name = f"fpto{'s' if target.is_signed else 'u'}i.sat"
+    return emit.intrinsic(name, emit.like(value, emit.storage(target)), value)
+
+
+def _to_f32_sticky(value: Value, source: Element) -> Value:
+    """Rounds to odd, so that rounding once more to a narrower type is the same as having rounded once."""
+    if source is F32 or source.size < 4:
+        return convert(value, source, F32)
+    if source.is_integer and source.size == 8:
+        magnitude = emit.binary("intr.smax", value, binary("sub", 0, value)) if source.is_signed else value
+        sticky = binary("and", binary("or", value, binary("add", binary("and", value, 0x7FF), 0x7FF)), ~0x7FF)
+        value = select(compare("ult", magnitude, 2**53), value, sticky)
+    double = convert(value, source, F64)
+    single = cast("fptrunc", double, emit.storage(F32))
+    back, bits = cast("fpext", single, emit.storage(F64)), cast("bitcast", single, emit.integer(32))
+    overshot = compare("ogt", emit.unary("intr.fabs", back), emit.unary("intr.fabs", double))
+    odd = binary("or", binary("sub", bits, cast("zext", overshot, emit.integer(32))), 1)
+    return cast("bitcast", select(compare("one", back, double), odd, bits), emit.storage(F32))
+
+
+def _fp8_format(element: Element) -> tuple[int, int, float, bool]:
+    """Mantissa bits, exponent bias, the largest number, and whether 0x80 is NaN rather than minus zero."""
+    facts = ml_dtypes.finfo(element.dtype)
+    return int(facts.nmant), 1 - int(facts.minexp), float(facts.max), str(element).endswith("uz")
+
+
+def _decode_fp8(value: Value, source: Element) -> Value:
+    mantissa, bias, _, unsigned_zero = _fp8_format(source)
+    if source is Element.F8E5M2:
+        half = cast("bitcast", binary("shl", emit.resize(value, 16), 8), emit.storage(Element.F16))
+        return cast("fpext", half, emit.storage(F32))
+    code = emit.resize(value, 32)
+    bits = binary(
+        "or", binary("shl", binary("and", code, 0x80), 24), binary("shl", binary("and", code, 0x7F), 23 - mantissa)
+    )
+    # As an f32 those bits are the number scaled down, denormals included; our kernels never flush them.
+    number = binary("fmul", cast("bitcast", bits, emit.storage(F32)), 2.0 ** (127 - bias))
+    is_nan = compare("eq", code, 0x80) if unsigned_zero else compare("eq", binary("and", code, 0x7F), 0x7F)
+    return select(is_nan, math.nan, number)
+
+
+def _encode_fp8(value: Value, target: Element) -> Value:
+    mantissa, bias, largest, unsigned_zero = _fp8_format(target)
+    word, dropped = emit.integer(32), 23 - mantissa
+    magnitude = binary("intr.minnum", emit.unary("intr.fabs", value), largest)
+    bits = cast("bitcast", magnitude, word)
+    tie_break = binary("and", binary("lshr", bits, dropped), 1)
+    rebiased = binary("add", bits, ((bias - 127) << 23) + (1 << dropped - 1) - 1)
+    normal = binary("lshr", binary("add", rebiased, tie_break), dropped)
+    # Adding a number whose last place is the least denormal leaves the rounded code in the low bits.
+    denormal = binary("and", cast("bitcast", binary("fadd", magnitude, 2.0 ** (1 - bias + dropped)), word), 0xFF)
+    code = select(compare("olt", magnitude, 2.0 ** (1 - bias)), denormal, normal)
+    signed = binary("or", code, binary("and", binary("lshr", cast("bitcast", value, word), 24), 0x80))
+    if unsigned_zero:
+        signed = select(compare("eq", code, 0), 0, signed)
+    return emit.resize(select(compare("uno", value, value), 0x80 if unsigned_zero else 0x7F, signed), 8)

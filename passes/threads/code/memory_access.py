@@ -1,0 +1,183 @@
+"""Loads and stores of a thread's block, in global memory and LDS, at any alignment and with any edge."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from mlir import ir
+from mlir.dialects import scf
+
+from tilekernel.core.elements import Element
+from tilekernel.core.index import Index, symbol
+from tilekernel.core.schedule import MAX_ACCESS_BYTES
+from tilekernel.passes.ir import ops
+from tilekernel.passes.ir.dialect import Type, Value
+from tilekernel.passes.ir.scope import Scope
+from tilekernel.passes.ir.unit import Buffer
+from tilekernel.passes.threads.code import emit
+from tilekernel.passes.threads.code.chip import Chip, Place
+from tilekernel.passes.threads.code.lanes import Chunk, Lanes, raw_type
+from tilekernel.passes.threads.code.runs import Run, Spot, cut_runs
+
+
+@dataclass(frozen=True)
+class MemoryAccess:
+    """`place` gives what all of its instructions share; `widest` limits their elements."""
+
+    chip: Chip
+    scope: Scope
+    buffer: Buffer
+    place: Place
+    widest: int = MAX_ACCESS_BYTES
+
+    @property
+    def element(self) -> Element:
+        return self.buffer.element
+
+    def _runs(self, spots: Sequence[Spot], can_realign: bool) -> list[Run]:
+        origin = self.buffer.misalignment if isinstance(self.buffer, ops.Tensor) else Index.of(0)
+        anywhere = self.place.space == "global" and self.chip.target.unaligned_access
+        widest = min(self.widest, MAX_ACCESS_BYTES // self.element.size)
+        return cut_runs(self.scope, spots, origin, widest, lambda n: anywhere or (can_realign and n >= 4))
+
+    def _at(self, run: Run) -> Place:
+        return replace(
+            self.place, offset=run.offset, alignment=self.element.size * (len(run.points) if run.aligned else 1)
+        )
+
+    def load(self, spots: Sequence[Spot], exact: bool) -> Callable[[], Lanes]:
+        """Issues the loads. Calling the result makes their first use, so many can be in flight before any is awaited.
+
+        Unless `exact`, an element that is outside may read as anything.
+        """
+        runs = self._runs(spots, can_realign=self.place.constant)
+        pending = [self._issue(run, exact) for run in runs]
+
+        def finish() -> Lanes:
+            places: dict[int, tuple[Chunk, int]] = {}
+            for run, value in zip(runs, pending):
+                chunk = Chunk(value(), self.element, len(run.points))
+                places |= {point: (chunk, number) for number, points in enumerate(run.points) for point in points}
+            return Lanes(self.element, [places[point] for point in range(len(spots))])
+
+        return finish
+
+    def _issue(self, run: Run, exact: bool) -> Callable[[], Value]:
+        width, place = len(run.points), self._at(run)
+        kind = raw_type(width * self.element.size)
+        realign = not run.aligned and not self.chip.target.unaligned_access
+        # Reading past an edge is cheaper than masking, and harmless while it stays within a tensor that is not written.
+        if realign or (run.ragged and not exact and place.constant):
+            return self._issue_widely(run, exact, realign)
+        (value,) = _load_where(self.scope.needed(run.all_inside()), kind, lambda: [self.chip.load(place, kind)], 1)
+        if not run.ragged:
+            return lambda: value
+        missed = _but_not(run.maybe_inside(), run.all_inside())
+        return lambda: _mended(value, missed, partial(self._masked_load, run, kind))
+
+    def _issue_widely(self, run: Run, exact: bool, realign: bool) -> Callable[[], Value]:
+        """Loads the whole run even if a part is outside. To `realign`, loads the aligned words that it lies in."""
+        size, width, offset = self.element.size, len(run.points), self._named(run.offset)
+        piece = max(4 // size, 1) if realign else width
+        kind, skew = raw_type(piece * size), Index.of(0)
+        places = [replace(self._at(run), offset=offset)]
+        if realign:
+            assert isinstance(self.buffer, ops.Tensor)
+            skew = (self.buffer.misalignment + offset) % piece
+            starts = range(0, width + piece * (piece > 1), piece)
+            places = [replace(self.place, offset=offset - skew + start, alignment=piece * size) for start in starts]
+        low, high = self._span()
+        fast = run.all_inside() if exact else run.maybe_inside()
+        fast = self.scope.needed((*fast, places[0].offset - low, high - (places[-1].offset + piece - 1)))
+        values = _load_where(fast, kind, lambda: [self.chip.load(each, kind) for each in places], len(places))
+        missed = _but_not(run.maybe_inside(), fast)
+        slow = partial(self._load_in_loop, offset, width)
+        if exact and run.ragged:
+            slow = partial(self._masked_load, run, raw_type(width * size))
+        return lambda: _mended(funnel(values, skew * size, width * size) if realign else values[0], missed, slow)
+
+    def _span(self) -> tuple[Index, Index]:
+        assert isinstance(self.buffer, ops.Tensor)
+        low, high = self.buffer.span()
+        return Index.of(0) if all(map(self.scope.is_nonnegative, self.buffer.strides)) else low, high
+
+    def _named(self, index: Index) -> Index:
+        """One symbol for a formula, so that a later use keeps one register alive rather than all of its parts."""
+        name, element = self.scope.unit.fresh("offset"), Element.I32 if self.scope.fits_i32(index) else Element.I64
+        ops.Bind(name, element, reach=self.scope.magnitude(index)).create([emit.index(index, element.bits)])
+        return symbol(name)
+
+    def _masked_load(self, run: Run, kind: Type) -> Value:
+        """Element by element. LLVM's masked load aborts on NVIDIA once it finds the mask to be constant."""
+        one, parts = emit.integer(self.element.bits), []
+        for element in range(len(run.points)):
+            place = replace(self.place, offset=run.offset + element, alignment=self.element.size)
+            parts += _load_where(run.inside(element), one, partial(self._load_one, place, one), 1)
+        return emit.bitcast(emit.from_elements(parts), kind)
+
+    def _load_one(self, place: Place, kind: Type) -> list[Value]:
+        return [self.chip.load(place, kind)]
+
+    def _load_in_loop(self, offset: Index, width: int) -> Value:
+        """Slow but short, for the two ends of a tensor. It takes whatever part of the run lies within the span."""
+        bits, name = self.element.bits, self.scope.unit.fresh("element")
+        whole, one = emit.integer(width * bits), emit.integer(bits)
+        loop = scf.ForOp(emit.i32(0), emit.i32(width), emit.i32(1), [emit.constant(whole, 0)])
+        emit.keep_rolled(loop)
+        with ir.InsertionPoint(loop.body):
+            ops.Bind(name, Element.I32, Index.of(width)).create([loop.induction_variable])
+            place = replace(self.place, offset=offset + symbol(name), alignment=self.element.size)
+            low, high = self._span()
+            (part,) = _load_where(
+                (place.offset - low, high - place.offset), one, lambda: [self.chip.load(place, one)], 1
+            )
+            top = emit.binary("shl", emit.resize(part, width * bits), (width - 1) * bits)
+            scf.YieldOp([emit.binary("or", emit.binary("lshr", loop.inner_iter_args[0], bits), top)])
+        return emit.bitcast(loop.results[0], raw_type(width * self.element.size))
+
+    def store(self, spots: Sequence[Spot], lanes: Lanes) -> None:
+        for run in self._runs(spots, can_realign=False):
+            value = lanes.pick([points[-1] for points in run.points]).raw(self.chip)
+            with emit.where(self.scope.needed(run.all_inside())):
+                self.chip.store(self._at(run), value)
+            if run.ragged:
+                with emit.when(_but_not(run.maybe_inside(), run.all_inside()), rare=True):
+                    self._store_ragged(run, value)
+
+    def _store_ragged(self, run: Run, value: Value) -> None:
+        entries = Lanes.of(value, self.element, len(run.points))
+        parts = [entries.pick([element]).raw(self.chip) for element in range(len(run.points))]
+        for element, part in enumerate(parts):
+            with emit.where(run.inside(element)):
+                self.chip.store(replace(self.place, offset=run.offset + element, alignment=self.element.size), part)
+
+
+def _load_where(limits: Sequence[Index], kind: Type, load: Callable[[], list[Value]], count: int) -> list[Value]:
+    if not limits:
+        return load()
+    return emit.choose(emit.test(limits), load, lambda: [emit.constant(kind, 0)] * count, [kind] * count)
+
+
+def _but_not(limits: Sequence[Index], others: Sequence[Index]) -> Value:
+    return emit.binary("and", emit.test(limits), emit.binary("xor", emit.test(others), 1))
+
+
+def _mended(value: Value, missed: Value, reload: Callable[[], Value]) -> Value:
+    (value,) = emit.choose(missed, lambda: [reload()], lambda: [value], [value.type])
+    emit.mark_rare(value.owner)
+    return value
+
+
+def funnel(pieces: Sequence[Value], skew_bytes: Index, nbytes: int) -> Value:
+    """The `nbytes` that start `skew_bytes` into the first of some consecutive pieces."""
+    count = pieces[0].type.shape[0] if isinstance(pieces[0].type, ir.VectorType) else 1
+    words = [emit.extract(piece, n) for piece in pieces for n in range(count)] if count > 1 else list(pieces)
+    if skew_bytes != 0:
+        skew, stride = emit.index(skew_bytes), count // 2
+        while stride:
+            stay = emit.compare("eq", emit.binary("and", skew, 4 * stride), 0)
+            words = list(map(partial(emit.select, stay), words, words[stride:]))
+            stride //= 2
+        bits = emit.binary("shl", skew, 3)
+        words = [emit.op("intr.fshr", bits.type, words[n + 1], words[n], bits) for n in range(nbytes // 4)]
+    return emit.from_elements(words) if nbytes > 4 else words[0]

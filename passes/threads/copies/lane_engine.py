@@ -1,0 +1,144 @@
+"""What the engines share in which each lane moves one piece of a few bytes.
+
+The pieces are dealt to the threads in the order that LDS holds them, so a swizzle shows only in the global address.
+"""
+
+import math
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+from tilekernel.core.index import Index, symbol
+from tilekernel.core.schedule import MAX_ACCESS_BYTES
+from tilekernel.passes.ir import ops
+from tilekernel.passes.layout.forms import STEP, THREAD, LdsLayout, ThreadLayout, digits
+from tilekernel.passes.threads.code import emit
+from tilekernel.passes.threads.code.runs import Run, cut_runs
+from tilekernel.passes.threads.copies.engines import CountedEngine
+from tilekernel.passes.threads.copies.transfers import Transfer, cuts_runs
+from tilekernel.passes.threads.lower_maps import MapCode, Step
+
+
+@dataclass(frozen=True)
+class Piece:
+    """What a thread moves at one step."""
+
+    transfer: Transfer
+    width: int  # in elements
+    first: Index  # the number of thread 0's piece
+    offset: Index  # in the tensor
+
+    @property
+    def nbytes(self) -> int:
+        return self.width * self.transfer.tile.element.size
+
+    def lds_offset(self, thread: Index) -> Index:
+        tile, at = self.transfer.tile, self.transfer.at
+        assert tile.lds_layout is not None
+        box = tile.lds_layout.offset([*at, *[Index.of(0)] * len(self.transfer.shape)], tile.shape)
+        dense = (self.first + thread) * self.width
+        return box + dense + dense // (tile.lds_layout.pad_interval or tile.shape[-1]) * tile.lds_layout.pad
+
+
+class LaneEngine(CountedEngine):
+    masks: ClassVar[bool] = False  # a lane that is outside can take part in a load, and receives zeros
+
+    @abstractmethod
+    def move(self, piece: Piece, limits: tuple[Index, ...]) -> None:
+        """Builds one instruction. Only loads of an engine that `masks` are given `limits`."""
+
+    def width(self, transfer: Transfer) -> int:
+        """The most elements in a piece that is aligned on both sides; 0 if there is no such piece."""
+        size, start = transfer.tile.element.size, transfer.tensor.misalignment + transfer.offset
+        rows = transfer.rows
+        pitches = [transfer.tensor.strides[k] for k in rows.tensor_axes] if rows else transfer.strides[:-1]
+        for width in (nbytes // size for nbytes in self.target.lane_bytes if nbytes >= size):
+            if transfer.shape[-1] % width == 0 and self.scope.divides(width, start, *pitches):
+                return width
+        return 0
+
+    def refusal(self, transfer: Transfer) -> str | None:
+        if self.width(transfer):
+            return None
+        return f"its rows do not fall into aligned pieces of {' or '.join(map(str, self.target.lane_bytes))} bytes"
+
+    def pays(self, transfer: Transfer, pipelined: bool) -> bool:
+        # Narrower pieces take more instructions than a trip through registers.
+        return pipelined and self.width(transfer) * transfer.tile.element.size == MAX_ACCESS_BYTES
+
+    def fills(self, transfer: Transfer, layout: LdsLayout) -> bool:
+        granule = layout.granule if layout.phases > 1 else 0
+        interval = layout.pad_interval or transfer.shape[-1]
+        even = not layout.pad or (math.prod(transfer.shape[-2:]) % interval == 0 and not layout.panel)
+        even = even and transfer.shape[-1] % (layout.panel or 1) == 0
+        return even and math.gcd(granule, layout.pad, interval, layout.panel or 0) % self.width(transfer) == 0
+
+    def needs(self, transfer: Transfer) -> tuple[Index, ...]:
+        if transfer.loads and not self.masks:
+            return (Index.of(-1),) if transfer.rows else tuple(edge.whole for edge in transfer.edges)
+        inner, width = transfer.names[-1], self.width(transfer)
+        return tuple(edge.whole for edge in transfer.edges if inner and cuts_runs(self.scope, edge.limit, inner, width))
+
+    def issue(self, transfer: Transfer) -> int:
+        transfer = transfer.given(self.needs(transfer))
+        code, sure = self._code(transfer), 0
+        steps = [Step(code, Index.of(number)) for number in range(code.points.layout.steps)]
+        for step in steps:
+            step.gather()
+        for step in steps:
+            piece, run, idle = self._piece(transfer, step)
+            limits = code.points.scope.needed(run.all_inside())
+            # A wave with no lane left skips the instruction, so only one that is in no branch counts.
+            branch = idle if transfer.loads else idle + limits
+            with emit.where(branch):
+                self.move(piece, limits if transfer.loads else ())
+            sure += not branch
+        return sure
+
+    def issue_at_edge(self, transfer: Transfer) -> None:
+        code, counter = self._code(transfer), self.unit.fresh("step")
+        code.points.scope.bounds[counter] = steps = Index.of(code.points.layout.steps)
+        with ops.For(counter, steps).build():
+            step = Step(code, symbol(counter))
+            step.gather()
+            piece, run, idle = self._piece(transfer, step)
+            with emit.where(idle):
+                inside = emit.test(code.points.scope.needed(run.all_inside()))
+                with emit.when(inside):
+                    self.move(piece, ())
+                with emit.when(emit.binary("xor", inside, 1)):
+                    step.write(step.evaluate(code.statement.value))
+
+    def _code(self, transfer: Transfer) -> MapCode:
+        layout, width, shape = transfer.tile.lds_layout, self.width(transfer), transfer.shape
+        assert layout is not None
+        *planes, rows, columns = (1, *shape) if len(shape) == 1 else shape
+        number, count, strip_width = (
+            symbol(THREAD) + symbol(STEP) * self.block,
+            math.prod(shape) // width,
+            layout.panel or columns,
+        )
+        *outer, strip, row, slot = digits(number, [*planes, columns // strip_width, rows, strip_width // width])
+        at = [*outer, row, strip * strip_width + layout.swizzle(row, slot * width)][-len(shape) :]
+        origin, axes = dict(zip(transfer.names, at)), transfer.statement.axes
+        threads = ThreadLayout(
+            tuple(origin.get(axis.name, Index.of(0)) for axis in axes),
+            tuple(width if axis.name == transfer.names[-1] else 1 for axis in axes),
+            -(-count // self.block),
+            (count - 1 - number,),
+        )
+        return transfer_code(self, transfer, threads)
+
+    def _piece(self, transfer: Transfer, step: Step) -> tuple[Piece, Run, tuple[Index, ...]]:
+        """Also the piece's limits in the tensor, and those that say whether the thread has a piece at all."""
+        points, access = step.points, transfer.access
+        spots = points.spots(points.offset(access), access.limits, step.number, step.gathered)
+        (run,) = cut_runs(points.scope, spots, transfer.tensor.misalignment, len(spots), lambda _: True)
+        idle = points.scope.needed(limit.substitute({STEP: step.number}) for limit in points.layout.limits)
+        return Piece(transfer, len(spots), step.number * self.block, run.offset), run, idle
+
+
+def transfer_code(engine: CountedEngine, transfer: Transfer, layout: ThreadLayout) -> MapCode:
+    """For the parts of a transfer that go through registers. It assumes nothing about who else writes the tensors."""
+    written = {access.buffer for access in transfer.statement.reads()}
+    return MapCode(engine.scope, written, transfer.statement, ops.Map((), layout=layout, loose=transfer.loose))

@@ -1,0 +1,1 @@
+"""The matrix units, as one thread uses them."""

@@ -1,0 +1,105 @@
+"""Gives every map in a grid a constant shape, and makes it safe to run its points in any order.
+
+copy y[lo:hi] = x[lo:hi]     ->   for part in ...: copy y[lo:hi][part * 1024 :+ 1024] = ...
+reorder t[c, r] = t[r, c]    ->   reg held;  held[c, r] = t[r, c];  t = held
+"""
+
+from contextlib import ExitStack
+from dataclasses import replace
+
+from tilekernel.core import statements as st
+from tilekernel.core.errors import CompileError
+from tilekernel.core.index import Index, ceildiv, symbol
+from tilekernel.passes.ir import ops
+from tilekernel.passes.ir.dialect import Operation, before, replacing
+from tilekernel.passes.ir.maps import build_map, read_map, replace_map
+from tilekernel.passes.ir.scope import block_size
+from tilekernel.passes.ir.unit import Unit
+from tilekernel.passes.tensors.snapshot_overlaps import writes_each_place_once
+from tilekernel.passes.threads.code.points import restrict, with_explicit_limits
+
+_ELEMENTS_PER_THREAD = 8
+
+
+def run(unit: Unit) -> None:
+    for grid in unit.steps(ops.Grid):
+        for operation in ops.Map.within(grid):
+            statement = read_map(operation)
+            shape = [axis.extent.constant for axis in statement.axes]
+            if 0 in shape:
+                operation.erase()
+            elif None in shape:
+                _loop_over_parts(unit, operation, statement, block_size(grid) * _ELEMENTS_PER_THREAD)
+            elif not ops.Grid.of(grid).independent and _overlaps(unit, statement, unit.may_alias()):
+                _hold_in_registers(unit, operation, statement)
+
+
+def _overlaps(unit: Unit, statement: st.Statement, aliased: bool) -> bool:
+    """Whether one point may read what another writes."""
+    target = statement.target
+    varying = {axis.name for axis in statement.axes} | {gather.name for gather in statement.gathers}
+    # A product's operands are in LDS or registers before its result is written.
+    summed = {node for dot in statement.nodes() if isinstance(dot, st.Dot) for node in st.walk(dot)}
+    for read in statement.reads():
+        if read.buffer == target.buffer:
+            in_step = all(a == b or varying.isdisjoint(a.symbols | b.symbols) for a, b in zip(read.at, target.at))
+            if read not in summed and not (in_step and writes_each_place_once(statement)):
+                return True
+        elif aliased and unit.space(read.buffer) == unit.space(target.buffer) == "global":
+            return True
+    return False
+
+
+def _hold_in_registers(unit: Unit, operation: Operation, statement: st.Statement) -> None:
+    def hold(value: st.Expr) -> st.Access:
+        name, shape = unit.fresh("held"), tuple(axis.extent.offset for axis in statement.axes)
+        held = st.Access(name, tuple(symbol(axis.name) for axis in statement.axes), (), value.type)
+        ops.Tile(name, "reg", value.type, shape).create()
+        build_map(replace(statement, target=held, value=value, combine=None))
+        return held
+
+    statement = with_explicit_limits(statement)
+    used = st.symbols_of(statement.target)
+    with before(operation):
+        value = hold(statement.value)
+        # The positions may come from the target too.
+        gathers = tuple(st.Gather(each.name, hold(each.value)) for each in statement.gathers if each.name in used)
+    replace_map(operation, replace(statement, value=value, gathers=gathers))
+
+
+def _loop_over_parts(unit: Unit, operation: Operation, statement: st.Statement, elements: int) -> None:
+    if _overlaps(unit, statement, aliased=False):
+        raise CompileError(
+            f"this statement reads {statement.target.buffer} at other positions than it writes, and its size is not "
+            "constant; use windows of a constant size, or move it out of the grid",
+            statement.span,
+        )
+    is_product = any(isinstance(node, st.Dot) for node in statement.nodes())
+    for axis in statement.axes:
+        elements = max(elements // (axis.extent.constant or 1), 1)
+    with replacing(operation), ExitStack() as loops:
+        axes, starts, limits = list(statement.axes), {}, []
+        for number, axis in reversed(list(enumerate(axes))):
+            if axis.extent.constant is None:
+                part, length = unit.fresh("part"), 64 if is_product else elements
+                axes[number], elements = st.Axis(axis.name, Index.of(length)), 1
+                starts[axis.name] = symbol(part) * length + symbol(axis.name)
+                limits.append(axis.extent - 1 - starts[axis.name])
+                loops.enter_context(ops.For(part, ceildiv(axis.extent, length), independent=True).build())
+        build_map(limited(statement.substitute(starts), tuple(axes), limits))
+
+
+def limited(statement: st.Statement, axes: tuple[st.Axis, ...], limits: list[Index]) -> st.Statement:
+    """`statement` over `axes`, touching nothing where one of `limits` is negative."""
+    target = restrict(statement.target, limits)
+    assert isinstance(target, st.Access)
+    is_product, names = any(isinstance(node, st.Dot) for node in statement.nodes()), {axis.name for axis in axes}
+
+    def limit(node: st.Expr) -> st.Expr:
+        if not isinstance(node, st.Access):
+            return node
+        # A factor that named the other factor's axes would make them a batch.
+        own = names & st.symbols_of(node)
+        return restrict(node, [each for each in limits if not is_product or own & each.symbols])
+
+    return replace(statement.transform(limit), axes=axes, target=target)

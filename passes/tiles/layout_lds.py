@@ -1,0 +1,147 @@
+"""Pads or swizzles each LDS tile, choosing the layout under which its actual accesses take the fewest cycles.
+
+tk.tile {shape = [64, 64]}   ->   tk.tile {shape = [64, 64], lds_layout = {granule = 8, phases = 8}}
+"""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tilekernel.core.index import Index
+from tilekernel.core.schedule import MAX_ACCESS_BYTES
+from tilekernel.passes.ir import ops
+from tilekernel.passes.ir.dialect import Operation, find
+from tilekernel.passes.ir.maps import read_map
+from tilekernel.passes.ir.scope import Scope, block_size
+from tilekernel.passes.ir.unit import Unit
+from tilekernel.passes.layout.bank_conflicts import Probe, cycles
+from tilekernel.passes.layout.forms import STEP, THREAD, LdsLayout, ThreadLayout
+from tilekernel.passes.threads.code.points import Points
+from tilekernel.passes.threads.copies.engines import Engine, engines_for
+from tilekernel.passes.threads.copies.transfers import Transfer, transfer_of
+from tilekernel.passes.threads.matrix.fragments import AXES, operand_position
+from tilekernel.passes.threads.matrix.matrix_unit import unit_of
+
+
+def probe(unit: Unit, at: Sequence[Index], axes: Sequence[str], layout: ThreadLayout, lanes: int) -> Probe:
+    """The first wave's first step. Names that the example does not give count as 0."""
+    values: dict[str, Any] = defaultdict(int, unit.example or {})
+    values |= {THREAD: np.arange(lanes)[:, None], STEP: 0}
+    block = np.array(layout.points(), np.int64)
+    values |= {name: origin.evaluate(values) + block[:, k] for k, (name, origin) in enumerate(zip(axes, layout.origin))}
+    return Probe(
+        tuple(np.broadcast_to(position.evaluate(values), (lanes, len(block))) for position in at), layout.steps
+    )
+
+
+def _map_probes(unit: Unit, operation: Operation, lanes: int) -> Iterator[tuple[str, Probe]]:
+    statement, layout = read_map(operation), ops.Map.of(operation).layout
+    assert layout is not None
+    points = Points(Scope(unit), statement, layout)
+    for access in [] if ops.Map.of(operation).engine else [statement.target, *statement.reads()]:
+        if unit.space(access.buffer) != "lds":
+            continue
+        if access is not statement.target and (straddled := points.straddled(access)):
+            block = ThreadLayout((Index.of(0),) * len(layout.sub), layout.sub, 2 * layout.steps)
+            yield access.buffer, probe(unit, straddled[0].at, points.names, block, lanes)
+        else:
+            yield access.buffer, probe(unit, access.at, [axis.name for axis in statement.axes], layout, lanes)
+
+
+def _mma_probes(unit: Unit, operation: Operation, lanes: int) -> Iterator[tuple[str, Probe]]:
+    mma, (matrix_unit, product) = ops.Mma.of(operation), unit_of(unit, operation)
+    for operand, layout in zip((mma.lhs, mma.rhs), matrix_unit.reads(product)):
+        yield operand.tile, probe(unit, operand_position(operand), AXES, layout, lanes)
+
+
+# For each op that touches LDS: its probes, given the lanes of one wave, each with the name of its tile.
+PROBES: dict[str, Callable[[Unit, Operation, int], Iterator[tuple[str, Probe]]]] = {
+    ops.Map.OP_NAME: _map_probes,
+    ops.Mma.OP_NAME: _mma_probes,
+}
+
+
+def run(unit: Unit) -> None:
+    for grid in unit.steps(ops.Grid):
+        tiles = [tile for tile in map(ops.Tile.of, ops.Tile.within(grid)) if tile.space == "lds"]
+        probes = defaultdict(list)
+        for operation in find(grid, *PROBES) if tiles else ():
+            for name, found in PROBES[operation.name](unit, operation, min(unit.target.wave, block_size(grid))):
+                probes[name].append(found)
+        transfers = _transfers(unit, grid)
+        # Padding must never be what makes a kernel too big.
+        room = unit.target.lds_bytes - sum(
+            LdsLayout().size(tile.shape) * tile.element.size + tile.alignment for tile in tiles
+        )
+        for tile in tiles:
+            if tile.lds_layout is None:
+                layout = _best(unit, tile, probes[tile.name], transfers[tile.name], max(room, 0))
+                room -= _padding(tile, layout)
+                unit.update_buffer(tile.name, lds_layout=layout)
+
+
+def _transfers(unit: Unit, grid: Operation) -> dict[str, list[tuple[Engine, Transfer]]]:
+    """For each tile, what its layout must allow."""
+    found = defaultdict(list)
+    for operation in ops.Map.within(grid):
+        if name := ops.Map.of(operation).engine:
+            scope = Scope.of_grid(unit, grid)
+            transfer = transfer_of(scope, operation)
+            found[transfer.tile.name].append((engines_for(scope, block_size(grid))[name], transfer))
+    return found
+
+
+def _padding(tile: ops.Tile, layout: LdsLayout) -> int:
+    return (layout.size(tile.shape) - LdsLayout().size(tile.shape)) * tile.element.size
+
+
+def _candidates(unit: Unit, tile: ops.Tile) -> Iterator[LdsLayout]:
+    """Those that cost less in space and arithmetic come first."""
+    yield LdsLayout()
+    size, columns = tile.element.size, tile.shape[-1]
+    granule = MAX_ACCESS_BYTES // size
+    if len(tile.shape) > 1:
+        runs = columns // granule * (columns % granule == 0)
+        if (phases := min(runs & -runs, unit.target.lds_banks // 4)) > 1:
+            for rows in (1, 2, 4, 8, 16):
+                yield LdsLayout(granule=granule, rows_per_phase=rows, phases=phases)
+        for pad in (16, 32, 8, 4):
+            if pad == 8 and phases > 1:  # before the paddings that make accesses narrower
+                for rows in (1, 2):
+                    yield LdsLayout(granule=granule, rows_per_phase=rows, phases=phases, twist=1)
+                if phases >= 8:  # for transposing reads, which take 32 bytes from each of two bands of rows
+                    yield LdsLayout(granule=2 * granule, phases=phases // 2, twist=phases // 4)
+            if pad >= size:
+                yield LdsLayout(pad=pad // size + -columns % (pad // size))
+    if columns * size >= 512:
+        for pad, interval in itertools.product((16, 4), (512, 128)):
+            if pad >= size:
+                yield LdsLayout(pad=pad // size, pad_interval=interval // size)
+
+
+def _best(
+    unit: Unit, tile: ops.Tile, probes: list[Probe], transfers: list[tuple[Engine, Transfer]], room: int
+) -> LdsLayout:
+    best, least, conflicts = LdsLayout(), np.inf, 1.0
+    for layout in _candidates(unit, tile):
+        if _padding(tile, layout) > room or not all(engine.fills(each, layout) for engine, each in transfers):
+            continue
+        costs = [
+            np.multiply(cycles(each, layout, tile.shape, tile.element.size, unit.target), each.weight)
+            for each in probes
+        ]
+        taken, ideal = np.sum(costs, axis=0) if costs else (1, 1)
+        # Narrow accesses are many, and each pays for a layout that is not linear.
+        price = taken + ideal * (tile.element.size < 4 and bool(layout.pad_interval)) / 2
+        if price < least:
+            best, least, conflicts = layout, price, taken / ideal
+            if taken == ideal:
+                break
+    how = "swizzled" if best.phases > 1 else f"padded by {best.pad} elements" if best.pad else "dense"
+    effect = "has no bank conflicts" if conflicts == 1 else f"bank conflicts slow it {conflicts:.2f} times on average"
+    if probes:
+        unit.note(f"LDS tile {tile.name.partition('.')[0]} {list(tile.shape)} is {how}, and {effect}")
+    return best

@@ -1,0 +1,216 @@
+"""Makes a pipeline of each loop whose copies into LDS can run ahead, if it has `stages` or feeds a product.
+
+    lds t: f16[64, 32]                   lds t: f16[2, 64, 32]
+    for k with stages = 2 {       ->     tk.pipeline {name = "k", stage = "s", stages = 2, ring = ["t"]}
+      copy t = a[i:+64, k:+32]             produce { copy t[s] = a[i:+64, k:+32] }
+      ... = t                              consume { ... = t[s] }
+    }
+
+A copy runs ahead only if it is the iteration's first use of the tile and its only write, overwrites all of it, and
+reads nothing that the loop writes. The `let`s that it needs go with it.
+"""
+
+import math
+from dataclasses import replace
+
+from tilekernel.core import statements as st
+from tilekernel.core.index import Index, at_least, symbol
+from tilekernel.passes.ir import ops
+from tilekernel.passes.ir.attributes import map_indices
+from tilekernel.passes.ir.dependences import is_read_after, iterations_are_apart, overwrites
+from tilekernel.passes.ir.dialect import (
+    Operation,
+    after,
+    before,
+    children,
+    find,
+    inside,
+    move_into,
+    read,
+    span_of,
+    substitute,
+    uses_within,
+)
+from tilekernel.passes.ir.maps import build_map
+from tilekernel.passes.ir.scope import Scope
+from tilekernel.passes.ir.unit import Unit
+
+
+def run(unit: Unit) -> None:
+    for grid in unit.steps(ops.Grid):
+        for loop in reversed(ops.For.within(grid)):
+            if "stages" in ops.For.of(loop).schedule or any(map(ops.Mma.matches, children(loop))):
+                _Former(unit, grid, loop).run()
+
+
+def names_used(root: Operation) -> set[str]:
+    """The symbols and scalars that anything at or under `root` refers to."""
+    names: set[str] = set()
+
+    def collect(index: Index) -> Index:
+        names.update(index.symbols)
+        return index
+
+    for op in map(read, find(root)):
+        map_indices(op, collect)
+        if isinstance(op, ops.Named):
+            names.add(op.name)
+    return names
+
+
+def name_declared(operation: Operation) -> str | None:
+    """The name that a `tk.define` or `tk.let` gives."""
+    if ops.Define.matches(operation):
+        return ops.Define.of(operation).name
+    return ops.Bind.of(children(operation)[-1]).name if ops.Let.matches(operation) else None
+
+
+def rename(root: Operation, names: dict[str, str]) -> None:
+    """Renames scalars, both where they are declared and where they are used."""
+    substitute(root, {old: symbol(new) for old, new in names.items()})
+    for operation in find(root, ops.Define.OP_NAME, ops.Bind.OP_NAME, ops.Named.OP_NAME):
+        op = read(operation)
+        assert isinstance(op, ops.Define | ops.Bind | ops.Named)
+        if op.name in names:
+            replace(op, name=names[op.name]).store(operation)
+
+
+class _Former:
+    def __init__(self, unit: Unit, grid: Operation, loop: Operation) -> None:
+        self.unit, self.grid, self.loop = unit, grid, loop
+        self.head, self.body, self.scope = ops.For.of(loop), children(loop), Scope.of_grid(unit, grid)
+        if not (self.head.independent or ops.Grid.of(grid).independent):
+            self.head = replace(self.head, independent=iterations_are_apart(self.scope, loop))
+        self.scalars = {name: operation for operation in self.body if (name := name_declared(operation))}
+        self.uses = [uses_within(operation) for operation in self.body]
+
+    def run(self) -> None:
+        producers = {
+            tile: operation for number, operation in enumerate(self.body) if (tile := self._tile_produced(number))
+        }
+        stages = self.head.schedule.get("stages") or self._default_stages(list(producers))
+        assert isinstance(stages, int)
+        if stages == 1 and not self._prefetches(list(producers.values())):
+            return
+        span = span_of(self.loop)
+        where = f"line {span.line}: " if span else ""
+        if not producers:
+            self.unit.note(f"{where}the loop is not pipelined, as none of its copies into LDS can run ahead")
+            return
+        depth = f"{stages} stages" if stages > 1 else "1 stage: the next tiles wait in registers"
+        self.unit.note(f"{where}the loop is pipelined, with {depth}")
+        self._form(producers, stages)
+
+    def _tile_produced(self, number: int) -> str | None:
+        operation, uses = self.body[number], self.uses[number]
+        if not ops.Map.matches(operation) or self.unit.space(tile := uses[-1][0]) != "lds":
+            return None
+        others = [(k, how) for k, each in enumerate(self.uses) for name, how in each if name == tile and k != number]
+        if any(k < number or how != "read" for k, how in others) or not overwrites(self.scope, operation, tile):
+            return None
+        sources = {name for op in [operation, *self._scalars_for([operation])] for name, _ in uses_within(op)} - {tile}
+        from_global = any(self.unit.space(name) == "global" for name, _ in uses)
+        return tile if from_global and all(self._is_steady(name, number) for name in sources) else None
+
+    def _is_steady(self, name: str, number: int) -> bool:
+        """Whether op `number` of the body would read the same from a buffer some iterations earlier."""
+        buffer = self.unit.buffer(name)
+        # Between independent iterations, only what the same iteration wrote before could matter.
+        uses = self.uses[:number] if self.head.independent and isinstance(buffer, ops.Tensor) else self.uses
+        written = {used for each in uses for used, how in each if how != "read"}
+        if isinstance(buffer, ops.Tile):
+            declared = any(ops.Tile.matches(op) and ops.Tile.of(op).name == name for op in self.body)
+            return buffer.space == "lds" and name not in written and not declared
+        if ops.Grid.of(self.grid).independent or all(self.unit.space(used) != "global" for used in written):
+            return True
+        return not (name in written or buffer.volatile or self.unit.may_alias())
+
+    def _scalars_for(self, operations: list[Operation]) -> list[Operation]:
+        """The loop's own `let`s and `tk.define`s that the ops depend on, in order."""
+        wanted = set().union(*map(names_used, operations))
+        for name, operation in reversed(self.scalars.items()):
+            if name in wanted:
+                wanted |= names_used(operation)
+        return [operation for name, operation in self.scalars.items() if name in wanted]
+
+    def _prefetches(self, producers: list[Operation]) -> bool:
+        """With one buffer, a product can still hide the next loads if they go to registers."""
+        vias = {ops.Map.of(operation).schedule.get("via", "auto") for operation in producers}
+        return any(map(ops.Mma.matches, self.body)) and vias <= {"auto", "vector"}
+
+    def _default_stages(self, ring: list[str]) -> int:
+        """As many as pay on the target and are sure to fit."""
+        # A register tile that a map of the loop touches may yet need a trip through LDS.
+        mapped = {name for operation in ops.Map.within(self.loop) for name, _ in uses_within(operation)}
+        tiles = [
+            tile for tile in map(ops.Tile.of, ops.Tile.within(self.grid)) if tile.space == "lds" or tile.name in mapped
+        ]
+        sizes = {tile.name: math.prod(tile.shape) * tile.element.size for tile in tiles}
+        spare = self.unit.target.lds_bytes - sum(sizes.values())
+        return min(1 + max(spare, 0) // max(sum(sizes[name] for name in ring), 1), self.unit.target.stages)
+
+    def _form(self, producers: dict[str, Operation], stages: int) -> None:
+        unit, head, stage = self.unit, self.head, self.unit.fresh("stage")
+        live = [name for name in producers if is_read_after(self.scope, self.loop, name)]
+        tiles = {name: unit.tile(name) for name in producers}
+        rings = {name: self._declare_ring(tile, stages) for name, tile in tiles.items()}
+        _index_rings(self.loop, rings, symbol(stage))
+        with before(self.loop):
+            ring = tuple(each.name for each in rings.values())
+            pipeline = ops.Pipeline(head.name, head.count, stage, stages, ring, head.independent).create()
+        scalars = self._scalars_for(list(producers.values()))
+        with inside(pipeline):
+            for operation in scalars:
+                operation.clone()
+        move_into(list(producers.values()), pipeline)
+        names = {name: unit.fresh(name) for name, operation in self.scalars.items() if operation in scalars}
+        for operation in children(pipeline):
+            rename(operation, names)
+        move_into(children(self.loop), pipeline, 1)
+        self.loop.erase()
+        for name in live:
+            with after(pipeline), ops.If(at_least(head.count, 1)).build():
+                _copy_out(rings[name], (head.count - 1) % stages, tiles[name])
+
+    def _declare_ring(self, tile: ops.Tile, stages: int) -> ops.Tile:
+        """The ring takes the place of the tile, unless that is used outside the loop too."""
+        (declaration,) = (op for op in ops.Tile.within(self.grid) if ops.Tile.of(op).name == tile.name)
+        shared = _count_uses(self.grid, tile.name) > _count_uses(self.loop, tile.name)
+        # A layout covers the last two axes, so a tile of one row keeps the stage out of them.
+        shape = (stages, *[1] * (2 - len(tile.shape)), *tile.shape)
+        ring = replace(tile, name=self.unit.fresh(tile.name) if shared else tile.name, shape=shape)
+        if shared:
+            with before(self.loop):
+                ring.create()
+        else:
+            declaration.move_before(self.loop)
+            self.unit.update_buffer(tile.name, shape=shape)
+        return ring
+
+
+def _count_uses(root: Operation, name: str) -> int:
+    return sum(used == name for op in map(read, find(root)) if op for used, _ in op.uses())
+
+
+def _in_ring(ring: ops.Tile, stage: Index, at: tuple[Index, ...]) -> tuple[Index, ...]:
+    return stage, *[Index.of(0)] * (len(ring.shape) - 1 - len(at)), *at
+
+
+def _index_rings(loop: Operation, rings: dict[str, ops.Tile], stage: Index) -> None:
+    def operand(old: ops.Operand) -> ops.Operand:
+        return replace(old, tile=rings[old.tile].name, at=(stage, *old.at)) if old.tile in rings else old
+
+    for operation in find(loop, ops.Read.OP_NAME, ops.Write.OP_NAME, ops.Mma.OP_NAME):
+        match op := read(operation):
+            case ops.Read() | ops.Write() if op.buffer in rings:
+                ring = rings[op.buffer]
+                replace(op, buffer=ring.name, at=_in_ring(ring, stage, op.at)).store(operation)
+            case ops.Mma():
+                replace(op, lhs=operand(op.lhs), rhs=operand(op.rhs)).store(operation)
+
+
+def _copy_out(ring: ops.Tile, stage: Index, tile: ops.Tile) -> None:
+    axes = tuple(st.Axis(f"axis.{k}", Index.of(size)) for k, size in enumerate(tile.shape))
+    at = tuple(symbol(axis.name) for axis in axes)
+    source = st.Access(ring.name, _in_ring(ring, stage, at), (), tile.element)
+    build_map(st.Statement(axes, st.Access(tile.name, at, (), tile.element), source))

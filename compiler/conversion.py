@@ -17,11 +17,11 @@ def convert(values: NDArray[Any], to: Element) -> NDArray[Any]:
     if source is to:
         return values
     with np.errstate(all="ignore"):
-        if source.is_float and source.size < 4:
+        if source.is_float and source.bits < 32:
             values = values.astype(np.float32)
         if source.is_float and to.is_integer:
             return _saturate(values.astype(np.float64), to)
-        if to.is_float and to.size < 4:
+        if to.is_float and to.bits < 32:
             values = _round_to_odd(values)
         if to.is_fp8:
             top = float(ml_dtypes.finfo(to.dtype).max)

@@ -25,7 +25,7 @@ def size_of(argument: Argument) -> int:
         case IndexArgument():
             return argument.bits // 8
         case ScalarArgument():
-            return max(argument.type.size, _SMALLEST_ARGUMENT)
+            return max(argument.type.whole_bytes, _SMALLEST_ARGUMENT)
     return TENSOR_MAP_BYTES
 
 
@@ -42,7 +42,7 @@ def place_arguments(arguments: Sequence[Argument]) -> tuple[list[int], int]:
 def scalar_encoder(element: Element) -> Callable[[Any], bytes]:
     """Gives the bytes of a number as an `element`, converted as a store converts it."""
     if not (element.is_float or element.is_complex):
-        return lambda value: int(value).to_bytes(element.size, "little", signed=element.is_signed)
+        return lambda value: int(value).to_bytes(element.whole_bytes, "little", signed=element.is_signed)
     largest = float(ml_dtypes.finfo(element.dtype).max) if element.is_fp8 else math.inf
 
     def encode(value: Any) -> bytes:

@@ -163,7 +163,7 @@ class Call:
         facts = {**self._values, str(launch_facts.UNITS): self.device.units}
         footprints = {}
         for name, layout in self._layouts.items():
-            address, size = words[self._slots[name]] if layout.count else 0, layout.element.size
+            address, size = words[self._slots[name]] if layout.count else 0, layout.element.whole_bytes
             if address % size:
                 raise LaunchError(
                     f"{name} is at the address {address:#x}, which is not aligned to its {size}-byte elements"

@@ -25,7 +25,7 @@ class Footprint:
 
     @staticmethod
     def of(layout: Layout, address: int) -> "Footprint":
-        return Footprint(address, layout.element.size, layout.shape, layout.byte_strides)
+        return Footprint(address, layout.element.whole_bytes, layout.shape, layout.byte_strides)
 
     @property
     def is_empty(self) -> bool:

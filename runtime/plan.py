@@ -150,7 +150,7 @@ class Plan:
             self._scratch.append(ScratchNeed(step.name, slot, nbytes, step.zeroed))
 
     def _footprint(self, region: Region, words: Words) -> Footprint:
-        size = self._layouts[region.tensor].element.size
+        size = self._layouts[region.tensor].element.whole_bytes
         address = words[self._slots[region.tensor]] + self._value(region.offset) * size
         strides = tuple(self._value(stride) * size for stride in region.strides)
         return Footprint(address, size, tuple(map(self._value, region.extents)), strides)

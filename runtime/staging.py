@@ -46,7 +46,7 @@ class _Run:
     def is_overwritten(self) -> bool:
         """Whether the kernel writes every byte before it reads any."""
         tensor = self.tensors[0][0]
-        dense = tensor.layout.count * tensor.layout.element.size == self.end - self.start
+        dense = tensor.layout.element.nbytes(tensor.layout.count) == self.end - self.start
         return len(self.tensors) == 1 and dense and tensor.parameter.mode == "out" and tensor.parameter.fully_written
 
     def on_host(self) -> NDArray[np.uint8]:
@@ -57,7 +57,7 @@ class _Run:
         for tensor, address in self.tensors:
             if tensor.parameter.mode != "in":
                 layout = tensor.layout
-                raw = f"V{layout.element.size}"
+                raw = f"V{layout.element.whole_bytes}"
                 yield np.ndarray(layout.shape, raw, image, address - self.start, layout.byte_strides)
 
 

@@ -84,7 +84,7 @@ def converted(value: Value, to: Element, span: Span) -> Expr:
         return converted(value.value, to, span)
     if to is Element.BOOL and isinstance(value, IndexValue):
         return truth(1 - equal(value.index, 0))
-    if to is Element.I64 and value.type.size < 8 and (index := as_formula(value)) is not None:
+    if to is Element.I64 and value.type.bits < 64 and (index := as_formula(value)) is not None:
         return IndexValue(index)
     return Convert(value, to)
 
@@ -100,7 +100,7 @@ def arithmetic_type(operands: Sequence[Value], wide: bool = False) -> Element:
     if wide:
         return Element.I64
     types = types or set(map(type_of, operands))
-    return max((e if e.size >= 4 else Element.I32 for e in types), key=_INTEGER_RANKS.index)
+    return max((e if e.bits >= 32 else Element.I32 for e in types), key=_INTEGER_RANKS.index)
 
 
 def unify(branches: Sequence[Value], wanted: Element | None, span: Span, wide: bool = False) -> list[Expr]:
@@ -202,6 +202,6 @@ def _fold_formulas(op: str, operands: Sequence[Value], element: Element, on_bool
     may_wrap = any(abs(factor) >> 32 for factor in formula.terms.values()) or (
         op == "shl" and indices[1].constant is None
     )
-    if not wide and (may_wrap or any(isinstance(operand, Scalar) and operand.type.size == 8 for operand in operands)):
+    if not wide and (may_wrap or any(isinstance(operand, Scalar) and operand.type.bits == 64 for operand in operands)):
         return None
     return truth(formula) if op in COMPARISONS else IndexValue(formula)

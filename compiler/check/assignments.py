@@ -68,7 +68,7 @@ def _target_buffer(node: syntax.Assignment, scope: Scope) -> Buffer:
         element = buffer.type
         if buffer.kind == "reg":
             raise CompileError(f"`{name}` is in registers; an `atomic` updates a tensor or an `lds` tile", span)
-        if not ((element.is_integer and element.size >= 4) or (element.is_float and not element.is_fp8)):
+        if not ((element.is_integer and element.bits >= 32) or (element.is_float and not element.is_fp8)):
             message = f"`{name}` is {element}; an `atomic` updates 32- and 64-bit integers, f16, bf16, f32 or f64"
             raise CompileError(message, span)
         if element.is_float and _COMBINE[operator] in ("and", "or", "xor"):

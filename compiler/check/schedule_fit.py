@@ -82,8 +82,8 @@ def _check_blockwise(statement: Statement, settings: Settings, block: int | None
         raise settings.error("threads", f"`threads` = {list(threads)} needs {math.prod(threads)} threads, but {limit}")
     reads = [node for node in walk(statement.value) if isinstance(node, Access)]
     if axes:
-        _check_width("read", max((read.type.size for read in reads), default=1), axes[-1], axes, settings)
-        _check_width("write", statement.target.type.size, statement.axes[-1], axes, settings)
+        _check_width("read", max((read.type.whole_bytes for read in reads), default=1), axes[-1], axes, settings)
+        _check_width("write", statement.target.type.whole_bytes, statement.axes[-1], axes, settings)
 
 
 def _check_width(key: str, element_size: int, along: Axis, axes: tuple[Axis, ...], settings: Settings) -> None:

@@ -28,7 +28,7 @@ def integer_range(element: Element) -> Interval:
     if element is Element.BOOL:
         return 0, 1
     # A u64 is taken as the i64 with the same bits.
-    if element.is_signed or element.size == 8:
+    if element.is_signed or element.bits == 64:
         return -(1 << element.bits - 1), (1 << element.bits - 1) - 1
     return 0, (1 << element.bits) - 1
 

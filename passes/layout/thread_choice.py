@@ -38,10 +38,10 @@ def choose_layout(scope: Scope, statement: st.Statement, block: int) -> ThreadLa
         for access, axis in dense.items():
             if axis != fastest and scope.unit.space(access.buffer) == "lds" and not statement.combine:
                 crossing = axis
-                share = max(4 * math.prod(extents) // (3 * block * sub[fastest]), 4 // access.type.size, 1)
+                share = max(4 * math.prod(extents) // (3 * block * sub[fastest]), access.type.count_in(4), 1)
                 packed = slopes[access][fastest] == extents[axis] <= MAX_ACCESS_BYTES
-                rows = math.gcd(extents[axis], 1 << share.bit_length() - 1, MAX_ACCESS_BYTES // access.type.size)
-                sub[axis] = extents[axis] if packed and extents[axis] * access.type.size <= 16 else rows
+                rows = math.gcd(extents[axis], 1 << share.bit_length() - 1, access.type.count_in(MAX_ACCESS_BYTES))
+                sub[axis] = extents[axis] if packed and access.type.nbytes(extents[axis]) <= 16 else rows
                 break
     order = sorted(range(len(extents)), key=lambda k: (k == fastest, k == crossing))
     lanes = extents[fastest] // sub[fastest]
@@ -50,9 +50,9 @@ def choose_layout(scope: Scope, statement: st.Statement, block: int) -> ThreadLa
         and lanes > _LANES_PER_LINE
         and extents[fastest] % (sub[fastest] * _LANES_PER_LINE) == 0
         and sub[crossing] < extents[crossing]
-        and sub[crossing] * lead.type.size < MAX_ACCESS_BYTES
+        and lead.type.nbytes(sub[crossing]) < MAX_ACCESS_BYTES
     ):
-        return _in_lines(extents, sub, order, block, MAX_ACCESS_BYTES // (sub[crossing] * lead.type.size))
+        return _in_lines(extents, sub, order, block, MAX_ACCESS_BYTES // (lead.type.nbytes(sub[crossing])))
     layout, whole = ThreadLayout.cyclic(extents, sub, order, block), 1 << max(lanes - 1, 0).bit_length()
     if len(extents) == 1 or whole > block:
         return layout
@@ -70,7 +70,7 @@ def _slopes(scope: Scope, access: st.Access, axes: tuple[st.Axis, ...]) -> list[
     slopes = []
     for axis in axes:
         # Asking of a short run sees through a position that is linear only within one, as `(8*c + e) // 512`.
-        run = math.gcd(axis.extent.offset, MAX_ACCESS_BYTES // access.type.size)
+        run = math.gcd(axis.extent.offset, access.type.count_in(MAX_ACCESS_BYTES))
         inner = scope.within([st.Axis("run.id", Index.of(run)), st.Axis(axis.name, axis.extent // run)])
         slope = offset.coefficient(axis.name)
         if slope is None and run > 1:
@@ -84,15 +84,15 @@ def _slopes(scope: Scope, access: st.Access, axes: tuple[st.Axis, ...]) -> list[
 def _width(scope: Scope, statement: st.Statement, lead: st.Access, axis: int, block: int) -> int:
     """Elements for each thread along the fastest axis."""
     extents, buffer = [a.extent.offset for a in statement.axes], scope.unit.buffer(lead.buffer)
-    width = MAX_ACCESS_BYTES // lead.type.size
+    width = lead.type.count_in(MAX_ACCESS_BYTES)
     if lead is statement.target and statement.combine:
         return math.gcd(extents[axis], atomic_width(scope, statement, statement.axes[axis].name))
     while width > 1 and (
-        extents[axis] % width or (width * lead.type.size > 4 and math.prod(extents) * 2 <= block * width)
+        extents[axis] % width or (lead.type.nbytes(width) > 4 and math.prod(extents) * 2 <= block * width)
     ):
         width //= 2
     # A misaligned load of narrow elements is put right in registers.
-    must_align = lead is statement.target or lead.type.size > 4
+    must_align = lead is statement.target or lead.type.bits > 32
     if must_align and isinstance(buffer, ops.Tensor) and not scope.unit.target.unaligned_access:
         name, offset = statement.axes[axis].name, buffer.misalignment + buffer.offset(lead.at)
         backwards = offset.coefficient(name) == -1

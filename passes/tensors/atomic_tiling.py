@@ -41,7 +41,7 @@ def atomic_width(scope: Scope, statement: st.Statement, name: str) -> int:
         tensor = unit.tensor(target.buffer)
         offset = tensor.misalignment + tensor.offset(target.at)
         backwards = offset.coefficient(name) == -1
-        while width * target.type.size > 4 and not scope.divides(
+        while target.type.nbytes(width) > 4 and not scope.divides(
             width, scope.simplify(offset.substitute({name: symbol(name) * width + (width - 1) * backwards}))
         ):
             width //= 2
@@ -79,7 +79,7 @@ class Planner:
 
     def _load_width(self, axes: Sequence[st.Axis]) -> int:
         """As wide as the loads can be, unless rows are so short that much of each last vector would be wasted."""
-        sizes = [read.type.size for read in self._reads if self._slope(read, axes[-1]) in (1, -1)]
+        sizes = [read.type.whole_bytes for read in self._reads if self._slope(read, axes[-1]) in (1, -1)]
         width = MAX_ACCESS_BYTES // max(sizes, default=MAX_ACCESS_BYTES)
         row = product(axis.extent for axis in axes[self._row(axes, with_target=False) :])
         wasteful = width > 1 and self.is_large and self.unit.holds(at_least(2 * width, row), row % width)
@@ -104,9 +104,9 @@ class Planner:
             return self.stream(block)
         axes = [axis for axis in self.axes if axis != dense[-1]] + dense[-1:]
         width = atomic_width(Scope(self.unit).within(axes), self.statement, axes[-1].name)
-        size, per_strip = product(self.unit.tensor(target.buffer).shape), _STRIP_BYTES // target.type.size
+        size, per_strip = product(self.unit.tensor(target.buffer).shape), target.type.count_in(_STRIP_BYTES)
         in_strips = self.unit.holds(
-            at_least(size * target.type.size, _CACHED_BYTES),
+            at_least(target.type.nbytes(size), _CACHED_BYTES),
             at_least(self.points, 2 * size),
             at_least(axes[-1].extent, 2 * per_strip),
         )

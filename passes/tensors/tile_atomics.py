@@ -76,7 +76,7 @@ class _Tiler:
 
     def _private_shape(self) -> tuple[int, int, bool] | None:
         """The places and copies of the tile, and whether it holds the whole target."""
-        unit, space, size = self.unit, self.schedule.get("space"), self.operator.element.size
+        unit, space, size = self.unit, self.schedule.get("space"), self.operator.element.whole_bytes
         if space == "global":
             return None
         single = {nbytes // size: 1 for nbytes in (_SINGLE_COPY_BYTES, unit.target.lds_bytes)}
@@ -96,7 +96,7 @@ class _Tiler:
 
     def _privatise(self, places: int, copies: int, whole: bool) -> None:
         unit, target, block = self.unit, self.statement.target, self._setting("block", _PRIVATE_BLOCK)
-        tiling, room = self.planner.stream(block), unit.target.lds_bytes // self.operator.element.size
+        tiling, room = self.planner.stream(block), self.operator.element.count_in(unit.target.lds_bytes)
         occupancy = self._setting("occupancy", min(_PRIVATE_OCCUPANCY, room // (places * copies)))
         wanted = Index.of(self._setting("groups", 0)) if "groups" in self.schedule else UNITS * occupancy
         group = st.Axis(unit.fresh("group"), minimum(tiling.covers[0].count, wanted))

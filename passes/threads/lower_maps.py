@@ -60,7 +60,7 @@ def _lower_let(scope: Scope, written: set[str], operation: Operation) -> None:
 def _lower_map(scope: Scope, written: set[str], operation: Operation) -> None:
     code = MapCode(scope, written, read_map(operation), ops.Map.of(operation))
     steps, reads = code.points.layout.steps, code.statement.reads()
-    step_bytes = code.points.layout.per_step * max(sum(read.type.size for read in reads), 1)
+    step_bytes = code.points.layout.per_step * max(sum(read.type.whole_bytes for read in reads), 1)
     batch = max(min(_STEPS_IN_FLIGHT, _BYTES_IN_FLIGHT // step_bytes), 1)
     if reads and all(scope.unit.space(read.buffer) == "lds" for read in reads):
         batch = min(batch, max(_LDS_ELEMENTS_IN_FLIGHT // code.points.layout.per_step, 1))
@@ -120,7 +120,7 @@ class MapCode:
     def memory(self, access: st.Access, side: str) -> MemoryAccess:
         """`side` is `load` or `store`."""
         buffer, schedule = self.unit.buffer(access.buffer), self.statement.schedule
-        place = Place(self.unit.space(access.buffer), access.buffer, Index.of(0), buffer.element.size)
+        place = Place(self.unit.space(access.buffer), access.buffer, Index.of(0), buffer.element.whole_bytes)
         if isinstance(buffer, ops.Tensor):
             constant = not (buffer.name in self.written or buffer.volatile or self.unit.may_alias())
             cache, reach = str(schedule.get(f"{side}_cache", "default")), schedule.get("scope")
@@ -194,7 +194,7 @@ class Step:
 
     def _load_straddled(self, first: st.Access, second: st.Access, skew: Index) -> Callable[[], Lanes]:
         halves = [self.code.memory(half, "load").load(self.spots(half), exact=False) for half in (first, second)]
-        skew_bytes = self.points.scope.simplify(skew.substitute({STEP: self.number})) * first.type.size
+        skew_bytes = first.type.nbytes(self.points.scope.simplify(skew.substitute({STEP: self.number})))
 
         def finish() -> Lanes:
             pieces = [half().raw(self.code.chip) for half in halves]
@@ -206,7 +206,7 @@ class Step:
         """The step's elements of a register tile, cut where its fragments end: each piece's start and length."""
         count = min(self.code.unit.tile(access.buffer).fragment or self.count, self.count)
         starts = [self.number * self.count + first for first in range(0, self.count, count)]
-        return [(Place("reg", access.buffer, start, min(access.type.size, 4)), count) for start in starts]
+        return [(Place("reg", access.buffer, start, min(access.type.whole_bytes, 4)), count) for start in starts]
 
     def write(self, lanes: Lanes) -> None:
         code, target = self.code, self.code.statement.target
@@ -215,7 +215,7 @@ class Step:
             order = sorted(range(self.count), key=slots.__getitem__)
             for number, (place, count) in enumerate(self._register_pieces(target)):
                 piece = lanes.pick(order[number * count : (number + 1) * count])
-                packed = target.type.size < 4 and count * target.type.size % 4 == 0
+                packed = target.type.bits < 32 and target.type.nbytes(count) % 4 == 0
                 value = piece.raw(code.chip) if packed else piece.vector()
                 code.chip.store(place, emit.bitcast(value, emit.register_type(target.type, count)))
         else:

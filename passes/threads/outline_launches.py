@@ -72,7 +72,7 @@ def _argument_size(argument: records.Argument) -> int:
         case records.IndexArgument():
             return argument.bits // 8
         case records.ScalarArgument():
-            return max(argument.type.size, 4)
+            return max(argument.type.whole_bytes, 4)
     return 128
 
 
@@ -244,7 +244,7 @@ class _Outliner:
         buffer = self.tiles.get(op.buffer) or self.unit.buffer(op.buffer)
         if isinstance(buffer, ops.Tile) and buffer.space == "reg":
             return self._register_address(buffer, op.offset.offset)
-        offset = op.offset * buffer.element.size
+        offset = buffer.element.nbytes(op.offset)
         if isinstance(buffer, ops.Tile):
             assert buffer.lds_address is not None
             offset, bits = offset + buffer.lds_address, 32
@@ -269,7 +269,7 @@ class _Outliner:
 
     def _offset_bits(self, tensor: ops.Tensor) -> int:
         low, high = tensor.span()
-        return 32 if self.unit.holds(at_least(2**31 - 2 * _MAX_IMMEDIATE, (high - low) * tensor.element.size)) else 64
+        return 32 if self.unit.holds(at_least(2**31 - 2 * _MAX_IMMEDIATE, tensor.element.nbytes(high - low))) else 64
 
     def _register_address(self, tile: ops.Tile, position: int) -> Value:
         """Each fragment is a variable of its own, which LLVM then keeps in registers."""
@@ -284,4 +284,4 @@ class _Outliner:
                 variable = llvm.AllocaOp(emit.pointer(self.chip.register_address_space), emit.i32(1), kind).result
             return variable if variable.type == emit.pointer(0) else emit.op("addrspacecast", emit.pointer(0), variable)
 
-        return emit.byte_offset(self.code.at_entry((tile.name, fragment), allocate), within * tile.element.size)
+        return emit.byte_offset(self.code.at_entry((tile.name, fragment), allocate), tile.element.nbytes(within))

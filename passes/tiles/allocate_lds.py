@@ -14,7 +14,7 @@ from tilekernel.passes.ir.unit import Unit
 
 def tile_bytes(tile: ops.Tile) -> int:
     assert tile.lds_layout is not None
-    return tile.lds_layout.size(tile.shape) * tile.element.size
+    return tile.element.nbytes(tile.lds_layout.size(tile.shape))
 
 
 def lds_footprint(grid: Operation) -> tuple[int, int]:

@@ -63,7 +63,7 @@ class _Assigner:
         tile, target = ops.Tile.of(operation), self.unit.target
         if tile.thread_layout is None:
             return
-        needed = tile.thread_layout.steps * tile.thread_layout.per_step * tile.element.size // 4
+        needed = tile.element.nbytes(tile.thread_layout.steps * tile.thread_layout.per_step) // 4
         if needed < (limit := target.register_limit(self.block)):
             return
         blocks = (self.block << shift for shift in range(1, (target.max_block // self.block).bit_length()))

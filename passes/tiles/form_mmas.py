@@ -62,7 +62,7 @@ def _form(scope: Scope, block: int, operation: Operation, statement: st.Statemen
 
 
 def _too_many_sums(unit: Unit, block: int, found: Contraction) -> bool:
-    return length(found.rows + found.columns).offset * found.sum.size >= 4 * unit.target.register_limit(block) * block
+    return found.sum.nbytes(length(found.rows + found.columns).offset) >= 4 * unit.target.register_limit(block) * block
 
 
 def _form_in_parts(scope: Scope, block: int, operation: Operation, found: Contraction) -> None:
@@ -115,7 +115,7 @@ class _Former:
         self.chunked = not self.depth.constant or self._staged_bytes() > self.unit.target.lds_bytes // 2
         self.chunked &= "stages" not in self._loop_schedule() or not self.depth.constant
         if self.chunked:
-            self._fit(Product(lhs, rhs, _CHUNK_BYTES // lhs.element.size, found.sum, block))
+            self._fit(Product(lhs, rhs, lhs.element.count_in(_CHUNK_BYTES), found.sum, block))
 
     def _fit(self, wanted: Product) -> None:
         self.matrix_unit, self.product = fit_product(self.unit.target, wanted)
@@ -126,7 +126,7 @@ class _Former:
 
     def _staged_bytes(self) -> int:
         staged = [factor for side, factor in enumerate(self.product.factors) if not self._in_place(side)]
-        return sum(factor.rows * self.product.k * factor.element.size for factor in staged)
+        return sum(factor.element.nbytes(factor.rows * self.product.k) for factor in staged)
 
     def run(self) -> None:
         unit, found, product = self.unit, self.found, self.product

@@ -74,7 +74,7 @@ def run(unit: Unit) -> None:
         transfers = _transfers(unit, grid)
         # Padding must never be what makes a kernel too big.
         room = unit.target.lds_bytes - sum(
-            LdsLayout().size(tile.shape) * tile.element.size + tile.alignment for tile in tiles
+            tile.element.nbytes(LdsLayout().size(tile.shape)) + tile.alignment for tile in tiles
         )
         for tile in tiles:
             if tile.lds_layout is None:
@@ -95,13 +95,13 @@ def _transfers(unit: Unit, grid: Operation) -> dict[str, list[tuple[Engine, Tran
 
 
 def _padding(tile: ops.Tile, layout: LdsLayout) -> int:
-    return (layout.size(tile.shape) - LdsLayout().size(tile.shape)) * tile.element.size
+    return tile.element.nbytes(layout.size(tile.shape) - LdsLayout().size(tile.shape))
 
 
 def _candidates(unit: Unit, tile: ops.Tile) -> Iterator[LdsLayout]:
     """Those that cost less in space and arithmetic come first."""
     yield LdsLayout()
-    size, columns = tile.element.size, tile.shape[-1]
+    size, columns = tile.element.whole_bytes, tile.shape[-1]
     granule = MAX_ACCESS_BYTES // size
     if len(tile.shape) > 1:
         runs = columns // granule * (columns % granule == 0)
@@ -130,12 +130,12 @@ def _best(
         if _padding(tile, layout) > room or not all(engine.fills(each, layout) for engine, each in transfers):
             continue
         costs = [
-            np.multiply(cycles(each, layout, tile.shape, tile.element.size, unit.target), each.weight)
+            np.multiply(cycles(each, layout, tile.shape, tile.element.whole_bytes, unit.target), each.weight)
             for each in probes
         ]
         taken, ideal = np.sum(costs, axis=0) if costs else (1, 1)
         # Narrow accesses are many, and each pays for a layout that is not linear.
-        price = taken + ideal * (tile.element.size < 4 and bool(layout.pad_interval)) / 2
+        price = taken + ideal * (tile.element.bits < 32 and bool(layout.pad_interval)) / 2
         if price < least:
             best, least, conflicts = layout, price, taken / ideal
             if taken == ideal:

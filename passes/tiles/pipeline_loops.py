@@ -145,7 +145,7 @@ class _Former:
         tiles = [
             tile for tile in map(ops.Tile.of, ops.Tile.within(self.grid)) if tile.space == "lds" or tile.name in mapped
         ]
-        sizes = {tile.name: math.prod(tile.shape) * tile.element.size for tile in tiles}
+        sizes = {tile.name: tile.element.nbytes(math.prod(tile.shape)) for tile in tiles}
         spare = self.unit.target.lds_bytes - sum(sizes.values())
         return min(1 + max(spare, 0) // max(sum(sizes[name] for name in ring), 1), self.unit.target.stages)
 

@@ -51,7 +51,7 @@ class Layout:
 
     @property
     def byte_strides(self) -> tuple[int, ...]:
-        return tuple(stride * self.element.size for stride in self.strides)
+        return tuple(self.element.nbytes(stride) for stride in self.strides)
 
     @property
     def span(self) -> tuple[int, int]:
@@ -59,7 +59,7 @@ class Layout:
         if 0 in self.shape:
             return 0, 0
         reaches = [(length - 1) * stride for length, stride in zip(self.shape, self.byte_strides)]
-        return sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0) + self.element.size
+        return sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0) + self.element.whole_bytes
 
 
 class Library(ABC):
@@ -107,9 +107,11 @@ def element_spelled(spelling: Any) -> Element | None:
 
 
 def element_strides(shape: Sequence[int], byte_strides: Sequence[int], element: Element) -> list[int]:
-    if 0 not in shape and any(stride % element.size for length, stride in zip(shape, byte_strides) if length > 1):
+    if 0 not in shape and any(
+        stride % element.whole_bytes for length, stride in zip(shape, byte_strides) if length > 1
+    ):
         raise UnusableArray(f"has byte strides {tuple(byte_strides)}, which are not whole {element} elements")
-    return [stride // element.size for stride in byte_strides]
+    return [element.count_in(stride) for stride in byte_strides]
 
 
 def device_index(place: str) -> int:

@@ -90,7 +90,7 @@ def assert_well_typed(statement):
         elif isinstance(node, Apply) and node.op == "where":
             assert types == [Element.BOOL, node.type, node.type]
         elif isinstance(node, Apply):
-            assert len(set(types)) == 1 and types[0].size >= 4
+            assert len(set(types)) == 1 and types[0].bits >= 32
         elif isinstance(node, Pad | Join):
             assert set(types) == {node.type}
 

@@ -21,7 +21,7 @@ _FUNCTIONS = ["sqrt(a)", "exp(a)", "log(a)", "tanh(a)"]
 def edge_values(element):
     if element is Element.BOOL:
         return np.array([False, True])
-    if element.size == 1:
+    if element.bits == 8:
         return np.arange(256, dtype=np.uint8).view(element.dtype)
     if element.is_integer:
         # The last few lie just past a tie of f16, bf16 or f32, which rounding twice gets wrong.
@@ -146,7 +146,7 @@ def test_a_move_keeps_every_bit_through_join_pad_where_and_tiles(one_device, nam
       copy y = pad(where(N > 1, join(a, a[::-1], axis = 0), s), s)
       grid i in 0:N:7 {{ reg t: {name}[7] = a[i:+7]  let first = t[0]
         copy z[i:+7] = t[::-1]  copy z[i:+1] = first }} }}"""
-    noise = np.random.default_rng(0).integers(256, size=(280, element.size), dtype=np.uint8)
+    noise = np.random.default_rng(0).integers(256, size=(280, element.whole_bytes), dtype=np.uint8)
     noise[::2, -1] |= 0x7F  # many signalling NaNs
     noise[::2, -2:] |= 0x80
     a, zeros = noise.view(element.dtype).ravel(), np.zeros(563, element.dtype)
@@ -157,7 +157,7 @@ def test_a_move_keeps_every_bit_through_join_pad_where_and_tiles(one_device, nam
 def test_scalars_and_literals_of_every_type(one_device):
     reals = [each for each in Element if not each.is_complex]
     values = {
-        f"s_{each}": edge_values(each)[len(edge_values(each)) // 2 + (each.size == 1 and each.is_float) * 9].item()
+        f"s_{each}": edge_values(each)[len(edge_values(each)) // 2 + (each.bits == 8 and each.is_float) * 9].item()
         for each in reals
     }
     lines = " ".join(

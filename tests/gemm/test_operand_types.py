@@ -61,4 +61,4 @@ def test_what_a_unit_asks_for_it_can_do(target):
         wanted = Product(Factor(a, size, k_last), Factor(b, size, True), size, total, block)
         unit, fitted = fit_product(TARGETS[target], wanted)
         assert unit.fit(fitted) == fitted
-        assert fitted.k >= size and all(f.rows >= size and f.element.size >= a.size for f in fitted.factors)
+        assert fitted.k >= size and all(f.rows >= size and f.element.bits >= a.bits for f in fitted.factors)

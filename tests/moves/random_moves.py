@@ -69,7 +69,7 @@ def random_move(seed, engines):
     kind = Element(rng.choice(["u8", "u8", "f16", "bf16", "f32", "f32", "f8e5m2", "i64", "c128"]))
     converts = kind is Element.U8 and rng.random() < 0.3
     result = rng.choice([Element.F16, Element.I32, Element.F64]) if converts else kind
-    shape = random_shape(rng, rng.choice([50, 3000, 70_000, 70_000, 600_000 // kind.size]))
+    shape = random_shape(rng, rng.choice([50, 3000, 70_000, 70_000, kind.count_in(600_000)]))
     axes = range(len(shape))
     order, flipped = rng.sample(axes, len(axes)), [k for k in axes if rng.random() < 0.1]
     subscripts = ", ".join(f"N{k} - 1 - i{k}" if k in flipped else f"i{k}" for k in axes)

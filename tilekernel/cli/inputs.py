@@ -53,7 +53,7 @@ def make_inputs(
             arguments[name] = arrays[name] if name in arrays else integers[name]
         elif parameter.shape is None:
             arguments[name] = _number(parameter, texts.get(name, "0.5"))
-        elif math.prod(shapes[name]) * parameter.type.size >= 1 << 60:
+        elif parameter.type.nbytes(math.prod(shapes[name])) >= 1 << 60:
             raise Error(f"{name} would have shape {shapes[name]}, which no memory holds")
         elif parameter.mode == "out":
             arguments[name] = np.zeros(shapes[name], parameter.type.dtype)

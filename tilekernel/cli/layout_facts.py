@@ -32,7 +32,7 @@ def kernels_with_layouts(source: Source, options: argparse.Namespace) -> list[tu
 def _ranges(interface: Interface) -> Mapping[str, range]:
     ranges = {}
     for tensor in (parameter for parameter in interface.parameters if parameter.shape is not None):
-        ranges[str(launch_facts.misalignment(tensor.name))] = range(launch_facts.ALIGNMENT // tensor.type.size)
+        ranges[str(launch_facts.misalignment(tensor.name))] = range(tensor.type.count_in(launch_facts.ALIGNMENT))
         for axis in range(len(tensor.shape or ())):
             ranges[str(launch_facts.stride(tensor.name, axis))] = range(-(1 << 48), 1 << 48)
     return ranges

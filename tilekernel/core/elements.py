@@ -1,10 +1,14 @@
 """The element types of the language."""
 
 from enum import Enum
-from typing import Any
+from typing import Any, TypeVar
 
 import ml_dtypes
 import numpy as np
+
+from tilekernel.core.index import Index
+
+_Count = TypeVar("_Count", int, Index)
 
 
 class Element(Enum):
@@ -12,7 +16,7 @@ class Element(Enum):
 
     kind: str
     dtype: np.dtype[Any]
-    size: int
+    bits: int
 
     BOOL = "bool", "bool", np.bool_
     I8 = "i8", "signed", np.int8
@@ -39,15 +43,26 @@ class Element(Enum):
         member._value_ = name
         member.kind = kind
         member.dtype = np.dtype(scalar)
-        member.size = member.dtype.itemsize
+        member.bits = 8 * member.dtype.itemsize
         return member
 
     def __str__(self) -> str:
         return str(self.value)
 
+    def nbytes(self, count: _Count) -> _Count:
+        """The bytes that hold `count` packed elements."""
+        return (count * self.bits + 7) // 8 if self.bits % 8 else count * (self.bits // 8)
+
+    def count_in(self, nbytes: _Count) -> _Count:
+        """How many whole elements fit in `nbytes`."""
+        return nbytes * 8 // self.bits if self.bits % 8 else nbytes // (self.bits // 8)
+
     @property
-    def bits(self) -> int:
-        return 8 * self.size
+    def whole_bytes(self) -> int:
+        """The bytes of one element, for code that gives each element an address. A narrower one has none."""
+        if self.bits % 8:
+            raise ValueError(f"an element of {self} has no address of its own")
+        return self.bits // 8
 
     @property
     def is_integer(self) -> bool:
@@ -63,7 +78,7 @@ class Element(Enum):
 
     @property
     def is_fp8(self) -> bool:
-        return self.is_float and self.size == 1
+        return self.is_float and self.bits == 8
 
     @property
     def is_complex(self) -> bool:

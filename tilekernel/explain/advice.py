@@ -33,7 +33,7 @@ def _arguments(report: Report) -> Iterator[str]:
 
 
 def _layout(report: Report, tensor: Parameter) -> Iterator[str]:
-    name, size, facts = tensor.name, tensor.type.size, report.facts
+    name, size, facts = tensor.name, tensor.type.whole_bytes, report.facts
     lengths = [length.evaluate(facts) for length in tensor.shape or ()]
     strides = {abs(facts[str(launch_facts.stride(name, axis))]) for axis, n in enumerate(lengths) if n > 1} - {0}
     # A short row, such as a pixel's channels, is read together with its neighbours.

@@ -110,7 +110,7 @@ class _Conditions:
         for name, factor in self.multiples.items():
             tensor, _, fact = name.rpartition(".")
             if fact == "misalignment":
-                starts.setdefault(factor * self.tensors[tensor].type.size, []).append(tensor)
+                starts.setdefault(self.tensors[tensor].type.nbytes(factor), []).append(tensor)
             else:
                 others.setdefault(factor, []).append(name)
         for nbytes, names in starts.items():

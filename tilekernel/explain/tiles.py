@@ -144,7 +144,7 @@ def bank_accesses(unit: Unit, grid: Operation) -> dict[str, list[BankAccess]]:
 
 
 def _bank_access(unit: Unit, tile: ops.Tile, probe: bank_conflicts.Probe, source: int, what: str) -> BankAccess:
-    placed = tile.lds_layout or LdsLayout(), tile.shape, tile.element.size
+    placed = tile.lds_layout or LdsLayout(), tile.shape, tile.element.whole_bytes
     addresses, width = bank_conflicts.accesses(probe, *placed)
     taken, ideal = bank_conflicts.cycles(probe, *placed, unit.target)
     together = bank_conflicts.served_together(width, len(addresses), unit.target)
@@ -159,7 +159,7 @@ def _bank_access(unit: Unit, tile: ops.Tile, probe: bank_conflicts.Probe, source
 def lds_tiles(grid: Operation, accesses: dict[str, list[BankAccess]]) -> Iterator[LdsTile]:
     for tile in map(ops.Tile.of, ops.Tile.within(grid)):
         if tile.lds_layout and tile.lds_address is not None:
-            name, layout, size = tile.name.partition(".")[0], tile.lds_layout, tile.element.size
+            name, layout, size = tile.name.partition(".")[0], tile.lds_layout, tile.element.whole_bytes
             offsets = (_offsets(layout, tile.shape) * size).tolist()
             words = _layout_words(layout, size)
             yield LdsTile(

@@ -56,7 +56,7 @@ def _class_of(tensor: Parameter, facts: Mapping[str, int]) -> dict[str, Any]:
     return {
         "up_to": [length and 1 << (length - 1).bit_length() for length in shape],
         "dense_axis": dense,
-        "aligned": all(start * tensor.type.size % _ALIGNED_BYTES == 0 for start in starts),
+        "aligned": all(tensor.type.nbytes(start) % _ALIGNED_BYTES == 0 for start in starts),
     }
 
 

@@ -113,7 +113,7 @@ Tiles = tuple[list[ScheduleValue], tuple[int, ...]]
 def _product_tiles(statement: Statement, dot: Dot, facts: Mapping[str, int]) -> Tiles:
     left, right = (_axes_in(statement, operand) for operand in (dot.lhs, dot.rhs))
     m, n, k = (max(_power_above(_length(axes, facts)), 16) for axes in (left - right, right - left, dot.axes))
-    depth = min(_DEPTH_BYTES // dot.lhs.type.size, k)
+    depth = min(dot.lhs.type.count_in(_DEPTH_BYTES), k)
     pairs = [(rows, columns) for rows, columns in itertools.product(_SIDES, _SIDES) if 1 / 4 <= rows / columns <= 4]
     return [(min(rows, m), min(columns, n), depth) for rows, columns in pairs], (min(m, 256), min(n, 256), k)
 
@@ -136,7 +136,7 @@ def _move_tiles(statement: Statement, facts: Mapping[str, int]) -> Tiles:
         for axis in read:  # what a short axis, such as a pixel's channels, could not take
             while 2 * math.prod(lengths.values()) <= math.prod(runs) and lengths[axis] < extents[axis]:
                 lengths[axis] = min(2 * lengths[axis], extents[axis])
-        if math.prod(lengths.values()) * statement.target.type.size in _MOVE_TILE_BYTES:
+        if statement.target.type.nbytes(math.prod(lengths.values())) in _MOVE_TILE_BYTES:
             tiles.append(tuple(lengths.values()))
     return tiles, tuple(map(_power_above, extents.values()))
 

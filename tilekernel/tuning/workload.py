@@ -35,9 +35,9 @@ class _Placed:
         self._bytes = np.zeros(high - low, np.uint8)
         self.initial: NDArray[Any] = np.ndarray(layout.shape, values.dtype, self._bytes, -low, layout.byte_strides)
         self.initial[...] = _POISON if tensor.mode == "out" else values
-        room = Layout.of(tensor.type, ((high - low + launch_facts.ALIGNMENT) // tensor.type.size,))
+        room = Layout.of(tensor.type, (tensor.type.count_in(high - low + launch_facts.ALIGNMENT),))
         memory = ResidentArray.empty(device, room, tensor.name)
-        misalignment = facts[str(launch_facts.misalignment(tensor.name))] * tensor.type.size
+        misalignment = tensor.type.nbytes(facts[str(launch_facts.misalignment(tensor.name))])
         self._start = memory.address + (misalignment + low - memory.address) % launch_facts.ALIGNMENT
         self.resident = ResidentArray(device, self._start - low, layout, memory)
         self.reset()

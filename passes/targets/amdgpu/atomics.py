@@ -13,7 +13,7 @@ from tilekernel.passes.threads.code.chip import Place
 class AmdAtomics(AtomicInstructions):
     def widest(self, combine: str, element: Element, space: str) -> int:
         # With no packed instruction, a pair still shares one compare-and-swap.
-        return max(4 // element.size, 1)
+        return max(element.count_in(4), 1)
 
     def update(self, combine: str, element: Element, place: Place, value: Value, policy: Policy) -> None:
         operation = self._read_modify_write(combine, element, place, value, policy.scope)

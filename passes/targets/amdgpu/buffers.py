@@ -44,12 +44,12 @@ class Window:
         """`axes` are lengths and strides. `None` if a descriptor cannot cover them. May add guards."""
         axes = list(axes)
         reach = total(stride * length for length, stride in axes)
-        truths = [*(at_least(stride, 0) for _, stride in axes), at_least(RANGE, reach * tensor.element.size)]
+        truths = [*(at_least(stride, 0) for _, stride in axes), at_least(RANGE, tensor.element.nbytes(reach))]
         return Window(scope, tensor, origin, reach) if scope.unit.holds(*truths) else None
 
     def operands(self, offset: Index, limits: Sequence[Index]) -> tuple[Value, Value, Value]:
         """The descriptor, the lane's offset and the scalar offset. Where a limit is negative, a load gives zeros."""
-        size, base = self.tensor.element.size, emit.address("global", self.tensor.name, 0)
+        size, base = self.tensor.element.whole_bytes, emit.address("global", self.tensor.name, 0)
         lane = emit.index(self.scope.simplify(offset - self.origin) * size)
         if limits:
             lane = emit.select(emit.test(limits), lane, _OUT_OF_RANGE)
@@ -63,7 +63,7 @@ class Window:
 
     def _origin_is_small(self) -> bool:
         parts = self.scope.split_host(self.origin)
-        top = (self.scope.magnitude(self.origin) + self.reach) * self.tensor.element.size
+        top = self.tensor.element.nbytes(self.scope.magnitude(self.origin) + self.reach)
         return all(self.scope.is_nonnegative(Index({part: 1})) for part in parts) and self.scope.unit.holds(
             *(at_least(factor, 0) for factor in parts.values()), at_least(RANGE, top)
         )
@@ -80,7 +80,7 @@ class BufferAccess(MemoryAccess):
             return super()._issue(run, exact)
         policy = emit.i32(policy_bits(self.chip.target, True, self.place.cache, self.place.scope))
         operands = self.window.operands(run.offset, self.scope.needed(run.limits))
-        value = rocdl.RawPtrBufferLoadOp(raw_type(len(run.points) * self.element.size), *operands, policy).result
+        value = rocdl.RawPtrBufferLoadOp(raw_type(self.element.nbytes(len(run.points))), *operands, policy).result
         return lambda: value
 
 

@@ -80,7 +80,7 @@ class MatrixCores(MatrixUnit):
         return min(choices, key=lambda each: (-product.k % each.k, -each.k), default=None)
 
     def prefers_k_last(self, element: Element) -> bool:
-        return element.size < 4 and transposing_read(self.target, element.size) is None
+        return element.bits < 32 and transposing_read(self.target, element.whole_bytes) is None
 
     def describe(self, product: Product) -> str:
         plan = self._plan(product)
@@ -96,7 +96,7 @@ class MatrixCores(MatrixUnit):
             ((m, n) for m in _divisors(counts[0]) for n in _divisors(counts[1]) if m * n <= most),
             key=lambda pair: (pair[0] * pair[1], -(counts[0] // pair[0] + counts[1] // pair[1]), pair[0]),
         )
-        size = product.lhs.element.size
+        size = product.lhs.element.whole_bytes
         run = math.gcd(MAX_ACCESS_BYTES // size, product.k // instruction.shares)
         runs = max(instruction.terms // run, 1)
         # A wave that has no part of its own repeats another's, and the accumulator's layout leaves it out.

@@ -34,7 +34,7 @@ class Instruction:
         return self.k // self.shares
 
     def pack(self, operand: Value) -> Value:
-        return emit.bitcast(operand, _packed(self.entry, self.terms * self.elements[0].size))
+        return emit.bitcast(operand, _packed(self.entry, self.elements[0].nbytes(self.terms)))
 
     def builder(self) -> Callable[[Value, Value, Value], Value]:
         """Builds the constants, and gives what builds the instruction from A and B, both packed, and C."""
@@ -49,7 +49,9 @@ class Instruction:
 
 
 def _packed(entry: Element, nbytes: int) -> Type:
-    return emit.storage(entry) if nbytes == entry.size else emit.vector(nbytes // entry.size, emit.storage(entry))
+    return (
+        emit.storage(entry) if nbytes == entry.whole_bytes else emit.vector(entry.count_in(nbytes), emit.storage(entry))
+    )
 
 
 def _mfma(result: str, k: int, suffix: str, a: Element, entry: Element, b: Element | None = None) -> Instruction:

@@ -63,7 +63,7 @@ class TensorDma(CountedEngine):
         if max(*transfer.shape[:-1], (transfer.shape[-1] + _LINE_BYTES) * _words(transfer), 1) > _MAX_LENGTH:
             return "an axis of the tile is too long for a descriptor"
         # No source says that an LDS address needs no alignment, so every share starts at a word.
-        if transfer.shape[-1] * transfer.tile.element.size % 4 and math.prod(transfer.tile.shape[:-1]) > 1:
+        if transfer.tile.element.nbytes(transfer.shape[-1]) % 4 and math.prod(transfer.tile.shape[:-1]) > 1:
             return "its rows in LDS are not whole words"
         fields = [transfer.strides[axis] * _words(transfer) for axis in axes[:-1]]
         fields += [rows.count] if rows else []
@@ -77,7 +77,7 @@ class TensorDma(CountedEngine):
 
     def pays(self, transfer: Transfer, pipelined: bool) -> bool:
         # A gather names only a few rows in each instruction.
-        return transfer.shape[-1] * transfer.tile.element.size >= (_LINE_BYTES if transfer.rows else MAX_ACCESS_BYTES)
+        return transfer.tile.element.nbytes(transfer.shape[-1]) >= (_LINE_BYTES if transfer.rows else MAX_ACCESS_BYTES)
 
     def needs(self, transfer: Transfer) -> tuple[Index, ...]:
         """No low end is cut off, and a load has something to load."""
@@ -106,7 +106,7 @@ class TensorDma(CountedEngine):
         for axis in _used_axes(transfer):
             size, granule = transfer.shape[axis], 1
             if axis == len(transfer.shape) - 1:
-                granule = size if _padding(transfer) else max(_LINE_BYTES // transfer.tile.element.size, 1)
+                granule = size if _padding(transfer) else max(transfer.tile.element.count_in(_LINE_BYTES), 1)
             shares[axis] = min(-(-size // (waves * granule)) * granule, size)
             waves //= size
             # A share must be dense in LDS, also when it grows to fill zeros.
@@ -183,7 +183,7 @@ class TensorDma(CountedEngine):
 
     def _shape_words(self, transfer: Transfer, dimensions: list[_Dimension], enabled: Index) -> list[Index]:
         """Groups 1 to 3 of the descriptor. `dimensions` go from the innermost out."""
-        words, size, scale = [Index.of(0)] * 16, transfer.tile.element.size, _words(transfer)
+        words, size, scale = [Index.of(0)] * 16, transfer.tile.element.whole_bytes, _words(transfer)
 
         def put(bit: int, value: IndexLike) -> None:
             word, shift = divmod(bit, 32)
@@ -219,7 +219,7 @@ def _used_axes(transfer: Transfer) -> list[int]:
 
 def _words(transfer: Transfer) -> int:
     """How many of the descriptor's elements make one of the tile's."""
-    return max(transfer.tile.element.size // _MAX_ELEMENT_BYTES, 1)
+    return max(transfer.tile.element.whole_bytes // _MAX_ELEMENT_BYTES, 1)
 
 
 def _padding(transfer: Transfer) -> int:

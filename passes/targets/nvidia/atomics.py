@@ -19,9 +19,9 @@ _ALL_LANES = -1
 
 class NvidiaAtomics(AtomicInstructions):
     def widest(self, combine: str, element: Element, space: str) -> int:
-        if space == "global" and (element.size == 2 or (element is Element.F32 and combine == "add")):
-            return MAX_ACCESS_BYTES // element.size
-        return 2 if element.size == 2 and combine == "add" else 1
+        if space == "global" and (element.bits == 16 or (element is Element.F32 and combine == "add")):
+            return element.count_in(MAX_ACCESS_BYTES)
+        return 2 if element.bits == 16 and combine == "add" else 1
 
     def update(self, combine: str, element: Element, place: Place, value: Value, policy: Policy) -> None:
         count = value.type.shape[0] if isinstance(value.type, ir.VectorType) else 1
@@ -29,11 +29,11 @@ class NvidiaAtomics(AtomicInstructions):
             self._read_modify_write(combine, element, place, value, policy.scope)
             return
         # A pair of 16-bit elements is one operand, but `min` and `max` exist only for vectors of operands.
-        packed = element.size == 2 and count >= (2 if combine == "add" else 4)
+        packed = element.bits == 16 and count >= (2 if combine == "add" else 4)
         bits, parts = element.bits << packed, count >> packed
         words = emit.bitcast(value, emit.vector(parts, emit.integer(bits)))
         space, address_bits = _SPACES[place.space]
-        name = f"red.relaxed.{_SCOPES[policy.scope]}.{space}.{combine}" + ".noftz" * (element.size == 2)
+        name = f"red.relaxed.{_SCOPES[policy.scope]}.{space}.{combine}" + ".noftz" * (element.bits == 16)
         name += f".v{parts}" * (parts > 1) + f".{_type_name(combine, element)}" + "x2" * packed
         operands = ", ".join(f"${part + 1}" for part in range(parts))
         address = emit.op("ptrtoint", emit.integer(address_bits), place.address())

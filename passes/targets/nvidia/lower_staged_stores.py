@@ -60,11 +60,11 @@ class _Lowering:
         self.scope, self.warp = scope, symbol(WAVE)
         self.code = MapCode(scope, written, read_map(body), ops.Map.of(body))
         self.element, self.slots = self.code.statement.target.type, scope.unit.tile(self.head.staging).shape[1]
-        self.block_bytes = 8 * self.element.size  # of a row of one 8 x 8 block
+        self.block_bytes = self.element.nbytes(8)  # of a row of one 8 x 8 block
 
     def run(self) -> None:
         arrangement, value = self.head.arrangement, self.code.statement.value
-        columns = cut_columns(arrangement.columns * self.element.size)
+        columns = cut_columns(self.element.nbytes(arrangement.columns))
         chunks = [_Chunk(band, *each) for band in range(arrangement.bands) for each in columns]
         following, leader = self._issue_reads(chunks[0]), ptx.elect()
         for number, chunk in enumerate(chunks):
@@ -88,11 +88,11 @@ class _Lowering:
         return steps
 
     def _box(self, chunk: _Chunk) -> tuple[int, ...]:
-        return (WARP_ROWS, chunk.width // self.element.size)[:: -1 if self.head.transposed else 1]
+        return (WARP_ROWS, self.element.count_in(chunk.width))[:: -1 if self.head.transposed else 1]
 
     def _fill(self, slot: Index, chunk: _Chunk, pairs: list[Value]) -> None:
         """`pairs` holds the lane's part of the upper and then the lower half of each block."""
-        lane, size, box = symbol(THREAD) % ptx.WARP, self.element.size, self._box(chunk)
+        lane, size, box = symbol(THREAD) % ptx.WARP, self.element.whole_bytes, self._box(chunk)
 
         def offset(row: Index, column: Index) -> Index:
             within = _layout(box[1] * size, self.element).offset([row, column], box)
@@ -113,7 +113,7 @@ class _Lowering:
             ptx.run(f"{name} [$0], {{{ptx.numbered(1, len(group))}}};", address, *group)
 
     def _send(self, slot: Index, chunk: _Chunk, leader: Value) -> None:
-        window, size, box = self.head.window, self.element.size, self._box(chunk)
+        window, size, box = self.head.window, self.element.whole_bytes, self._box(chunk)
         row, column = self.head.arrangement.warp_corner(self.warp)
         steps = (column + chunk.start // size, row + chunk.band * ROWS)[:: -1 if self.head.transposed else 1]
         position = [self.scope.simplify(first + step) for first, step in zip(window.start, steps)]

@@ -94,7 +94,7 @@ def _reachable(unit: Unit, found: Contraction, operand: st.Expr, outer: Axes, in
 
 def _aligned_tensor(unit: Unit, element: Element, outer: Axes, inner: Axes) -> tuple[ops.Tensor, Index]:
     """And its size in bytes. The `inner` axes together make rows that start at cache lines."""
-    per_line = _LINE_BYTES // element.size
+    per_line = element.count_in(_LINE_BYTES)
     pitch = ceildiv(length(inner), per_line) * per_line
     strides = [
         product([first, length(axes[k + 1 :])])
@@ -103,4 +103,4 @@ def _aligned_tensor(unit: Unit, element: Element, outer: Axes, inner: Axes) -> t
     ]
     shape = tuple(axis.extent for axis in outer + inner)
     tensor = ops.Tensor(unit.fresh("packed"), element, shape, tuple(strides), Index.of(0))
-    return tensor, length(outer) * pitch * element.size
+    return tensor, element.nbytes(length(outer) * pitch)

@@ -26,7 +26,7 @@ def sum_registers(unit: Unit, grid: Operation) -> int:
 def _lds_bytes(grid: Operation) -> int:
     """If no two tiles share memory. A ring's mbarriers fit in what alignment leaves."""
     tiles = [tile for tile in map(ops.Tile.of, ops.Tile.within(grid)) if tile.space == "lds"]
-    sizes = [tile_bytes(tile) if tile.lds_layout else math.prod(tile.shape) * tile.element.size for tile in tiles]
+    sizes = [tile_bytes(tile) if tile.lds_layout else tile.element.nbytes(math.prod(tile.shape)) for tile in tiles]
     return sum(size + -size % max(tile.alignment for tile in tiles) for size in sizes)
 
 

@@ -69,7 +69,7 @@ def _shape(unit: Unit, grid: Operation, producers: Producers, given: Schedule) -
 def _stream_operands(unit: Unit, grid: Operation, producers: Producers) -> None:
     """Keeps operands that the cache could not hold from sweeping it, if all who need a line need it at once."""
     axes = ops.Grid.of(grid).axes
-    nbytes = total(product(copy.window.extents) * unit.tile(copy.tile).element.size for copy in producers.copies)
+    nbytes = total(unit.tile(copy.tile).element.nbytes(product(copy.window.extents)) for copy in producers.copies)
     if any(pipeline.parent != grid for pipeline in producers.pipelines) or unit.at_most(nbytes, _CACHED_BYTES):
         return
     one_wave = unit.at_most(product(axis.extent for axis in axes), UNITS)

@@ -43,7 +43,7 @@ def _stage(unit: Unit, grid: Operation, roles: Operation) -> None:
     for operation in ops.Map.within(roles) if room else ():
         arrangement = arrangements.get(ops.Map.of(operation).layout)
         if arrangement and (store := _staged(scope, roles, operation, staging, arrangement)):
-            size = unit.tensor(store.window.buffer).element.size
+            size = unit.tensor(store.window.buffer).element.whole_bytes
             slots = max(slots, min(room, arrangement.bands * len(cut_columns(arrangement.columns * size))))
             with before(operation):
                 move_into([operation], store.create())
@@ -67,13 +67,13 @@ def _staged(
         or head.unordered
         or statement.schedule.get("via", "auto") not in ("auto", "tdm")
         or tuple(axis.extent.constant for axis in statement.axes) != arrangement.shape
-        or arrangement.columns * target.type.size % swizzles.GRANULE
+        or target.type.nbytes(arrangement.columns) % swizzles.GRANULE
         # The store is still under way when the map ends.
         or any(ops.Read.of(read).buffer == target.buffer for read in ops.Read.within(roles) if read not in own_reads)
     ):
         return None
     cache = statement.schedule.get("store_cache")
-    for transposed in (False, True) if target.type.size == 2 else (False,):  # `stmatrix` moves 16-bit elements
+    for transposed in (False, True) if target.type.bits == 16 else (False,):  # `stmatrix` moves 16-bit elements
         axes = statement.axes[:: -1 if transposed else 1]
         if window := describe_window(scope.within(axes), target, axes, store=True, cache=cache):
             return StagedStore(window, staging, arrangement, transposed)

@@ -19,8 +19,8 @@ def widest_strip(row_bytes: int) -> int | None:
 
 def swizzled(strip_bytes: int, element: Element) -> LdsLayout:
     return LdsLayout(
-        panel=strip_bytes // element.size,
-        granule=GRANULE // element.size,
+        panel=element.count_in(strip_bytes),
+        granule=element.count_in(GRANULE),
         rows_per_phase=WIDTHS[0] // strip_bytes,
         phases=strip_bytes // GRANULE,
     )

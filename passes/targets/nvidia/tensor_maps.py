@@ -71,7 +71,7 @@ def describe_window(
 ) -> Window | None:
     """`axes` are those that the copy runs along, the one that must be contiguous last. May add guards."""
     unit, tensor = scope.unit, scope.unit.tensor(access.buffer)
-    names, size = {axis.name for axis in axes}, tensor.element.size
+    names, size = {axis.name for axis in axes}, tensor.element.whole_bytes
     offset, limits = scope.simplify(tensor.offset(access.at)), scope.needed(access.limits)
     if size > 8 or any(len(limit.symbols & names) > 1 for limit in limits):
         return None
@@ -137,7 +137,7 @@ def _along(scope: Scope, access: st.Access, axis: str, offset: Index, limits: Se
 
 def preferred_layout(shape: Sequence[int], element: Element) -> LdsLayout:
     """For a tile that TMA moves in parts of `shape`."""
-    strip = swizzles.widest_strip(shape[-1] * element.size)
+    strip = swizzles.widest_strip(element.nbytes(shape[-1]))
     if strip is None or len(shape) == 1 or shape[-2] % swizzles.PATTERN_ROWS:
         return LdsLayout()
     return swizzles.swizzled(strip, element)
@@ -153,7 +153,7 @@ class Boxes:
 
 def cut_boxes(shape: Sequence[int], element: Element, layout: LdsLayout, shares: int = 1) -> Boxes | None:
     """Boxes that cover a tile's trailing axes `shape`, or the first of `shares` equal parts of its rows."""
-    swizzle, size = swizzles.swizzle_bytes(layout), element.size
+    swizzle, size = swizzles.swizzle_bytes(layout), element.whole_bytes
     if layout != (swizzles.swizzled(swizzle, element) if swizzle in swizzles.WIDTHS else LdsLayout()):
         return None
     if (swizzle or shares > 1) and (len(shape) == 1 or shape[-2] % (shares * swizzles.PATTERN_ROWS)):
@@ -180,4 +180,6 @@ def tensor_map(window: Window, element: Element, box: Sequence[int], layout: Lds
     """`box` runs outermost first, as a tile's axes do."""
     whole = (*reversed(box), *[1] * (len(window.extents) - len(box)))
     swizzle = swizzles.swizzle_bytes(layout)
-    return TensorMapArgument(window.buffer, element.size, window.offset, window.extents, window.strides, whole, swizzle)
+    return TensorMapArgument(
+        window.buffer, element.whole_bytes, window.offset, window.extents, window.strides, whole, swizzle
+    )

@@ -42,7 +42,7 @@ def copied_shape(unit: Unit, copy: Copy) -> tuple[int, ...]:
 
 
 def copied_bytes(unit: Unit, copy: Copy) -> int:
-    return math.prod(copied_shape(unit, copy)) * unit.tile(copy.tile).element.size
+    return unit.tile(copy.tile).element.nbytes(math.prod(copied_shape(unit, copy)))
 
 
 def issue_copy(unit: Unit, copy: Copy, barrier: Value | None, when: Value | None = None) -> None:

@@ -64,7 +64,7 @@ class Arrangement:
 def _arrange(target: Target, product: Product) -> Arrangement | None:
     """The one with the least padding, and of those the one that reads LDS least."""
     groups, (m, n) = product.block // WARPGROUP, (factor.rows for factor in product.factors)
-    step = 8 if product.rhs.k_last and product.rhs.element.size == 2 else 16
+    step = 8 if product.rhs.k_last and product.rhs.element.bits == 16 else 16
     choices = [
         Arrangement(down, groups // down, -(-m // (down * ROWS)), -(-n // (groups // down * step)) * step)
         for down in range(1, groups + 1)
@@ -80,10 +80,10 @@ class Wgmma(MatrixUnit):
         product = wanted.without_fp8()
         if product.block % WARPGROUP or product.lhs.element not in _TYPES:
             return None
-        if product.lhs.element.size == 1:  # only 16-bit operands can be read transposed
+        if product.lhs.element.bits == 8:  # only 16-bit operands can be read transposed
             product = replace(product, lhs=replace(product.lhs, k_last=True), rhs=replace(product.rhs, k_last=True))
         arrangement = _arrange(self.target, product)
-        return product.padded(*arrangement.shape, DEPTH_BYTES // product.lhs.element.size) if arrangement else None
+        return product.padded(*arrangement.shape, product.lhs.element.count_in(DEPTH_BYTES)) if arrangement else None
 
     def arrangement(self, product: Product) -> Arrangement:
         arrangement = _arrange(self.target, product)
@@ -92,7 +92,7 @@ class Wgmma(MatrixUnit):
 
     def _instruction(self, product: Product) -> str:
         element = product.lhs.element
-        return f"m{ROWS}n{self.arrangement(product).columns}k{DEPTH_BYTES // element.size}.{_TYPES[element]}"
+        return f"m{ROWS}n{self.arrangement(product).columns}k{element.count_in(DEPTH_BYTES)}.{_TYPES[element]}"
 
     def describe(self, product: Product) -> str:
         each = self.arrangement(product)
@@ -104,7 +104,7 @@ class Wgmma(MatrixUnit):
     def required_layout(self, product: Product, factor: Factor) -> tuple[LdsLayout, int]:
         """Where the summed axis is strided, each instruction's rows start at a strip."""
         rows = self.arrangement(product).columns if factor is product.rhs else ROWS
-        strip = swizzles.widest_strip((product.k if factor.k_last else rows) * factor.element.size)
+        strip = swizzles.widest_strip(factor.element.nbytes(product.k if factor.k_last else rows))
         assert strip is not None
         layout = swizzles.swizzled(strip, factor.element)
         return layout, swizzles.alignment(layout)
@@ -121,7 +121,7 @@ class Wgmma(MatrixUnit):
         )
         # Naming the sums keeps whatever last set them ahead of the fence.
         sums = ptx.update("wgmma.fence.sync.aligned;", sums)
-        for k in range(0, product.k, DEPTH_BYTES // element.size):
+        for k in range(0, product.k, element.count_in(DEPTH_BYTES)):
             for band in range(arrangement.bands):
                 part = slice(band * count, (band + 1) * count)
                 sums[part] = ptx.update(text, sums[part], lhs.descriptor(band * ROWS, k), rhs.descriptor(0, k))
@@ -147,7 +147,7 @@ class _Matrix:
 
     def descriptor(self, row: int, k: int) -> Value:
         offset = self.layout.offset([Index.of(row), Index.of(k)][:: self.order], self.tile.shape[-2:]).offset
-        low = emit.binary("add", self.low, offset * self.tile.element.size >> 4)
+        low = emit.binary("add", self.low, self.tile.element.nbytes(offset) >> 4)
         return emit.binary("or", emit.resize(low, 64), self.high << 32)
 
 

@@ -81,7 +81,7 @@ class Reduction(ABC):
 
     def _scratch(self, stem: str, element: Element, shape: tuple[Index | int, ...], zeroed: bool = False) -> str:
         name, strides = self.unit.fresh(stem), tuple(product(shape[axis + 1 :]) for axis in range(len(shape)))
-        ops.HostStep(Scratch(name, product(shape) * element.size, zeroed)).create()
+        ops.HostStep(Scratch(name, element.nbytes(product(shape)), zeroed)).create()
         ops.Tensor(name, element, tuple(map(Index.of, shape)), strides, Index.of(0)).create()
         return name
 

@@ -89,7 +89,7 @@ class _Planner:
         matrix_unit, fitted = fit_product(unit.target, problem.product(64, 64, 64, machine.small.block))
         self.machine: Machine = VECTOR_UNITS if isinstance(matrix_unit, MultiplyAdd) else machine
         self._regular = [tiling for tiling in self.machine.tilings if not tiling.fits_waves]
-        self.size = fitted.lhs.element.size
+        self.size = fitted.lhs.element.whole_bytes
         self.terms = length(found.statement.axes + found.depth + problem.outer_depth)
         self.small = not unit.at_most(_SMALL_TERMS, self.terms)
 
@@ -100,7 +100,7 @@ class _Planner:
     def tilings(self) -> list[Tiling]:
         if isinstance(tile := self.schedule.get("tile"), tuple):
             return [self._scheduled(self._given(*tile), may_shrink=False)]
-        sum_size, block = self.problem.found.sum.size, self._number("block")
+        sum_size, block = self.problem.found.sum.whole_bytes, self._number("block")
 
         def fits(tiling: Tiling) -> bool:
             held = tiling.m * tiling.n * sum_size
@@ -137,7 +137,9 @@ class _Planner:
         """Whether it is read as it lies, in whole and aligned runs of 16 bytes."""
         unit, found = self.unit, self.problem.found
         if not (
-            isinstance(operand, st.Access) and operand.type.size == self.size and found.reads(operand) == [operand]
+            isinstance(operand, st.Access)
+            and operand.type.whole_bytes == self.size
+            and found.reads(operand) == [operand]
         ):
             return False
         start = unit.tensor(operand.buffer).misalignment + offset_of(unit, operand)
@@ -154,7 +156,7 @@ class _Planner:
         block = nearest.block
         while block > machine.block_granule and m * n < 8 * block:
             block //= 2
-        while block < self.unit.target.max_block and m * n * self.problem.found.sum.size >= 2 * _MAX_SUM_BYTES * block:
+        while block < self.unit.target.max_block and self.problem.found.sum.nbytes(m * n) >= 2 * _MAX_SUM_BYTES * block:
             block *= 2
         cycles = nearest.cycles and max(nearest.cycles * m * n // _area(nearest), 1)
         stages = (
@@ -182,7 +184,7 @@ class _Planner:
     def _lds_bytes(self, tiling: Tiling) -> int:
         wanted = self.problem.product(tiling.m, tiling.n, tiling.depth_bytes // self.size, tiling.block)
         _, fitted = fit_product(self.unit.target, wanted)
-        return tiling.stages * sum(factor.rows * fitted.k * factor.element.size for factor in fitted.factors)
+        return tiling.stages * sum(factor.element.nbytes(factor.rows * fitted.k) for factor in fitted.factors)
 
     def plans(self, tiling: Tiling) -> Iterator[Plan]:
         problem = self.problem.swapped() if tiling.swapped else self.problem
@@ -231,7 +233,7 @@ class _Costs:
         self.tiles = product(problem.tile_counts(tiling.m, tiling.n))
         self.iterations = maximum(problem.iterations(k), 1)
         self.iteration = max(machine.cycles(tiling) * tiling.depth_bytes // LINE_BYTES, 1)
-        sums = _area(tiling) * problem.found.sum.size
+        sums = problem.found.sum.nbytes(_area(tiling))
         self.partial = max(sums // (machine.sum_bytes or machine.bytes), 1)  # to store or load one
         # A swapped tile stores short runs.
         self.ends = machine.tile_cycles + sums // machine.bytes * (2 if tiling.swapped else 1) // 2

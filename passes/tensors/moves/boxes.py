@@ -38,7 +38,7 @@ def stated_box(space: Space, source: st.Access | None, tile: Sequence[int]) -> B
 def plain_box(space: Space, source: st.Access) -> Box:
     """A rectangle for a copy engine, where source and target are walked alike."""
     dims = space.dims(space.all_formulas())
-    size, lengths = source.type.size, dict.fromkeys(dims, 1)
+    size, lengths = source.type.whole_bytes, dict.fromkeys(dims, 1)
     room = (TILE_BYTES if space.is_large else TILE_BYTES // 4) // size
     if len(dims) > 1:
         narrow = not space.is_large or space.unit.at_most(dims[0].extent, 2 * RUN_BYTES // size)

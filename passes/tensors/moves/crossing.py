@@ -43,7 +43,7 @@ def crossing_box(space: Space, source: st.Access) -> Box | None:
     """`None` where LDS would not help."""
     dims = space.dims(space.formulas(source) + space.formulas(space.target))
     chains = [space.chain(source, dims), space.chain(space.target, dims)]
-    size = max(source.type.size, space.target.type.size)
+    size = max(source.type.whole_bytes, space.target.type.whole_bytes)
     if not all(chains) or not space.depends(source, chains[1][0]):
         return None
     if chains[0][0] == chains[1][0] and (1 in map(len, chains) or not _is_short(space, chains[0][0], size)):
@@ -100,7 +100,7 @@ def _candidate(
     in_words = any(chains[side][0] not in heads[1 - side] + tails[1 - side] for side in (0, 1))
     forwards = space.slope(space.offset(space.target), chains[1][0]) == 1
     may_halo = (
-        forwards and len(space.statements) == 1 and not lead.gathers and source.type.size == space.target.type.size
+        forwards and len(space.statements) == 1 and not lead.gathers and source.type.bits == space.target.type.bits
     )
     shape = Shape(sides[0], sides[1], tails[0] == tails[1] != [], elements, size, in_words, may_halo, most)
     return _Candidate(whole, heads, tails, shape, best_choice(shape))

@@ -34,10 +34,10 @@ def build_direct(space: Space) -> None:
         and space.slope(space.offset(space.target), run) == 1
         and not space.is_aligned(space.target, run, width)
     )
-    reach = 1 if not skewed else width if rows.axes else LINE_BYTES // space.target.type.size
+    reach = 1 if not skewed else width if rows.axes else space.target.type.count_in(LINE_BYTES)
     per_row = ceildiv(run.extent + reach - 1, width)
     # One chunk a thread measured fastest. Narrow loads and chains of dependent ones need more in flight.
-    sizes = [node.type.size for node in st.walk(lead.value) if isinstance(node, st.Access)]
+    sizes = [node.type.whole_bytes for node in st.walk(lead.value) if isinstance(node, st.Access)]
     steps = min(
         max(MAX_ACCESS_BYTES // (width * max(sizes, default=MAX_ACCESS_BYTES)), 1) << bool(lead.gathers),
         _MAX_STEPS,
@@ -68,7 +68,7 @@ def _cut(space: Space) -> tuple[Dim, Dim, int]:
     for access in [space.target, *space.statements[0].reads()]:
         chain = space.chain(access, dims)
         if chain and (access is space.target or chain[0] == dims[0]):
-            width = MAX_ACCESS_BYTES // access.type.size
+            width = access.type.count_in(MAX_ACCESS_BYTES)
             run = chain[:1]
             # Short, odd rows are better walked as the target lies, with each source element fetched by itself.
             while len(run) < len(chain) and _is_short_and_odd(space, Dim.of(run).extent, width):
@@ -76,7 +76,7 @@ def _cut(space: Space) -> tuple[Dim, Dim, int]:
             if access is not space.target or (
                 len(dims) > len(run) and _is_short_and_odd(space, Dim.of(run).extent, width)
             ):
-                width = 1 if access is space.target else max(4 // access.type.size, 1)
+                width = 1 if access is space.target else max(access.type.count_in(4), 1)
             # A row that data picks has an alignment of its own, which cannot decide what the row's threads gather.
             gathered = not space.unit.on_host(space.skew(Dim.of(dims), width)) and not space.is_aligned(
                 access, Dim.of(run), width

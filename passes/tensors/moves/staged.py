@@ -57,7 +57,7 @@ class _Staging:
         self.space, self.box = space, box
         self.lengths = box.lengths
         self.starts = dict.fromkeys(box.lengths, Index.of(0))
-        self.sector = max(SECTOR_BYTES // space.target.type.size, 1)
+        self.sector = max(space.target.type.count_in(SECTOR_BYTES), 1)
         self.halo = {box.target_run[-1]: box.halo} if box.halo else {}
         self.with_halo = {dim: length + self.halo.get(dim, 0) for dim, length in self.lengths.items()}
         self.lds_run = self._lds_run()
@@ -68,7 +68,7 @@ class _Staging:
         if not target or target[0] in source or self.space.wants_engine:  # an engine cannot cross LDS
             return source
         # Shifting a row of narrow elements by the halo is cheap only if they lie side by side.
-        return target if source[0] in target or (self.halo and self.space.target.type.size < 4) else source
+        return target if source[0] in target or (self.halo and self.space.target.type.bits < 32) else source
 
     def _rows(self, run: Sequence[Dim]) -> list[Dim]:
         """Slowest first. Those of the other side's run come last."""
@@ -137,7 +137,7 @@ class _Staging:
         tiles = self._declare_tiles(statements)
         for read, tile in tiles.items():
             statement = next(each for each in statements if read in each.reads())
-            walk = self._walk(self.box.source_run, read.type.size, loading=True)
+            walk = self._walk(self.box.source_run, read.type.whole_bytes, loading=True)
             load = self._placed(replace(statement, value=read, combine=None), walk)
             if self.box.source_run != self.box.target_run and not self.space.wants_engine:
                 # TDM cannot swizzle, and no padding of its rows frees a transposing read of bank conflicts.
@@ -156,12 +156,12 @@ class _Staging:
         rows = math.prod(self.with_halo[dim] for dim in self._rows(self.lds_run))
         room = space.unit.target.lds_bytes * 3 // 4
         for read in sorted(reads, key=lambda read: (read.buffer, read.at) != (source.buffer, source.at)):
-            columns = self._lds_columns(rows, read.type.size)
+            columns = self._lds_columns(rows, read.type.whole_bytes)
             alike = space.chain(read, list(self.lengths))[:1] == [box.source_run[0]] and all(
                 space.depends(read, dim) for dim, length in self.lengths.items() if length > 1
             )
-            if not tiles or (alike and rows * columns * read.type.size <= room):
-                room -= rows * columns * read.type.size
+            if not tiles or (alike and read.type.nbytes(rows * columns) <= room):
+                room -= read.type.nbytes(rows * columns)
                 tiles[read] = ops.Tile(space.unit.fresh(read.buffer), "lds", read.type, (rows, columns)[rows == 1 :])
                 tiles[read].create()
         return tiles
@@ -180,7 +180,7 @@ class _Staging:
         chain = self.space.chain(statement.target, list(self.lengths))
         follows_source = chain[:1] == list(self.box.source_run[:1]) != list(self.box.target_run[:1])
         run = self.box.source_run if follows_source else self.box.target_run
-        walk = self._walk(run, statement.target.type.size, loading=False)
+        walk = self._walk(run, statement.target.type.whole_bytes, loading=False)
         padded, stand_ins = any(isinstance(node, st.Pad) for node in statement.nodes()), {}
         for read, tile in tiles.items():
             placed, staged = self._placed(replace(statement, value=read), walk).value, self._in_lds(tile, walk)

@@ -21,7 +21,7 @@ class Operator:
         """16-bit floats are combined in f32."""
         assert statement.combine is not None
         element = statement.target.type
-        return Operator(statement.combine.replace("sub", "add"), Element.F32 if element.size == 2 else element)
+        return Operator(statement.combine.replace("sub", "add"), Element.F32 if element.bits == 16 else element)
 
     @property
     def skips_nan(self) -> bool:

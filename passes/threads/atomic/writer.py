@@ -44,7 +44,7 @@ class AtomicWriter:
         widest = self.instructions.widest(self.operator.name, self.element, self.memory.place.space)
         spots = [update.spot for update in updates]
         # A pair of 16-bit elements is worth testing for alignment at run time: AMD has no instruction for just one.
-        for run in cut_runs(self.scope, spots, self.origin, widest, lambda width: width * self.element.size == 4):
+        for run in cut_runs(self.scope, spots, self.origin, widest, lambda width: self.element.nbytes(width) == 4):
             with emit.where(run.limits):
                 self._write_run(run, [updates[number] for (number,) in run.points])
 
@@ -96,7 +96,7 @@ class AtomicWriter:
             together()
 
     def _update(self, offset: Index, values: list[Value]) -> None:
-        place = replace(self.memory.place, offset=offset, alignment=len(values) * self.element.size)
+        place = replace(self.memory.place, offset=offset, alignment=self.element.nbytes(len(values)))
         value = emit.from_elements(values) if len(values) > 1 else values[0]
         self.instructions.update(self.operator.name, self.element, place, value, self.policy)
 

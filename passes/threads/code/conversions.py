@@ -23,7 +23,7 @@ def convert(value: Value, source: Element, target: Element) -> Value:
         return interleave(real, emit.constant(real.type, 0))
     if source is Element.BOOL:
         return convert(cast("zext", compare("ne", value, 0), emit.integer(8)), Element.U8, target)
-    if source.is_float and source.size < 4:
+    if source.is_float and source.bits < 32:
         return convert(
             _decode_fp8(value, source) if source.is_fp8 else cast("fpext", value, emit.storage(F32)), F32, target
         )
@@ -33,7 +33,7 @@ def convert(value: Value, source: Element, target: Element) -> Value:
         return (
             emit.resize(value, target.bits, source.is_signed) if source.is_integer else _saturate(value, source, target)
         )
-    if target.size >= 4:
+    if target.bits >= 32:
         name = (
             ("sitofp" if source.is_signed else "uitofp")
             if source.is_integer
@@ -58,9 +58,9 @@ def _saturate(value: Value, source: Element, target: Element) -> Value:
 
 def _to_f32_sticky(value: Value, source: Element) -> Value:
     """Rounds to odd, so that rounding once more to a narrower type is the same as having rounded once."""
-    if source is F32 or source.size < 4:
+    if source is F32 or source.bits < 32:
         return convert(value, source, F32)
-    if source.is_integer and source.size == 8:
+    if source.is_integer and source.bits == 64:
         magnitude = emit.binary("intr.smax", value, binary("sub", 0, value)) if source.is_signed else value
         sticky = binary("and", binary("or", value, binary("add", binary("and", value, 0x7FF), 0x7FF)), ~0x7FF)
         value = select(compare("ult", magnitude, 2**53), value, sticky)

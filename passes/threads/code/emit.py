@@ -45,8 +45,8 @@ def storage(element: Element) -> Type:
 
 def register_type(element: Element, count: int) -> Type:
     """What holds `count` elements of a register tile. Narrow ones are packed in words, which LLVM leaves whole."""
-    if element.size < 4 and element.size * count % 4 == 0:
-        return vector(element.size * count // 4, integer(32))
+    if element.bits < 32 and element.nbytes(count) % 4 == 0:
+        return vector(element.nbytes(count) // 4, integer(32))
     return vector(count * (1 + element.is_complex), storage(element))
 
 

@@ -40,10 +40,10 @@ class Chunk:
 
     @cached_property
     def _packed(self) -> Value:
-        nbytes = self.count * self.element.size
+        nbytes = self.element.nbytes(self.count)
         if nbytes < 3:
             return emit.resize(emit.bitcast(self.value, raw_type(nbytes)), 32)
-        padding = -nbytes % 4 // self.element.size
+        padding = self.element.count_in(-nbytes % 4)
         whole = emit.shuffle(self.vector, self.vector, [*range(self.count), *[0] * padding]) if padding else self.value
         return emit.bitcast(whole, raw_type(nbytes + -nbytes % 4))
 
@@ -89,7 +89,7 @@ class Lanes:
 
     def raw(self, chip: Chip) -> Value:
         """All of the elements as a `raw_type`."""
-        size = self.element.size
+        size = self.element.whole_bytes
         kind = raw_type(size * len(self.places))
         if chunk := self._whole_chunk():
             return emit.bitcast(chunk.value, kind)

@@ -37,12 +37,12 @@ class MemoryAccess:
     def _runs(self, spots: Sequence[Spot], can_realign: bool) -> list[Run]:
         origin = self.buffer.misalignment if isinstance(self.buffer, ops.Tensor) else Index.of(0)
         anywhere = self.place.space == "global" and self.chip.target.unaligned_access
-        widest = min(self.widest, MAX_ACCESS_BYTES // self.element.size)
+        widest = min(self.widest, self.element.count_in(MAX_ACCESS_BYTES))
         return cut_runs(self.scope, spots, origin, widest, lambda n: anywhere or (can_realign and n >= 4))
 
     def _at(self, run: Run) -> Place:
         return replace(
-            self.place, offset=run.offset, alignment=self.element.size * (len(run.points) if run.aligned else 1)
+            self.place, offset=run.offset, alignment=self.element.nbytes(len(run.points) if run.aligned else 1)
         )
 
     def load(self, spots: Sequence[Spot], exact: bool) -> Callable[[], Lanes]:
@@ -64,7 +64,7 @@ class MemoryAccess:
 
     def _issue(self, run: Run, exact: bool) -> Callable[[], Value]:
         width, place = len(run.points), self._at(run)
-        kind = raw_type(width * self.element.size)
+        kind = raw_type(self.element.nbytes(width))
         realign = not run.aligned and not self.chip.target.unaligned_access
         # Reading past an edge is cheaper than masking, and harmless while it stays within a tensor that is not written.
         if realign or (run.ragged and not exact and place.constant):
@@ -77,7 +77,7 @@ class MemoryAccess:
 
     def _issue_widely(self, run: Run, exact: bool, realign: bool) -> Callable[[], Value]:
         """Loads the whole run even if a part is outside. To `realign`, loads the aligned words that it lies in."""
-        size, width, offset = self.element.size, len(run.points), self._named(run.offset)
+        size, width, offset = self.element.whole_bytes, len(run.points), self._named(run.offset)
         piece = max(4 // size, 1) if realign else width
         kind, skew = raw_type(piece * size), Index.of(0)
         places = [replace(self._at(run), offset=offset)]
@@ -111,7 +111,7 @@ class MemoryAccess:
         """Element by element. LLVM's masked load aborts on NVIDIA once it finds the mask to be constant."""
         one, parts = emit.integer(self.element.bits), []
         for element in range(len(run.points)):
-            place = replace(self.place, offset=run.offset + element, alignment=self.element.size)
+            place = replace(self.place, offset=run.offset + element, alignment=self.element.whole_bytes)
             parts += _load_where(run.inside(element), one, partial(self._load_one, place, one), 1)
         return emit.bitcast(emit.from_elements(parts), kind)
 
@@ -126,14 +126,14 @@ class MemoryAccess:
         emit.keep_rolled(loop)
         with ir.InsertionPoint(loop.body):
             ops.Bind(name, Element.I32, Index.of(width)).create([loop.induction_variable])
-            place = replace(self.place, offset=offset + symbol(name), alignment=self.element.size)
+            place = replace(self.place, offset=offset + symbol(name), alignment=self.element.whole_bytes)
             low, high = self._span()
             (part,) = _load_where(
                 (place.offset - low, high - place.offset), one, lambda: [self.chip.load(place, one)], 1
             )
             top = emit.binary("shl", emit.resize(part, width * bits), (width - 1) * bits)
             scf.YieldOp([emit.binary("or", emit.binary("lshr", loop.inner_iter_args[0], bits), top)])
-        return emit.bitcast(loop.results[0], raw_type(width * self.element.size))
+        return emit.bitcast(loop.results[0], raw_type(self.element.nbytes(width)))
 
     def store(self, spots: Sequence[Spot], lanes: Lanes) -> None:
         for run in self._runs(spots, can_realign=False):
@@ -149,7 +149,9 @@ class MemoryAccess:
         parts = [entries.pick([element]).raw(self.chip) for element in range(len(run.points))]
         for element, part in enumerate(parts):
             with emit.where(run.inside(element)):
-                self.chip.store(replace(self.place, offset=run.offset + element, alignment=self.element.size), part)
+                self.chip.store(
+                    replace(self.place, offset=run.offset + element, alignment=self.element.whole_bytes), part
+                )
 
 
 def _load_where(limits: Sequence[Index], kind: Type, load: Callable[[], list[Value]], count: int) -> list[Value]:

@@ -156,7 +156,7 @@ class Points:
         """For a vector of narrow elements at any column of an LDS tile: the two aligned ones that it lies in, and
         how far into the first it starts.
         """
-        tile, width = self.unit.buffer(access.buffer), MAX_ACCESS_BYTES // access.type.size
+        tile, width = self.unit.buffer(access.buffer), access.type.count_in(MAX_ACCESS_BYTES)
         if isinstance(tile, ops.Tensor) or access.limits or width <= 4 or tile.shape[-1] % width:
             return None
         if not self.layout.per_step == width == max(self.layout.sub, default=0):

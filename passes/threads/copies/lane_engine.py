@@ -30,7 +30,7 @@ class Piece:
 
     @property
     def nbytes(self) -> int:
-        return self.width * self.transfer.tile.element.size
+        return self.transfer.tile.element.nbytes(self.width)
 
     def lds_offset(self, thread: Index) -> Index:
         tile, at = self.transfer.tile, self.transfer.at
@@ -49,7 +49,7 @@ class LaneEngine(CountedEngine):
 
     def width(self, transfer: Transfer) -> int:
         """The most elements in a piece that is aligned on both sides; 0 if there is no such piece."""
-        size, start = transfer.tile.element.size, transfer.tensor.misalignment + transfer.offset
+        size, start = transfer.tile.element.whole_bytes, transfer.tensor.misalignment + transfer.offset
         rows = transfer.rows
         pitches = [transfer.tensor.strides[k] for k in rows.tensor_axes] if rows else transfer.strides[:-1]
         for width in (nbytes // size for nbytes in self.target.lane_bytes if nbytes >= size):
@@ -64,7 +64,7 @@ class LaneEngine(CountedEngine):
 
     def pays(self, transfer: Transfer, pipelined: bool) -> bool:
         # Narrower pieces take more instructions than a trip through registers.
-        return pipelined and self.width(transfer) * transfer.tile.element.size == MAX_ACCESS_BYTES
+        return pipelined and transfer.tile.element.nbytes(self.width(transfer)) == MAX_ACCESS_BYTES
 
     def fills(self, transfer: Transfer, layout: LdsLayout) -> bool:
         granule = layout.granule if layout.phases > 1 else 0

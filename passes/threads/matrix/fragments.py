@@ -33,7 +33,7 @@ class OperandReader:
         access = st.Access(tile.name, operand_position(operand), (), tile.element)
         self._points = Points(scope, st.Statement(axes, access, access), layout)
         self._offset = self._points.offset(access)
-        place = Place("lds", tile.name, Index.of(0), tile.element.size)
+        place = Place("lds", tile.name, Index.of(0), tile.element.whole_bytes)
         self._memory = MemoryAccess(chip_for(scope.unit), self._points.scope, tile, place)
         self._loaded: dict[Spot, Lanes] = {}
 

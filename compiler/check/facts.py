@@ -1,8 +1,6 @@
 """What is known about a kernel's symbols, what follows from that, and what is left for the launch to check."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
 
 from tilekernel.compiler.check import formulas
 from tilekernel.compiler.check.arithmetic import integer_range
@@ -10,20 +8,11 @@ from tilekernel.core.elements import Element
 from tilekernel.core.errors import CompileError, Span
 from tilekernel.core.index import Index, at_least, ceildiv, equal, maximum, symbol
 from tilekernel.core.intervals import UNBOUNDED, Interval, interval
+from tilekernel.core.proofs import Variable, proves_nonnegative
 from tilekernel.core.records import BoundsCheck, Requirement
 
-_PROOF_STEPS = 24
 _REAL_EXTENT = 1 << 48  # no size or count of iterations is larger
 _SMALL_FORMULA = 16  # terms; a proof is not worth the time on a larger one
-
-
-@dataclass(frozen=True)
-class _Variable:
-    """A variable's bounds, wherever it has a value at all. They name only symbols declared before it."""
-
-    order: int
-    lows: tuple[Index, ...]
-    highs: tuple[Index, ...]
 
 
 class Facts:
@@ -33,7 +22,7 @@ class Facts:
         self._launch_symbols: set[str] = set()
         self._data: set[str] = set()
         self._intervals: dict[str, Interval] = {}
-        self._variables: dict[str, _Variable] = {}
+        self._variables: dict[str, tuple[int, Variable]] = {}  # each with its place in the order of declaration
         self._declarations = 0
         self._least: dict[Index, int] = {}  # for formulas with no constant term
         self._rewrites: dict[str, Index] = {}  # `K` to `32*K`, after `require K % 32 == 0`
@@ -72,7 +61,8 @@ class Facts:
         high = min((self._interval(bound)[1] for bound in highs), default=math.inf)
         self._intervals[name] = low, max(low, high)
         self._declarations += 1
-        self._variables[name] = _Variable(self._declarations, lows, highs)
+        variable = Variable(name, tuple(filter(_is_small, lows)), tuple(filter(_is_small, highs)))
+        self._variables[name] = self._declarations, variable
 
     def known_at_launch(self, *indices: Index) -> bool:
         return all(index.symbols <= self._launch_symbols for index in indices)
@@ -128,47 +118,23 @@ class Facts:
         return count if forwards else self.at_least_zero(count)
 
     def is_nonnegative(self, index: Index) -> bool:
-        """Whether `index >= 0` can be shown. Variables are replaced by their bounds, the innermost first."""
+        """Whether `index >= 0` can be shown, also where the device works it out in 64 bits."""
         if index.constant is not None:
             return index.constant >= 0
         if self._may_wrap(index):
             return False
-        pending = [index]
-        for _ in range(_PROOF_STEPS):
-            if not pending:
-                break
-            goal = pending.pop()
-            if self._least.get(goal - goal.offset, -math.inf) + goal.offset >= 0 or self._interval(goal)[0] >= 0:
-                return True
-            if len(goal.terms) <= _SMALL_FORMULA and formulas.within_limits(goal):
-                if goal.symbols & self._rewrites.keys() and self._interval(goal.substitute(self._rewrites))[0] >= 0:
-                    return True
-                pending.extend(self._lower_bounds(goal))
-        return False
+        return proves_nonnegative(index, self._interval, self._variables_in, self._is_required)
 
-    def _lower_bounds(self, index: Index) -> Iterator[Index]:
-        if names := index.symbols & self._variables.keys():
-            name = max(names, key=lambda name: self._variables[name].order)
-            variable, slopes = self._variables[name], set(self._slopes(index, name))
-            for bound in variable.lows if slopes == {1} else variable.highs if slopes == {-1} else ():
-                if len(bound.terms) <= _SMALL_FORMULA:
-                    yield index.substitute({name: bound})
+    def _variables_in(self, index: Index) -> list[Variable]:
+        found = [self._variables[name] for name in index.symbols if name in self._variables] if _is_small(index) else []
+        return [variable for _, variable in sorted(found, reverse=True)]
 
-    def _slopes(self, index: Index, name: str) -> Iterator[int]:
-        """For each use of `name`: 1 if `index` never falls as it grows, -1 if it never rises, else 0."""
-        for monomial, factor in index.terms.items():
-            uses = [atom for atom in monomial if name in atom.symbols]
-            if not uses:
-                continue
-            atom, sign = uses[0], 1 if factor > 0 else -1
-            if len(uses) > 1 or any(self._interval(other.as_index)[0] < 0 for other in monomial if other != atom):
-                yield 0
-            elif not atom.op:
-                yield sign
-            elif atom.op in ("min", "max") or (atom.op == "div" and (atom.args[1].constant or 0) > 0):
-                yield from (sign * slope for arg in atom.args for slope in self._slopes(arg, name))
-            else:
-                yield 0
+    def _is_required(self, index: Index) -> bool:
+        """Whether `index >= 0` follows from what the launch checks."""
+        if self._least.get(index - index.offset, -math.inf) + index.offset >= 0:
+            return True
+        rewritable = any(name in self._rewrites for name in index.symbols) and _is_small(index)
+        return rewritable and self._interval(index.substitute(self._rewrites))[0] >= 0
 
     def _interval(self, index: Index) -> Interval:
         return interval(index, lambda name: self._intervals.get(name, UNBOUNDED))
@@ -184,3 +150,7 @@ class Facts:
 
         parts = [index, *(arg for atom in index.atoms() for arg in atom.args)]
         return any(low < -(1 << 63) or high >= 1 << 63 for low, high in (interval(part, real) for part in parts))
+
+
+def _is_small(index: Index) -> bool:
+    return len(index.terms) <= _SMALL_FORMULA and formulas.within_limits(index)

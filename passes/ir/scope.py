@@ -1,10 +1,11 @@
 """What is known of indices at a place in a kernel: ranges, signs, divisibility and width."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from tilekernel.core.index import Atom, Index, IndexLike, Monomial, at_least, call, equal, maximum, product, total
 from tilekernel.core.intervals import UNBOUNDED, Interval, interval
+from tilekernel.core.proofs import Variable, proves_nonnegative
 from tilekernel.core.statements import Axis
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Operation, find, read
@@ -73,18 +74,12 @@ class Scope:
     def is_nonnegative(self, index: Index) -> bool:
         """Proved for every launch, with no guard."""
         if index not in self._signs:
-            self._signs[index] = self._prove_nonnegative(index)
+            self._signs[index] = proves_nonnegative(index, self.interval, self._variables_in)
         return self._signs[index]
 
-    def _prove_nonnegative(self, index: Index) -> bool:
-        if self.interval(index)[0] >= 0:
-            return True
-        for name in reversed(self.bounds):
-            if name in index.symbols and (slope := index.coefficient(name)) is not None:
-                low, high = self.interval(slope)
-                if low >= 0 or high <= 0:
-                    index = index.substitute({name: 0 if low >= 0 else self.bounds[name] - 1})
-        return self.interval(index)[0] >= 0 or self.interval(_without_floors(index))[0] >= 0
+    def _variables_in(self, index: Index) -> Iterator[Variable]:
+        names = (name for name in reversed(self.bounds) if name in index.symbols)
+        return (Variable(name, (Index.of(0),), (self.bounds[name] - 1,)) for name in names)
 
     def needed(self, limits: Iterable[Index]) -> tuple[Index, ...]:
         """The limits that are not always true, simplified."""
@@ -198,16 +193,6 @@ class Scope:
             case "shl":
                 return call("shl", left, call("min", right, 63))
         return 2 * maximum(left, right)
-
-
-def _without_floors(index: Index) -> Index:
-    """At most `index`: each `-d * (x // d)` becomes `-x`."""
-    parts = []
-    for monomial, factor in index.terms.items():
-        divisor = monomial[0].args[1].constant if len(monomial) == 1 and monomial[0].op == "div" else None
-        whole = divisor and factor < 0 and factor % divisor == 0
-        parts.append(monomial[0].args[0] * (factor // divisor) if divisor and whole else Index({monomial: factor}))
-    return total(parts)
 
 
 def _congruent(index: Index, modulus: int) -> Index:

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from tilekernel.core.index import Index, at_least, call, ceildiv, equal, product, symbol
 from tilekernel.core.intervals import interval
+from tilekernel.core.proofs import Variable, proves_nonnegative
 
 thorough = settings(max_examples=300, deadline=None, derandomize=True)
 NAMES = ("a", "b", "c.1")
@@ -109,6 +110,31 @@ def test_interval_of_a_product_that_no_float_holds():
     index = product([symbol("a")] * 20) + symbol("b")
     low, high = interval(index, {"a": (-(2**63), 2**63), "b": (0, math.inf)}.__getitem__)
     assert (low, high) == (-math.inf, math.inf)
+
+
+def proved(index):
+    """Where 0 <= a < b <= c.1 <= 12."""
+    a, b = Variable("a", (Index.of(0),), (symbol("b") - 1,)), Variable("b", (Index.of(1),), (symbol("c.1"),))
+    return proves_nonnegative(
+        index,
+        lambda goal: interval(goal, lambda _: (0, 12)),
+        lambda goal: [variable for variable in (a, b) if variable.name in goal.symbols],
+    )
+
+
+@pytest.mark.parametrize(
+    "text", ["c.1 - a - 1", "div(c.1, 4) - div(a, 4)", "c.1 - min(a, 7)", "b*c.1 - a*c.1", "b - 4*div(a, 4)"]
+)
+def test_what_intervals_miss_is_proved(text):
+    assert proved(Index.parse(text))
+
+
+@thorough
+@given(trees)
+def test_nothing_false_is_proved(tree):
+    index = built(tree)
+    least = min(meaning(tree, dict(zip(NAMES, (a, b, c)))) for c in range(13) for b in range(c + 1) for a in range(b))
+    assert not proved(index - least - 1)
 
 
 @pytest.mark.parametrize("name", OPERATORS)

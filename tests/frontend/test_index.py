@@ -123,7 +123,7 @@ def proved(index):
 
 
 @pytest.mark.parametrize(
-    "text", ["c.1 - a - 1", "div(c.1, 4) - div(a, 4)", "c.1 - min(a, 7)", "b*c.1 - a*c.1", "b - 4*div(a, 4)"]
+    "text", ["c.1 - a - 1", "div(c.1, 4) - div(b, 4)", "min(c.1, 7) - min(b, 7)", "b*c.1 - a*c.1", "b - 4*div(a, 4)"]
 )
 def test_what_intervals_miss_is_proved(text):
     assert proved(Index.parse(text))

@@ -22,6 +22,7 @@ from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import context
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.targets.table import TARGETS, target_named
+from tilekernel.passes.targets.vendors import IMPLEMENTATIONS
 
 __all__ = ["TARGET_NAMES", "compile_variant", "emit_stage", "run_passes", "typical_example"]
 
@@ -128,7 +129,7 @@ def run_passes(text: str, filename: str, names: Sequence[str]) -> str:
     with context(), ir.Location.file(filename, 1, 1):
         try:
             module = ir.Module.parse(text)
-            unit = Unit(module.operation)
+            unit = _unit_of(module)
             for name in names:
                 _run(unit, name)
                 module.operation.verify()
@@ -156,7 +157,7 @@ def _lowered(
     backend.start()
     with _guarded(kernel), context(), ir.Location.unknown():
         module = build_module(kernel, target, example, preload)
-        unit = Unit(module.operation)
+        unit = _unit_of(module)
         for reached, names in STAGES.items():
             for name in names:
                 _run(unit, name)
@@ -187,6 +188,12 @@ def _guarded(kernel: Kernel) -> Iterator[None]:
         ) from error
     finally:
         sys.setrecursionlimit(limit)
+
+
+def _unit_of(module: Any) -> Unit:
+    attributes = module.operation.attributes
+    target = target_named(attributes["tk.target"].value if "tk.target" in attributes else "")
+    return Unit(module.operation, target, IMPLEMENTATIONS[target.vendor])
 
 
 def _run(unit: Unit, name: str) -> None:

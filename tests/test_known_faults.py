@@ -25,7 +25,8 @@ from numpy.testing import assert_array_equal
 import tilekernel as tk
 from tilekernel.core.elements import Element
 from tilekernel.core.records import Launch
-from tilekernel.passes.targets.table import TARGETS, Target
+from tilekernel.passes.targets.table import TARGETS
+from tilekernel.passes.targets.target import Target
 from tilekernel.runtime.devices import open_device
 from tilekernel.runtime.sim import SimDevice
 from tilekernel.source import Source

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tilekernel.compiler.worker import Worker
 from tilekernel.core.errors import CompileError
-from tilekernel.passes.targets.table import Target
+from tilekernel.passes.targets.target import Target
 
 _worker: Worker | None = None
 

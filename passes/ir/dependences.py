@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
+from tilekernel.core import statements as st
 from tilekernel.core.index import Index
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Operation, children, find, read, uses_within
 from tilekernel.passes.ir.maps import read_map
 from tilekernel.passes.ir.scope import Scope
-from tilekernel.passes.threads.copies.transfers import whole_axes
+from tilekernel.passes.ir.tiles import tile_bytes, whole_axes
+from tilekernel.passes.ir.unit import Unit
 
 
 def overwrites(scope: Scope, operation: Operation, name: str) -> bool:
@@ -76,3 +78,38 @@ def _in_slabs(positions: Sequence[tuple[Index, float, float]], counter: str) -> 
     shared, lows, highs = zip(*positions)
     slope = shared[0].coefficient(counter)
     return len(set(shared)) == 1 and slope is not None and max(highs) - min(lows) < abs(slope.constant or 0)
+
+
+def writes_each_place_once(statement: st.Statement) -> bool:
+    """True only where that is plain to see: each axis moves a position of the target that no other moves."""
+    names = {axis.name for axis in statement.axes if axis.extent != 1}
+    varying = names | {gather.name for gather in statement.gathers}
+    for position in statement.target.at:
+        if len(used := position.symbols & varying) == 1:
+            (name,) = used
+            if (slope := position.coefficient(name)) is not None and slope.constant:
+                names.discard(name)
+    return not names
+
+
+def independent(unit: Unit, earlier: Sequence[Operation], later: Operation) -> bool:
+    """Whether `later` may run at the same time as all of `earlier`."""
+    theirs = [use for operation in earlier for use in uses_within(operation) if unit.space(use[0]) == "global"]
+    mine = [use for use in uses_within(later) if unit.space(use[0]) == "global"]
+    clash = any(a == b and (how, other) != ("read", "read") for a, how in theirs for b, other in mine)
+    return not clash and not unit.may_alias()
+
+
+# A buffer's name, and `read`, `write` or an atomic's operator.
+Use = tuple[str, str]
+
+
+def conflict(unit: Unit, first: Use, second: Use) -> bool:
+    a, b = unit.buffer(first[0]), unit.buffer(second[0])
+    commute = first[1] == second[1] != "write"
+    if commute and (a.name == b.name or first[1] == "read"):
+        return False
+    if isinstance(a, ops.Tile) and isinstance(b, ops.Tile):
+        assert a.lds_address is not None and b.lds_address is not None
+        return a.lds_address < b.lds_address + tile_bytes(b) and b.lds_address < a.lds_address + tile_bytes(a)
+    return type(a) is type(b) and (a.name == b.name or unit.may_alias())

@@ -7,9 +7,9 @@ that would have given the same answers. With no example nothing holds, which giv
 
 import itertools
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 from tilekernel.core.elements import Element
 from tilekernel.core.index import Index, IndexLike, at_least, equal, product, symbol
@@ -19,9 +19,13 @@ from tilekernel.core.records import Abbreviation
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.attributes import decode, encode
 from tilekernel.passes.ir.dialect import Operation, children, find
-from tilekernel.passes.targets.table import target_named
+from tilekernel.passes.targets.target import Target
 
 Buffer = ops.Tensor | ops.Tile
+_Base = TypeVar("_Base")
+
+# Below this many elements a launch is all overhead, and a variant of its own for a thin shape would gain nothing.
+LARGE = 1 << 16
 
 
 def integer_range(element: Element) -> Interval:
@@ -34,11 +38,10 @@ def integer_range(element: Element) -> Interval:
 
 
 class Unit:
-    """Everything here is kept in the module's attributes, so it survives printing and parsing."""
+    """All but the chip's record is kept in the module's attributes, so it survives printing and parsing."""
 
-    def __init__(self, module: Operation) -> None:
-        self.module = module
-        self.target = target_named(self._attribute("target", str, ""))
+    def __init__(self, module: Operation, target: Target, implementations: Sequence[type]) -> None:
+        self.module, self.target, self._implementations = module, target, implementations
         self.preload: bool = self._attribute("preload", bool, True)
         example = self._attribute("example", Mapping[str, str], None)
         self.example = None if example is None else {name: int(value) for name, value in example.items()}
@@ -64,6 +67,10 @@ class Unit:
     def _attribute(self, name: str, hint: Any, default: Any) -> Any:
         attributes = self.module.attributes
         return decode(attributes[f"tk.{name}"], hint) if f"tk.{name}" in attributes else default
+
+    def implementations(self, base: type[_Base]) -> list[type[_Base]]:
+        """The vendor's subclasses of `base`, the most capable first."""
+        return [kind for kind in self._implementations if issubclass(kind, base)]
 
     @contextmanager
     def running_pass(self) -> Iterator[None]:

@@ -5,15 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tilekernel.core import statements as st
-from tilekernel.core.index import Index, at_least, product, symbol
+from tilekernel.core.index import Index, at_least, product
 from tilekernel.core.schedule import MAX_ACCESS_BYTES
 from tilekernel.passes.ir.scope import Scope
-from tilekernel.passes.ir.unit import Unit
+from tilekernel.passes.ir.unit import LARGE, Unit
 from tilekernel.passes.layout.forms import ThreadLayout
 from tilekernel.passes.tensors.gemm.covers import Boxes, Cover, Stream
-from tilekernel.passes.tensors.specialize import LARGE
-from tilekernel.passes.threads.atomic.instructions import instructions_for
-from tilekernel.passes.threads.atomic.operators import Operator
+from tilekernel.passes.threads.atomic.instructions import atomic_width
 
 _STEPS = 4  # loads that a thread has in flight
 _MOST_POINTS = 32  # of a tile for one thread
@@ -30,22 +28,6 @@ class Tiling:
     covers: tuple[Cover, ...]
     threads: tuple[int, ...]
     layout: ThreadLayout
-
-
-def atomic_width(scope: Scope, statement: st.Statement, name: str) -> int:
-    """How many points along the axis `name`, on which the target is dense, should make one update."""
-    unit, target = scope.unit, statement.target
-    space = unit.space(target.buffer)
-    width = instructions_for(unit).widest(Operator.of(statement).name, target.type, space)
-    if space == "global":
-        tensor = unit.tensor(target.buffer)
-        offset = tensor.misalignment + tensor.offset(target.at)
-        backwards = offset.coefficient(name) == -1
-        while target.type.nbytes(width) > 4 and not scope.divides(
-            width, scope.simplify(offset.substitute({name: symbol(name) * width + (width - 1) * backwards}))
-        ):
-            width //= 2
-    return width
 
 
 class Planner:

@@ -5,24 +5,15 @@ tk.grid {axes = [j < Q]} { B }   ->     tk.if {condition = part < P} { i = part;
                                       }
 """
 
-from collections.abc import Sequence
-
 from tilekernel.core.index import Index, at_least, maximum, product, symbol
 from tilekernel.core.statements import Axis
 from tilekernel.passes.ir import ops
-from tilekernel.passes.ir.dialect import Operation, before, children, inside, move_into, read, uses_within
+from tilekernel.passes.ir.dependences import independent
+from tilekernel.passes.ir.dialect import Operation, before, children, inside, move_into, read
+from tilekernel.passes.ir.grid_order import walk
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.tiles.flatten_grids import walk
 
 _MAX_UNRELATED = 16  # statements of one launch, other than the pieces of a join: all get the registers of the neediest
-
-
-def independent(unit: Unit, earlier: Sequence[Operation], later: Operation) -> bool:
-    """Whether `later` may run at the same time as all of `earlier`."""
-    theirs = [use for operation in earlier for use in uses_within(operation) if unit.space(use[0]) == "global"]
-    mine = [use for use in uses_within(later) if unit.space(use[0]) == "global"]
-    clash = any(a == b and (how, other) != ("read", "read") for a, how in theirs for b, other in mine)
-    return not clash and not unit.may_alias()
 
 
 def run(unit: Unit) -> None:

@@ -12,6 +12,7 @@ from tilekernel.core import statements as st
 from tilekernel.core.index import Index
 from tilekernel.core.records import Region, Snapshot
 from tilekernel.passes.ir import ops
+from tilekernel.passes.ir.dependences import writes_each_place_once
 from tilekernel.passes.ir.dialect import Operation, before
 from tilekernel.passes.ir.maps import read_map, replace_map
 from tilekernel.passes.ir.unit import Unit
@@ -25,18 +26,6 @@ def run(unit: Unit) -> None:
         for operation in ops.Map.within(grid):
             if any(axis.extent.constant is None for axis in ops.Map.of(operation).axes):
                 _protect(unit, operation, grid, whole_tensors=True)
-
-
-def writes_each_place_once(statement: st.Statement) -> bool:
-    """True only where that is plain to see: each axis moves a position of the target that no other moves."""
-    names = {axis.name for axis in statement.axes if axis.extent != 1}
-    varying = names | {gather.name for gather in statement.gathers}
-    for position in statement.target.at:
-        if len(used := position.symbols & varying) == 1:
-            (name,) = used
-            if (slope := position.coefficient(name)) is not None and slope.constant:
-                names.discard(name)
-    return not names
 
 
 def _protect(unit: Unit, operation: Operation, step: Operation, whole_tensors: bool) -> None:

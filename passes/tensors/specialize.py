@@ -10,10 +10,8 @@ The lengths of a long join's pieces are blurred. With a guard on each, almost ev
 from tilekernel.core.index import Atom, Index, at_least, call, equal, product, symbol, total
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import rewrite_indices, substitute
-from tilekernel.passes.ir.unit import Unit
+from tilekernel.passes.ir.unit import LARGE, Unit
 
-# Below this many elements a launch is all overhead, and a variant of its own for a thin shape would gain nothing.
-LARGE = 1 << 16
 _FEW_PIECES = 8
 
 

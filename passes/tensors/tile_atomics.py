@@ -25,18 +25,17 @@ from tilekernel.core.elements import Element
 from tilekernel.core.index import Index, at_least, maximum, minimum, product, symbol
 from tilekernel.core.launch_facts import UNITS
 from tilekernel.passes.ir import ops
+from tilekernel.passes.ir.dependences import writes_each_place_once
 from tilekernel.passes.ir.dialect import inside, replacing
+from tilekernel.passes.ir.limits import limited, restrict
 from tilekernel.passes.ir.maps import build_map, read_map
 from tilekernel.passes.ir.scope import DEFAULT_BLOCK
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.forms import THREAD, LdsLayout, digits, row_major
-from tilekernel.passes.targets.table import KIB
+from tilekernel.passes.targets.target import KIB
 from tilekernel.passes.tensors.atomic_tiling import Planner, Tiling
 from tilekernel.passes.tensors.gemm.covers import Placement
-from tilekernel.passes.tensors.snapshot_overlaps import writes_each_place_once
 from tilekernel.passes.threads.atomic.operators import Operator
-from tilekernel.passes.threads.code.points import restrict
-from tilekernel.passes.tiles.bound_tiles import limited
 
 # Places in a private tile, with its number of copies. With one for each bank, no keys can cause a conflict.
 _COPIES = {256: 32, 2048: 4}

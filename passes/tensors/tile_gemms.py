@@ -9,7 +9,7 @@
 Split-K adds an axis to the grid. Stream-K makes it a grid over jobs, each with a loop over its one or two tiles.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from tilekernel.core.index import Index, at_least, maximum, minimum, product, symbol
 from tilekernel.core.schedule import ScheduleValue
@@ -17,16 +17,16 @@ from tilekernel.core.statements import Axis
 from tilekernel.core.streamk import Partition
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import replacing
+from tilekernel.passes.ir.grid_order import walk
 from tilekernel.passes.ir.maps import read_map
+from tilekernel.passes.ir.names import define
+from tilekernel.passes.ir.tiles import clear
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.forms import digits, row_major
 from tilekernel.passes.tensors.gemm.contraction import Contraction, is_dense
 from tilekernel.passes.tensors.gemm.partial_sums import REDUCTIONS, SharedTile, Sharing
 from tilekernel.passes.tensors.gemm.plans import Plan, choose_plan
 from tilekernel.passes.tensors.gemm.problem import Corner, Problem
-from tilekernel.passes.tensors.gemm.tilings import MACHINES
-from tilekernel.passes.tiles.flatten_grids import walk
-from tilekernel.passes.tiles.form_mmas import clear
 
 _GRID_KEYS = ("groups", "occupancy", "order", "cluster")
 _SUMMED_BY = {"last": "the last workgroup to arrive", "launch": "a second launch", "atomic": "atomics"}
@@ -67,24 +67,22 @@ class _Tiler:
         else:
             with ops.Grid(self.axes, self.schedule, independent=True).build():
                 corner = self._corner([symbol(axis.name) for axis in self.axes])
-                self.problem.finish(self._sum(corner, self.problem.iterations(plan.k), lambda n: n), corner)
+                self.problem.finish(self._sum(corner, self.problem.iterations(plan.k), Index.of(0)), corner)
 
     def _corner(self, tile: Sequence[Index]) -> Corner:
         return self.problem.corner(tile, self.tiling.m, self.tiling.n)
 
     def _define(self, stem: str, value: Index, bound: Index) -> Index:
-        name = self.unit.fresh(stem)
-        ops.Define(name, value, bound).create()
-        return symbol(name)
+        return define(self.unit.fresh(stem), value, bound)
 
-    def _sum(self, corner: Corner, count: Index, iteration: Callable[[Index], Index]) -> ops.Tile:
-        """Builds the main loop. `iteration` says which of the tile's iterations each of its `count` turns does."""
+    def _sum(self, corner: Corner, count: Index, first: Index) -> ops.Tile:
+        """Builds the main loop, over `count` of the tile's iterations from `first` on."""
         acc = ops.Tile(self.unit.fresh("acc"), "reg", self.problem.found.sum, (self.tiling.m, self.tiling.n))
         acc.create()
         clear(acc)
         turn = self.unit.fresh("k")
         with ops.For(turn, count, {"stages": self.tiling.stages}).build():
-            self.problem.multiply(acc, corner, self.plan.k, iteration(symbol(turn)))
+            self.problem.multiply(acc, corner, self.plan.k, first + symbol(turn))
         return acc
 
     def _split_k(self, parts: Index) -> None:
@@ -106,7 +104,7 @@ class _Tiler:
             tile, number = shared([symbol(axis.name) for axis in self.axes]), symbol(part.name)
             first = self._define("first", number * iterations // parts, iterations)
             count = self._define("count", (number + 1) * iterations // parts - first, iterations + 1)
-            acc = self._sum(tile.corner, count, lambda n: first + n)
+            acc = self._sum(tile.corner, count, first)
             reduction.end_tile(acc, tile, tile.first + number, Index.of(1))
         reduction.conclude()
 
@@ -138,14 +136,6 @@ class _Tiler:
                 tile, base = locate(current), current * iterations
                 first = self._define("first", maximum(begin - base, 0), iterations)
                 count = self._define("count", minimum(last + 1 - base, iterations) - first, iterations + 1)
-                acc = self._sum(tile.corner, count, self._in_step(first, count, more))
+                acc = self._sum(tile.corner, count, first)
                 reduction.end_tile(acc, tile, share + current, at_least(shares - 1, number))
         reduction.conclude()
-
-    def _in_step(self, first: Index, count: Index, more: Index) -> Callable[[Index], Index]:
-        """A job within one tile starts at a multiple of its length and wraps round, to read what others are reading."""
-        if not MACHINES[self.unit.target.name].rotates_shares:
-            return lambda n: first + n
-        iterations = self.problem.iterations(self.plan.k)
-        skew = self._define("skew", (1 - more) * (count - 1 - (first + count - 1) % count), iterations)
-        return lambda n: self._define("step", first + n + skew - count * at_least(n + skew, count), iterations)

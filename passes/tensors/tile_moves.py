@@ -12,10 +12,10 @@ Neighbouring independent statements that read the same elements are tiled togeth
 from tilekernel.core import statements as st
 from tilekernel.core.index import symbol
 from tilekernel.passes.ir import ops
+from tilekernel.passes.ir.dependences import independent
 from tilekernel.passes.ir.dialect import Operation, before, children, substitute
 from tilekernel.passes.ir.maps import read_map
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.tensors.fuse_launches import independent
 from tilekernel.passes.tensors.moves import boxes
 from tilekernel.passes.tensors.moves.crossing import NeedsConstants, crossing_box
 from tilekernel.passes.tensors.moves.direct import build_direct

@@ -13,11 +13,11 @@ from tilekernel.passes.ir.dialect import replacing
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.forms import THREAD
 from tilekernel.passes.threads.code import emit
-from tilekernel.passes.threads.code.chip import chip_for
+from tilekernel.passes.threads.code.chip import Chip
 
 
 def run(unit: Unit) -> None:
-    chip = chip_for(unit)
+    chip = Chip.of(unit)
     for operation in ops.Arrive.within(unit.kernel):
         op = ops.Arrive.of(operation)
         with replacing(operation), emit.where([-symbol(THREAD)]):

@@ -18,19 +18,18 @@ from tilekernel.core.elements import Element
 from tilekernel.core.index import Index, at_least, maximum, minimum, product, symbol
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Operation, before, children, move_into, replacing, uses_within
+from tilekernel.passes.ir.limits import restrict
 from tilekernel.passes.ir.maps import read_map
+from tilekernel.passes.ir.names import name_declared, rename
 from tilekernel.passes.ir.scope import Scope, block_size
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.forms import ThreadLayout
 from tilekernel.passes.threads.code import emit
-from tilekernel.passes.threads.code.chip import Place, chip_for
+from tilekernel.passes.threads.code.chip import Chip, Place
+from tilekernel.passes.threads.code.map_code import MapCode, Step
 from tilekernel.passes.threads.code.memory_access import MemoryAccess
-from tilekernel.passes.threads.code.points import restrict
-from tilekernel.passes.threads.copies.engines import counted_engines
+from tilekernel.passes.threads.copies.engines import CountedEngine, issue
 from tilekernel.passes.threads.copies.transfers import cuts_runs, transfer_of, whole_box, without_limits
-from tilekernel.passes.threads.lower_maps import MapCode, Step
-from tilekernel.passes.threads.lower_transfers import issue
-from tilekernel.passes.tiles.pipeline_loops import name_declared, rename
 
 
 def run(unit: Unit) -> None:
@@ -47,12 +46,12 @@ def _ring_reads(root: Operation, head: ops.Pipeline) -> int:
 class _Prefetch(MapCode):
     def memory(self, access: st.Access, side: str) -> MemoryAccess:
         memory = super().memory(access, side)
-        return self.chip.without_branches(memory, access, self.statement) if side == "load" else memory
+        return memory.without_branches(access, self.statement) if side == "load" else memory
 
 
 class _Lowering:
     def __init__(self, unit: Unit, grid: Operation, pipeline: Operation) -> None:
-        self.unit, self.pipeline, self.chip = unit, pipeline, chip_for(unit)
+        self.unit, self.pipeline, self.chip = unit, pipeline, Chip.of(unit)
         self.last_stage = Place("reg", unit.fresh("stage"), Index.of(0), 4)
         self.head = head = ops.Pipeline.of(pipeline)
         self.lead = max(head.stages - 1, 1)
@@ -62,7 +61,7 @@ class _Lowering:
             rename(operation, {head.name: self.ahead, head.stage: self.slot})
         bounds = [st.Axis(self.ahead, head.count), st.Axis(self.slot, Index.of(head.stages))]
         self.scope = Scope.of_grid(unit, grid).within(bounds)
-        self.engines = counted_engines(self.scope, block_size(grid))
+        self.engines = CountedEngine.of_grid(self.scope, block_size(grid))
         self.written = {name for name, how in uses_within(grid) if how != "read"}
         self.keeps_last = head.stages == 1 and _ring_reads(grid, head) > _ring_reads(pipeline, head)
         self.scalars = [operation for operation in children(pipeline) if name_declared(operation)]

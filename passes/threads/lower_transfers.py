@@ -7,39 +7,21 @@
 A count takes in only the loads that every wave is sure to have issued since, so it errs towards waiting longer.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
-from tilekernel.core.index import Index
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Operation, children, replacing, uses_within
 from tilekernel.passes.ir.scope import Scope, block_size
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.threads.code import emit
-from tilekernel.passes.threads.copies.engines import CountedEngine, counted_engines
-from tilekernel.passes.threads.copies.transfers import Transfer, transfer_of
+from tilekernel.passes.threads.copies.engines import CountedEngine, issue
+from tilekernel.passes.threads.copies.transfers import transfer_of
 
 
 def run(unit: Unit) -> None:
     for grid in unit.steps(ops.Grid):
         if ops.Wait.within(grid):
-            engines = counted_engines(Scope.of_grid(unit, grid), block_size(grid))
+            engines = CountedEngine.of_grid(Scope.of_grid(unit, grid), block_size(grid))
             _lower_block(engines, grid, 0)
-
-
-def issue(engine: CountedEngine, transfer: Transfer, assumed: Collection[Index] = ()) -> int:
-    """Builds a transfer, given that the limits `assumed` hold. Gives what it is sure to add to the counter."""
-    needs, sure = engine.scope.needed(limit for limit in engine.needs(transfer) if limit not in assumed), 0
-    if not needs:
-        sure = engine.issue(transfer)
-    elif any(limit.constant is not None for limit in needs):
-        engine.issue_at_edge(transfer)
-    else:
-        holds = emit.test(needs)
-        with emit.when(holds):
-            engine.issue(transfer)
-        with emit.when(emit.binary("xor", holds, 1)):
-            engine.issue_at_edge(transfer)
-    return engine.commit(sure)
 
 
 def _lower_block(engines: Mapping[str, CountedEngine], parent: Operation, region: int) -> None:

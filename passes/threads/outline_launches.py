@@ -32,12 +32,12 @@ from tilekernel.passes.ir.dialect import (
     span_of,
 )
 from tilekernel.passes.ir.scope import Scope, block_size
+from tilekernel.passes.ir.tiles import lds_footprint
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.forms import GROUP, THREAD, WAVE
 from tilekernel.passes.threads.code import emit
-from tilekernel.passes.threads.code.chip import chip_for
+from tilekernel.passes.threads.code.chip import Chip
 from tilekernel.passes.threads.code.index_code import IndexCode
-from tilekernel.passes.tiles.allocate_lds import lds_footprint
 
 _MAX_IMMEDIATE = 2**23
 
@@ -97,7 +97,7 @@ def _common_block(users: Sequence[Operation], entry: Any) -> Any:
 class _Outliner:
     def __init__(self, unit: Unit, grid: Operation, symbol: str) -> None:
         self.unit, self.grid, self.symbol = unit, grid, symbol
-        self.chip = chip_for(unit)
+        self.chip = Chip.of(unit)
         self.scope = Scope.of_grid(unit, grid)
         self.code = IndexCode(self.scope, self._argument)
         self.entry = grid.regions[0].blocks[0]

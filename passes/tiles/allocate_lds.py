@@ -9,19 +9,8 @@ from collections.abc import Iterator
 from tilekernel.core.errors import CompileError
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Operation, children, span_of, uses_within
+from tilekernel.passes.ir.tiles import lds_footprint, tile_bytes
 from tilekernel.passes.ir.unit import Unit
-
-
-def tile_bytes(tile: ops.Tile) -> int:
-    assert tile.lds_layout is not None
-    return tile.element.nbytes(tile.lds_layout.size(tile.shape))
-
-
-def lds_footprint(grid: Operation) -> tuple[int, int]:
-    """The bytes that an allocated grid needs, and their alignment."""
-    tiles = [tile for tile in map(ops.Tile.of, ops.Tile.within(grid)) if tile.lds_address is not None]
-    top = max(((tile.lds_address or 0) + tile_bytes(tile) for tile in tiles), default=0)
-    return top, max((tile.alignment for tile in tiles), default=16)
 
 
 def run(unit: Unit) -> None:

@@ -15,7 +15,7 @@ from tilekernel.passes.ir.maps import build_let, build_map, read_let, read_map, 
 from tilekernel.passes.ir.scope import Scope, block_size
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.forms import ThreadLayout
-from tilekernel.passes.layout.thread_choice import choose_layout
+from tilekernel.passes.tiles.thread_choice import choose_layout
 
 
 def run(unit: Unit) -> None:

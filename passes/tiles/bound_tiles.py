@@ -11,12 +11,12 @@ from tilekernel.core import statements as st
 from tilekernel.core.errors import CompileError
 from tilekernel.core.index import Index, ceildiv, symbol
 from tilekernel.passes.ir import ops
+from tilekernel.passes.ir.dependences import writes_each_place_once
 from tilekernel.passes.ir.dialect import Operation, before, replacing
+from tilekernel.passes.ir.limits import limited, with_explicit_limits
 from tilekernel.passes.ir.maps import build_map, read_map, replace_map
 from tilekernel.passes.ir.scope import block_size
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.tensors.snapshot_overlaps import writes_each_place_once
-from tilekernel.passes.threads.code.points import restrict, with_explicit_limits
 
 _ELEMENTS_PER_THREAD = 8
 
@@ -87,19 +87,3 @@ def _loop_over_parts(unit: Unit, operation: Operation, statement: st.Statement, 
                 limits.append(axis.extent - 1 - starts[axis.name])
                 loops.enter_context(ops.For(part, ceildiv(axis.extent, length), independent=True).build())
         build_map(limited(statement.substitute(starts), tuple(axes), limits))
-
-
-def limited(statement: st.Statement, axes: tuple[st.Axis, ...], limits: list[Index]) -> st.Statement:
-    """`statement` over `axes`, touching nothing where one of `limits` is negative."""
-    target = restrict(statement.target, limits)
-    assert isinstance(target, st.Access)
-    is_product, names = any(isinstance(node, st.Dot) for node in statement.nodes()), {axis.name for axis in axes}
-
-    def limit(node: st.Expr) -> st.Expr:
-        if not isinstance(node, st.Access):
-            return node
-        # A factor that named the other factor's axes would make them a batch.
-        own = names & st.symbols_of(node)
-        return restrict(node, [each for each in limits if not is_product or own & each.symbols])
-
-    return replace(statement.transform(limit), axes=axes, target=target)

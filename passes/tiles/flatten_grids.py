@@ -7,18 +7,16 @@ tk.grid {axes = [i < P, j < Q]}   ->   tk.grid {axes = [group.id < P*Q]} {
 from contextlib import ExitStack
 
 from tilekernel.core.errors import CompileError
-from tilekernel.core.index import Index, equal, minimum, product, select, symbol
+from tilekernel.core.index import minimum, product, symbol
 from tilekernel.core.launch_facts import UNITS
 from tilekernel.core.statements import Axis
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Operation, children, inside, move_into, span_of
+from tilekernel.passes.ir.grid_order import walk
+from tilekernel.passes.ir.names import define
 from tilekernel.passes.ir.scope import block_size
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.layout.forms import GROUP, digits
-
-_SHARES = 8  # of an interleaved walk: consecutive workgroups go to the eight dies of a CDNA chip in turn
-_BAND = 8  # rows of a grouped walk
-_PRIME = 4194301
+from tilekernel.passes.layout.forms import GROUP
 
 
 def run(unit: Unit) -> None:
@@ -53,34 +51,10 @@ def _flatten(unit: Unit, grid: Operation) -> None:
         if groups != points:
             turn, turns = unit.fresh("turn"), (points - 1 - number) // groups + 1
             parent = stack.enter_context(ops.For(turn, turns, independent=True).build())
-            number = _define(unit.fresh("point"), number + symbol(turn) * groups, points)
+            number = define(unit.fresh("point"), number + symbol(turn) * groups, points)
         for axis, position in zip(
             head.axes, walk(unit, number, head.axes, str(head.schedule.get("order", "sequential")))
         ):
-            _define(axis.name, position, axis.extent)
+            define(axis.name, position, axis.extent)
     move_into(body, parent)
     ops.Grid.update(grid, axes=(Axis(GROUP, groups * cluster),))
-
-
-def _define(name: str, value: Index, bound: Index) -> Index:
-    ops.Define(name, value, bound).create()
-    return symbol(name)
-
-
-def walk(unit: Unit, number: Index, axes: tuple[Axis, ...], order: str) -> list[Index]:
-    """The point that comes `number`th in `order`. May define names at the insertion point."""
-    extents = [axis.extent for axis in axes]
-    points = product(extents)
-    if order == "interleaved":
-        share = number % _SHARES
-        start = share * (points // _SHARES) + minimum(share, points % _SHARES)
-        number = _define(unit.fresh("point"), start + number // _SHARES, points)
-    elif order == "random":
-        stride = select(equal(points % _PRIME, 0), 1, _PRIME)
-        number = _define(unit.fresh("point"), number * stride % points, points)
-    elif order == "grouped" and len(axes) > 1:
-        *outer, within = digits(number, [*extents[:-2], extents[-2] * extents[-1]])
-        band, rest = digits(within, [0, extents[-1] * _BAND])
-        rows = _define(unit.fresh("rows"), minimum(extents[-2] - band * _BAND, _BAND) - 1, Index.of(_BAND)) + 1
-        return [*outer, band * _BAND + rest % rows, rest // rows]
-    return digits(number, extents)

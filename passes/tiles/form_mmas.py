@@ -13,19 +13,20 @@ from dataclasses import replace
 
 from tilekernel.core import statements as st
 from tilekernel.core.index import Index, ceildiv, symbol
+from tilekernel.core.schedule import LOAD_KEYS
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Operation, before, replacing
+from tilekernel.passes.ir.limits import limited
 from tilekernel.passes.ir.maps import build_map, read_map
 from tilekernel.passes.ir.scope import Scope, block_size
+from tilekernel.passes.ir.tiles import clear, whole
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.forms import row_major
 from tilekernel.passes.tensors.gemm.contraction import Axes, Contraction, End, is_dense, length, unflattened
 from tilekernel.passes.threads.matrix.matrix_unit import Factor, Product, fit_product
-from tilekernel.passes.tiles.bound_tiles import limited
 
 _CHUNK_BYTES = 64  # along the summed axis, of operands that are too deep to stage whole
 _PART = 64  # the side of the parts of a product that registers cannot hold
-LOAD_KEYS = ("via", "load_cache", "scope")
 
 
 def run(unit: Unit) -> None:
@@ -34,16 +35,6 @@ def run(unit: Unit) -> None:
             if ops.Dot.within(operation):
                 with replacing(operation):
                     _form(Scope.of_grid(unit, grid), block_size(grid), operation, read_map(operation))
-
-
-def whole(tile: ops.Tile) -> tuple[Axes, st.Access]:
-    """Axes that cover a tile, and its element at their point."""
-    axes = tuple(st.Axis(f"axis.{number}", Index.of(size)) for number, size in enumerate(tile.shape))
-    return axes, st.Access(tile.name, tuple(symbol(axis.name) for axis in axes), (), tile.element)
-
-
-def clear(tile: ops.Tile) -> None:
-    build_map(st.Statement(*whole(tile), st.Constant(0, tile.element)))
 
 
 def _flat(axes: Axes) -> Index:
@@ -118,7 +109,7 @@ class _Former:
             self._fit(Product(lhs, rhs, lhs.element.count_in(_CHUNK_BYTES), found.sum, block))
 
     def _fit(self, wanted: Product) -> None:
-        self.matrix_unit, self.product = fit_product(self.unit.target, wanted)
+        self.matrix_unit, self.product = fit_product(self.unit, wanted)
 
     def _loop_schedule(self) -> dict[str, object]:
         parent = self.operation.parent

@@ -16,7 +16,6 @@ from dataclasses import replace
 from tilekernel.core import statements as st
 from tilekernel.core.index import Index, at_least, symbol
 from tilekernel.passes.ir import ops
-from tilekernel.passes.ir.attributes import map_indices
 from tilekernel.passes.ir.dependences import is_read_after, iterations_are_apart, overwrites
 from tilekernel.passes.ir.dialect import (
     Operation,
@@ -28,10 +27,10 @@ from tilekernel.passes.ir.dialect import (
     move_into,
     read,
     span_of,
-    substitute,
     uses_within,
 )
 from tilekernel.passes.ir.maps import build_map
+from tilekernel.passes.ir.names import name_declared, names_used, rename
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import Unit
 
@@ -41,38 +40,6 @@ def run(unit: Unit) -> None:
         for loop in reversed(ops.For.within(grid)):
             if "stages" in ops.For.of(loop).schedule or any(map(ops.Mma.matches, children(loop))):
                 _Former(unit, grid, loop).run()
-
-
-def names_used(root: Operation) -> set[str]:
-    """The symbols and scalars that anything at or under `root` refers to."""
-    names: set[str] = set()
-
-    def collect(index: Index) -> Index:
-        names.update(index.symbols)
-        return index
-
-    for op in map(read, find(root)):
-        map_indices(op, collect)
-        if isinstance(op, ops.Named):
-            names.add(op.name)
-    return names
-
-
-def name_declared(operation: Operation) -> str | None:
-    """The name that a `tk.define` or `tk.let` gives."""
-    if ops.Define.matches(operation):
-        return ops.Define.of(operation).name
-    return ops.Bind.of(children(operation)[-1]).name if ops.Let.matches(operation) else None
-
-
-def rename(root: Operation, names: dict[str, str]) -> None:
-    """Renames scalars, both where they are declared and where they are used."""
-    substitute(root, {old: symbol(new) for old, new in names.items()})
-    for operation in find(root, ops.Define.OP_NAME, ops.Bind.OP_NAME, ops.Named.OP_NAME):
-        op = read(operation)
-        assert isinstance(op, ops.Define | ops.Bind | ops.Named)
-        if op.name in names:
-            replace(op, name=names[op.name]).store(operation)
 
 
 class _Former:

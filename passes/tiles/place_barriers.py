@@ -6,28 +6,14 @@ copy dst[...] = t      ->    tk.barrier
 """
 
 from tilekernel.passes.ir import ops
+from tilekernel.passes.ir.dependences import Use, conflict
 from tilekernel.passes.ir.dialect import Operation, before, children, uses_within
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.tiles.allocate_lds import tile_bytes
-
-# A buffer's name, and `read`, `write` or an atomic's operator.
-Use = tuple[str, str]
 
 
 def run(unit: Unit) -> None:
     for grid in unit.steps(ops.Grid):
         _Placer(unit, ops.Grid.of(grid).independent).block(grid, 0, frozenset())
-
-
-def conflict(unit: Unit, first: Use, second: Use) -> bool:
-    a, b = unit.buffer(first[0]), unit.buffer(second[0])
-    commute = first[1] == second[1] != "write"
-    if commute and (a.name == b.name or first[1] == "read"):
-        return False
-    if isinstance(a, ops.Tile) and isinstance(b, ops.Tile):
-        assert a.lds_address is not None and b.lds_address is not None
-        return a.lds_address < b.lds_address + tile_bytes(b) and b.lds_address < a.lds_address + tile_bytes(a)
-    return type(a) is type(b) and (a.name == b.name or unit.may_alias())
 
 
 class _Placer:

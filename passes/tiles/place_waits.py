@@ -13,11 +13,11 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 
 from tilekernel.passes.ir import ops
+from tilekernel.passes.ir.dependences import Use, conflict
 from tilekernel.passes.ir.dialect import Operation, before, children, inside, uses_within
 from tilekernel.passes.ir.scope import Scope, block_size
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.threads.copies.engines import counted_engines
-from tilekernel.passes.tiles.place_barriers import Use, conflict
+from tilekernel.passes.threads.copies.engines import CountedEngine
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class _Placer:
 
     def __init__(self, unit: Unit, grid: Operation) -> None:
         self.unit = unit
-        self.engines = counted_engines(Scope(unit), block_size(grid))
+        self.engines = CountedEngine.of_grid(Scope(unit), block_size(grid))
         self.spaces = ("lds",) if ops.Grid.of(grid).independent else ("lds", "global")
 
     def block(self, parent: Operation, region: int, flights: _Flights) -> _Flights:

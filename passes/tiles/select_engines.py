@@ -10,7 +10,7 @@ from tilekernel.passes.ir.dialect import Operation, children, span_of, uses_with
 from tilekernel.passes.ir.scope import Scope, block_size
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.forms import LdsLayout
-from tilekernel.passes.threads.copies.engines import CountedEngine, Engine, engines_for
+from tilekernel.passes.threads.copies.engines import CountedEngine, Engine
 from tilekernel.passes.threads.copies.transfers import Transfer, as_transfer
 
 _BLOCKWISE = ("sub", "threads", "thread_order", "read", "write")
@@ -21,7 +21,7 @@ def run(unit: Unit) -> None:
         if not any(ops.Tile.of(tile).space == "lds" for tile in ops.Tile.within(grid)):
             continue
         scope = Scope.of_grid(unit, grid)
-        engines, producers = list(engines_for(scope, block_size(grid)).values()), []
+        engines, producers = list(Engine.of_grid(scope, block_size(grid)).values()), []
         for pipeline in ops.Pipeline.within(grid):
             producers += _select_producers(scope, engines, pipeline)
         for operation in ops.Map.within(grid):

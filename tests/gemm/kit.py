@@ -3,6 +3,7 @@
 import numpy as np
 
 import tilekernel as tk
+from tilekernel.compiler import frontend, pipeline
 from tilekernel.core.elements import Element
 from tilekernel.module import Module
 from tilekernel.source import Source
@@ -29,3 +30,10 @@ def load(text, device, general=False):
     if not general:
         return tk.loads(text, device=device)
     return Module(_General.of(text, "test.tk", {}, {}, True), device)
+
+
+def empty_unit(target):
+    """For asking a chip's matrix units what they can do."""
+    kernel, units = frontend.check_source("kernel k(out y: f32[1]) { copy y = 0 }", "test.tk").kernels["k"], []
+    pipeline.emit_stage(kernel, target, None, "tensors", observe=lambda _, unit: units.append(unit))
+    return units[0]

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from gemm.kit import SUMS, exact, load
+from gemm.kit import SUMS, empty_unit, exact, load
 from tilekernel.compiler import frontend, pipeline
 from tilekernel.core.elements import Element
 from tilekernel.passes.targets.amdgpu.matrix_instructions import instructions
@@ -56,9 +56,10 @@ def test_every_fp8_value_is_kept(kind, some_device):
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_what_a_unit_asks_for_it_can_do(target):
+    unit = empty_unit(target)
     for (a, b), size, block, k_last in itertools.product(PAIRS, (1, 24, 128), (32, 96, 256), (False, True)):
         total = Element(SUMS.get(str(a), "f32"))
         wanted = Product(Factor(a, size, k_last), Factor(b, size, True), size, total, block)
-        unit, fitted = fit_product(TARGETS[target], wanted)
-        assert unit.fit(fitted) == fitted
+        matrix_unit, fitted = fit_product(unit, wanted)
+        assert matrix_unit.fit(fitted) == fitted
         assert fitted.k >= size and all(f.rows >= size and f.element.bits >= a.bits for f in fitted.factors)

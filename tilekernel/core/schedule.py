@@ -11,6 +11,7 @@ Clauses = tuple[tuple[int, str, ScheduleValue], ...]
 
 MAX_BLOCK = 1024
 MAX_ACCESS_BYTES = 16
+LOAD_KEYS = ("via", "load_cache", "scope")  # what the copy of a product's operand takes from the product
 
 
 class Place(Flag):

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tilekernel.explain.listings import Line
-from tilekernel.passes.targets.table import Target
+from tilekernel.passes.targets.target import Target
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,8 @@ from tilekernel.explain.listings import Line
 from tilekernel.explain.machine_code import Instruction, Registers, instructions_of, registers_of, resident_groups
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.targets.table import Target, target_named
+from tilekernel.passes.targets.table import target_named
+from tilekernel.passes.targets.target import Target
 from tilekernel.source import Source, using_compiler
 
 

@@ -17,12 +17,12 @@ from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Operation, find, span_of, uses_within
 from tilekernel.passes.ir.maps import read_map
 from tilekernel.passes.ir.scope import block_size
+from tilekernel.passes.ir.tiles import tile_bytes
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout import bank_conflicts
 from tilekernel.passes.layout.forms import STEP, THREAD, LdsLayout, ThreadLayout
 from tilekernel.passes.targets.nvidia.ops import Copy, TensorLoad, TensorStore
-from tilekernel.passes.tiles.allocate_lds import tile_bytes
-from tilekernel.passes.tiles.layout_lds import PROBES
+from tilekernel.passes.tiles.lds_probes import PROBES
 
 _MOST_BLOCKS = 1 << 14  # of one statement, in the picture
 _SHOWN_ROWS, _SHOWN_COLUMNS = 128, 256

@@ -11,7 +11,7 @@ from tilekernel.core import launch_facts
 from tilekernel.core.index import total
 from tilekernel.core.schedule import ScheduleValue
 from tilekernel.core.statements import Access, Axis, Dot, Expr, Statement, symbols_of, walk
-from tilekernel.passes.targets.table import Target
+from tilekernel.passes.targets.target import Target
 
 _BLOCKS = (128, 256, 512, 1024)
 _SIDES = (32, 64, 128, 256)

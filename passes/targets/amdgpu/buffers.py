@@ -11,7 +11,7 @@ from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Value
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.targets.amdgpu.cache_policy import policy_bits
-from tilekernel.passes.targets.table import Target
+from tilekernel.passes.targets.target import Target
 from tilekernel.passes.threads.code import emit
 from tilekernel.passes.threads.code.lanes import raw_type
 from tilekernel.passes.threads.code.memory_access import MemoryAccess
@@ -83,16 +83,16 @@ class BufferAccess(MemoryAccess):
         value = rocdl.RawPtrBufferLoadOp(raw_type(self.element.nbytes(len(run.points))), *operands, policy).result
         return lambda: value
 
-
-def through_buffer(memory: MemoryAccess, access: st.Access, statement: st.Statement) -> MemoryAccess:
-    """`memory`, loading through a descriptor if the access is a box that one can cover."""
-    tensor, axes = memory.buffer, statement.axes
-    if not isinstance(tensor, ops.Tensor):
-        return memory
-    offset = memory.scope.within(axes).simplify(tensor.offset(access.at))
-    origin = offset.substitute(dict.fromkeys((axis.name for axis in axes), 0))
-    steps = [(axis.extent, stride) for axis in axes if (stride := offset.coefficient(axis.name)) is not None]
-    if len(steps) < len(axes) or any(gather.name in origin.symbols for gather in statement.gathers):
-        return memory
-    window = Window.over(memory.scope, tensor, origin, steps)
-    return BufferAccess(memory.chip, memory.scope, tensor, memory.place, memory.widest, window)
+    @classmethod
+    def masking(cls, memory: MemoryAccess, access: st.Access, statement: st.Statement) -> MemoryAccess:
+        """`memory`, loading through a descriptor if the access is a box that one can cover."""
+        tensor, axes = memory.buffer, statement.axes
+        if not isinstance(tensor, ops.Tensor):
+            return memory
+        offset = memory.scope.within(axes).simplify(tensor.offset(access.at))
+        origin = offset.substitute(dict.fromkeys((axis.name for axis in axes), 0))
+        steps = [(axis.extent, stride) for axis in axes if (stride := offset.coefficient(axis.name)) is not None]
+        if len(steps) < len(axes) or any(gather.name in origin.symbols for gather in statement.gathers):
+            return memory
+        window = Window.over(memory.scope, tensor, origin, steps)
+        return cls(memory.chip, memory.scope, tensor, memory.place, memory.widest, window)

@@ -7,14 +7,12 @@ from mlir.dialects import llvm, rocdl
 
 from tilekernel.core.index import Index
 from tilekernel.core.records import Argument
-from tilekernel.core.statements import Access, Statement
 from tilekernel.passes.ir.dialect import Operation, Type, Value
 from tilekernel.passes.ir.scope import Scope, block_size
-from tilekernel.passes.targets.amdgpu.buffers import Window, through_buffer
+from tilekernel.passes.targets.amdgpu.buffers import Window
 from tilekernel.passes.targets.amdgpu.cache_policy import policy_bits
 from tilekernel.passes.threads.code import emit
 from tilekernel.passes.threads.code.chip import Chip, Place
-from tilekernel.passes.threads.code.memory_access import MemoryAccess
 
 _NONTEMPORAL = ("stream", "bypass")
 
@@ -46,9 +44,6 @@ class AmdChip(Chip):
         low, high = tensor.span()
         window = Window.over(Scope(self.unit), tensor, low, [(high - low + 1, Index.of(1))])
         return (*window.operands(place.offset, ()), emit.i32(bits)) if window else ()
-
-    def without_branches(self, memory: MemoryAccess, access: Access, statement: Statement) -> MemoryAccess:
-        return through_buffer(memory, access, statement)
 
     def pin_order(self) -> None:
         rocdl.SchedBarrier(0)

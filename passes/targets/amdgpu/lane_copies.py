@@ -20,6 +20,7 @@ def wait_on_gfx9(vmcnt: int = 63, lgkmcnt: int = 15) -> None:
 
 class AsyncCopies(LaneEngine):
     name = "async"
+    generation = 12
     stores = True
 
     def move(self, piece: Piece, limits: tuple[Index, ...]) -> None:
@@ -41,6 +42,7 @@ class DirectLoads(LaneEngine):
     """`global_load_lds`. A wave gives one LDS address, and its lanes fill the slots from there on."""
 
     name = "async"
+    generation = 9
 
     def fills(self, transfer: Transfer, layout: LdsLayout) -> bool:
         interval, span = layout.pad_interval or transfer.shape[-1], self.target.wave * self.width(transfer)

@@ -31,7 +31,7 @@ from tilekernel.passes.targets.amdgpu.matrix_instructions import (
     transposing_read,
 )
 from tilekernel.passes.threads.code import emit
-from tilekernel.passes.threads.code.chip import chip_for
+from tilekernel.passes.threads.code.chip import Chip
 from tilekernel.passes.threads.code.lanes import Lanes
 from tilekernel.passes.threads.matrix.fragments import OperandReader, held_fragments
 from tilekernel.passes.threads.matrix.matrix_unit import Accumulator, Factor, MatrixUnit, Product
@@ -152,7 +152,7 @@ class MatrixCores(MatrixUnit):
         return ThreadLayout((side.row(band, position), k)[::order], (side.woven, terms)[::order], math.prod(radices))
 
     def lower(self, scope: Scope, product: Product, mma: ops.Mma) -> None:
-        plan, chip = self._plan(product), chip_for(scope.unit)
+        plan, chip = self._plan(product), Chip.of(scope.unit)
         readers = list(map(partial(OperandReader, scope), (mma.lhs, mma.rhs), self.reads(product)))
         instruction, multiply = plan.instruction, plan.instruction.builder()
         with held_fragments(scope.unit, mma.acc) as sums:

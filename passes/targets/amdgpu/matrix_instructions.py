@@ -8,7 +8,7 @@ from mlir import ir
 from tilekernel.core.elements import Element
 from tilekernel.core.index import Index
 from tilekernel.passes.ir.dialect import Type, Value
-from tilekernel.passes.targets.table import Target
+from tilekernel.passes.targets.target import Target
 from tilekernel.passes.threads.code import emit
 
 SIDE = 16
@@ -122,17 +122,17 @@ def _gfx1250() -> Iterator[Instruction]:
 
 
 _INSTRUCTIONS = {
-    "gfx90a": (*_CDNA, _mfma("i32", 16, "i8", I8, I32)),
-    "gfx942": tuple(_cdna3(_FNUZ)),
-    "gfx950": tuple(_cdna4()),
-    "gfx1100": tuple(_rdna(shares=1)),
-    "gfx1201": tuple(_rdna4()),
-    "gfx1250": tuple(_gfx1250()),
+    "CDNA2": (*_CDNA, _mfma("i32", 16, "i8", I8, I32)),
+    "CDNA3": tuple(_cdna3(_FNUZ)),
+    "CDNA4": tuple(_cdna4()),
+    "RDNA3": tuple(_rdna(shares=1)),
+    "RDNA4": tuple(_rdna4()),
+    "CDNA5": tuple(_gfx1250()),
 }
 
 
 def instructions(target: Target, a: Element, b: Element) -> list[Instruction]:
-    return [instruction for instruction in _INSTRUCTIONS[target.name] if instruction.elements == (a, b)]
+    return [instruction for instruction in _INSTRUCTIONS[target.family] if instruction.elements == (a, b)]
 
 
 @dataclass(frozen=True)
@@ -160,10 +160,10 @@ class TransposingRead:
 
 
 _TRANSPOSING_READS = {
-    "gfx950": (TransposingRead("ds.read.tr16.b64", 2, 4, I16, 1), TransposingRead("ds.read.tr8.b64", 1, 8, I32, 1)),
-    "gfx1250": (TransposingRead("ds.load.tr16.b128", 2, 8, I16, 8), TransposingRead("ds.load.tr8.b64", 1, 8, I32, 4)),
+    "CDNA4": (TransposingRead("ds.read.tr16.b64", 2, 4, I16, 1), TransposingRead("ds.read.tr8.b64", 1, 8, I32, 1)),
+    "CDNA5": (TransposingRead("ds.load.tr16.b128", 2, 8, I16, 8), TransposingRead("ds.load.tr8.b64", 1, 8, I32, 4)),
 }
 
 
 def transposing_read(target: Target, size: int) -> TransposingRead | None:
-    return next((read for read in _TRANSPOSING_READS.get(target.name, ()) if read.size == size), None)
+    return next((read for read in _TRANSPOSING_READS.get(target.family, ()) if read.size == size), None)

@@ -15,13 +15,13 @@ from tilekernel.core.schedule import MAX_ACCESS_BYTES
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Value
 from tilekernel.passes.layout.forms import STEP, WAVE, LdsLayout, ThreadLayout, digits
-from tilekernel.passes.layout.thread_choice import choose_layout
 from tilekernel.passes.targets.amdgpu.cache_policy import policy_bits
 from tilekernel.passes.threads.code import emit
+from tilekernel.passes.threads.code.map_code import Step
 from tilekernel.passes.threads.copies.engines import CountedEngine
 from tilekernel.passes.threads.copies.lane_engine import transfer_code
 from tilekernel.passes.threads.copies.transfers import Transfer
-from tilekernel.passes.threads.lower_maps import Step
+from tilekernel.passes.tiles.thread_choice import choose_layout
 
 _MAX_RANK = 5
 _MAX_LENGTH = 2**16 - 1
@@ -50,6 +50,7 @@ class _Dimension:
 
 class TensorDma(CountedEngine):
     name = "tdm"
+    generation = 12
     stores = True
 
     @property

@@ -9,6 +9,7 @@ from tilekernel.passes.threads.copies.lane_engine import LaneEngine, Piece
 
 class CpAsync(LaneEngine):
     name = "async"
+    generation = 9
     masks = True
 
     def move(self, piece: Piece, limits: tuple[Index, ...]) -> None:

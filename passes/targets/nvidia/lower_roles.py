@@ -23,7 +23,7 @@ from tilekernel.passes.targets.nvidia import ptx
 from tilekernel.passes.targets.nvidia.ops import AwaitMma, ReleaseStage, TakeStage
 from tilekernel.passes.targets.nvidia.wgmma import await_products
 from tilekernel.passes.threads.code import emit
-from tilekernel.passes.threads.code.chip import chip_for
+from tilekernel.passes.threads.code.chip import Chip
 
 _CONSUMERS_BARRIER = 1
 _BARRIER_BYTES = 8
@@ -70,7 +70,7 @@ class _Cursor:
 class _Lowering:
     def __init__(self, unit: Unit, grid: Operation, roles: Operation) -> None:
         self.unit, self.roles, self.head = unit, roles, ops.Roles.of(roles)
-        self.chip, self.block = chip_for(unit), block_size(grid)
+        self.chip, self.block = Chip.of(unit), block_size(grid)
 
     def run(self) -> None:
         warps, thread = self.block // ptx.WARP, self.chip.thread_id()

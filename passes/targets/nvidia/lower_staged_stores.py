@@ -16,13 +16,12 @@ from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.forms import THREAD, WAVE, LdsLayout
 from tilekernel.passes.targets.nvidia import ptx, swizzles
 from tilekernel.passes.targets.nvidia.ops import StagedStore
+from tilekernel.passes.targets.nvidia.staging import SLOT_BYTES, cut_columns
 from tilekernel.passes.targets.nvidia.tensor_maps import tensor_map
 from tilekernel.passes.targets.nvidia.tma import issue_box
 from tilekernel.passes.targets.nvidia.wgmma import ROWS, WARP_ROWS
 from tilekernel.passes.threads.code.chip import Place
-from tilekernel.passes.threads.lower_maps import MapCode, Step
-
-SLOT_BYTES = WARP_ROWS * swizzles.WIDTHS[0]
+from tilekernel.passes.threads.code.map_code import MapCode, Step
 
 
 def run(unit: Unit) -> None:
@@ -31,16 +30,6 @@ def run(unit: Unit) -> None:
             written = {name for name, how in uses_within(grid) if how != "read"}
             with replacing(operation):
                 _Lowering(Scope.of_grid(unit, grid), written, operation).run()
-
-
-def cut_columns(row_bytes: int) -> list[tuple[int, int]]:
-    """The start and width in bytes of each chunk of a row."""
-    chunks, start = [], 0
-    for width in (*swizzles.WIDTHS, swizzles.GRANULE):
-        while start + width <= row_bytes:
-            chunks.append((start, width))
-            start += width
-    return chunks
 
 
 @dataclass(frozen=True)

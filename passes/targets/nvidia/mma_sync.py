@@ -16,7 +16,7 @@ from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.layout.forms import STEP, THREAD, ThreadLayout, digits
 from tilekernel.passes.targets.nvidia import ptx
 from tilekernel.passes.threads.code import emit
-from tilekernel.passes.threads.code.chip import Chip, chip_for
+from tilekernel.passes.threads.code.chip import Chip
 from tilekernel.passes.threads.code.lanes import Lanes
 from tilekernel.passes.threads.matrix.fragments import OperandReader, held_fragments
 from tilekernel.passes.threads.matrix.matrix_unit import Accumulator, MatrixUnit, Product
@@ -101,7 +101,7 @@ class MmaSync(MatrixUnit):
         return tuple(layouts)
 
     def lower(self, scope: Scope, product: Product, mma: ops.Mma) -> None:
-        plan, chip, instruction = _Plan.of(product), chip_for(scope.unit), _INSTRUCTIONS[product.lhs.element]
+        plan, chip, instruction = _Plan.of(product), Chip.of(scope.unit), _INSTRUCTIONS[product.lhs.element]
         readers = list(map(partial(OperandReader, scope), (mma.lhs, mma.rhs), self.reads(product)))
         blocks = [rows // _BLOCK_ROWS for rows in plan.rows]
         with held_fragments(scope.unit, mma.acc) as sums:

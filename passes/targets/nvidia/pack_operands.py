@@ -41,7 +41,7 @@ def run(unit: Unit) -> None:
 def _pack(unit: Unit, operation: Operation, found: Contraction) -> None:
     statement, sides = found.statement, ((found.lhs, found.rows), (found.rhs, found.columns))
     lhs, rhs = (Factor(operand.type, 2 * ROWS, found.is_k_last(unit, operand, rows)) for operand, rows in sides)
-    matrix_unit, fitted = fit_product(unit.target, Product(lhs, rhs, ROWS, found.sum, DEFAULT_BLOCK))
+    matrix_unit, fitted = fit_product(unit, Product(lhs, rhs, ROWS, found.sum, DEFAULT_BLOCK))
     terms = length(statement.axes + found.depth)
     if not (isinstance(matrix_unit, Wgmma) and found.rows and found.columns and unit.at_most(_LEAST_TERMS, terms)):
         return

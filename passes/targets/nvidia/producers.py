@@ -5,12 +5,12 @@ from functools import cached_property
 
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Operation, children, find, read, uses_within
+from tilekernel.passes.ir.names import name_declared, names_used
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.forms import GROUP
 from tilekernel.passes.targets.nvidia.ops import Copy, TensorLoad
 from tilekernel.passes.targets.nvidia.tensor_maps import cut_boxes
 from tilekernel.passes.targets.nvidia.tma import copied_shape
-from tilekernel.passes.tiles.pipeline_loops import name_declared, names_used
 
 
 def load_of(pipeline: Operation) -> Operation | None:

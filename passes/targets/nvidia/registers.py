@@ -1,7 +1,7 @@
 """How the registers of one workgroup are shared between its producer and its consumers."""
 
 from tilekernel.passes.targets.nvidia.ptx import WARPGROUP
-from tilekernel.passes.targets.table import Target
+from tilekernel.passes.targets.target import Target
 
 # Besides its accumulators, the least that a thread needs, and what lets an epilogue run without spills.
 SPARE_REGISTERS = 32

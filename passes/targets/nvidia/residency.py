@@ -5,12 +5,12 @@ import math
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Operation
 from tilekernel.passes.ir.scope import block_size
+from tilekernel.passes.ir.tiles import tile_bytes
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.targets.nvidia.ptx import WARP
 from tilekernel.passes.targets.nvidia.registers import SPARE_REGISTERS
 from tilekernel.passes.targets.nvidia.wgmma import Wgmma
 from tilekernel.passes.threads.matrix.matrix_unit import unit_of
-from tilekernel.passes.tiles.allocate_lds import tile_bytes
 
 
 def on_wgmma(unit: Unit, operation: Operation) -> bool:

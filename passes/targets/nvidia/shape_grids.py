@@ -20,11 +20,11 @@ from tilekernel.passes.ir.dialect import Operation
 from tilekernel.passes.ir.scope import block_size
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.forms import GROUP, RANK
-from tilekernel.passes.targets.nvidia.lower_staged_stores import SLOT_BYTES
 from tilekernel.passes.targets.nvidia.ops import Copy, TensorLoad
 from tilekernel.passes.targets.nvidia.producers import Producers, load_of
 from tilekernel.passes.targets.nvidia.ptx import WARP
 from tilekernel.passes.targets.nvidia.residency import residents, sum_registers
+from tilekernel.passes.targets.nvidia.staging import SLOT_BYTES
 from tilekernel.passes.targets.nvidia.tma import copied_bytes
 
 _PAIR = 2  # larger clusters leave some SMs unused

@@ -24,6 +24,7 @@ from tilekernel.passes.ir.dialect import (
     replacing,
     substitute,
 )
+from tilekernel.passes.ir.names import name_declared
 from tilekernel.passes.ir.scope import block_size
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.forms import RANK
@@ -32,7 +33,6 @@ from tilekernel.passes.targets.nvidia.producers import Producers, load_of
 from tilekernel.passes.targets.nvidia.ptx import WARP, WARPGROUP
 from tilekernel.passes.targets.nvidia.registers import AMPLE_REGISTERS, SPARE_REGISTERS, traded_registers
 from tilekernel.passes.targets.nvidia.residency import on_wgmma, spare_lds, sum_registers
-from tilekernel.passes.tiles.pipeline_loops import name_declared
 
 
 def run(unit: Unit) -> None:

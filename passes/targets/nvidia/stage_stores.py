@@ -13,10 +13,10 @@ from tilekernel.passes.ir.scope import Scope, block_size
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.forms import LdsLayout, ThreadLayout
 from tilekernel.passes.targets.nvidia import swizzles
-from tilekernel.passes.targets.nvidia.lower_staged_stores import SLOT_BYTES, cut_columns
 from tilekernel.passes.targets.nvidia.ops import StagedStore
 from tilekernel.passes.targets.nvidia.ptx import WARP
 from tilekernel.passes.targets.nvidia.residency import residents, spare_lds
+from tilekernel.passes.targets.nvidia.staging import SLOT_BYTES, cut_columns
 from tilekernel.passes.targets.nvidia.tensor_maps import describe_window
 from tilekernel.passes.targets.nvidia.wgmma import Arrangement, Wgmma
 from tilekernel.passes.threads.matrix.matrix_unit import unit_of

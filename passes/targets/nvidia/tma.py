@@ -20,6 +20,7 @@ _EVICTION = {"stream": "evict_first", "last_use": "evict_first", "bypass": "evic
 
 class Tma(Engine):
     name = "tdm"
+    generation = 9
     stores = True
     alignment = swizzles.BOX_ALIGNMENT
 

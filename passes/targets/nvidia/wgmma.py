@@ -12,9 +12,9 @@ from tilekernel.passes.layout.forms import STEP, THREAD, WAVE, LdsLayout, Thread
 from tilekernel.passes.targets.nvidia import ptx, swizzles
 from tilekernel.passes.targets.nvidia.ptx import WARP, WARPGROUP
 from tilekernel.passes.targets.nvidia.registers import SPARE_REGISTERS
-from tilekernel.passes.targets.table import Target
+from tilekernel.passes.targets.target import Target
 from tilekernel.passes.threads.code import emit
-from tilekernel.passes.threads.code.chip import Place, chip_for
+from tilekernel.passes.threads.code.chip import Chip, Place
 from tilekernel.passes.threads.matrix.matrix_unit import Accumulator, Factor, MatrixUnit, Product
 
 ROWS = 64
@@ -158,13 +158,13 @@ def _pairs(unit: Unit, name: str) -> list[Place]:
 
 
 def read_accumulator(unit: Unit, name: str) -> list[Value]:
-    chip, kind = chip_for(unit), emit.register_type(unit.tile(name).element, 2)
+    chip, kind = Chip.of(unit), emit.register_type(unit.tile(name).element, 2)
     pairs = [chip.load(place, kind) for place in _pairs(unit, name)]
     return [emit.extract(pair, n) for pair in pairs for n in (0, 1)]
 
 
 def write_accumulator(unit: Unit, name: str, sums: list[Value]) -> None:
-    chip = chip_for(unit)
+    chip = Chip.of(unit)
     for step, place in enumerate(_pairs(unit, name)):
         chip.store(place, emit.from_elements(sums[2 * step : 2 * step + 2]))
 

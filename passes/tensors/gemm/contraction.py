@@ -7,10 +7,10 @@ from tilekernel.core import statements as st
 from tilekernel.core.elements import Element
 from tilekernel.core.index import Index, IndexLike, at_least, product
 from tilekernel.passes.ir import ops
+from tilekernel.passes.ir.limits import restrict
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.forms import digits, row_major
-from tilekernel.passes.threads.code.points import restrict
 from tilekernel.passes.threads.matrix.matrix_unit import prefers_k_last
 
 Axes = tuple[st.Axis, ...]
@@ -77,7 +77,7 @@ class Contraction:
         """Whether its LDS tile should have the summed axis last. As a rule the tile follows the operand's own order."""
         in_lds = isinstance(operand, st.Access) and unit.space(operand.buffer) == "lds"
         by_engine = self.statement.schedule.get("via", "auto") not in ("auto", "vector")
-        if not (in_lds or by_engine) and prefers_k_last(unit.target, operand.type):
+        if not (in_lds or by_engine) and prefers_k_last(unit, operand.type):
             return True
         for access in self.reads(operand):
             if any(axis.name in st.symbols_of(access) for axis in self.depth):

@@ -14,13 +14,13 @@ from tilekernel.core.records import Scratch
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import inside
 from tilekernel.passes.ir.maps import build_let, build_map
+from tilekernel.passes.ir.tiles import clear, whole
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.forms import STEP, THREAD, row_major
 from tilekernel.passes.tensors.gemm.contraction import length
 from tilekernel.passes.tensors.gemm.plans import Plan
 from tilekernel.passes.tensors.gemm.problem import Corner
 from tilekernel.passes.threads.matrix.matrix_unit import fit_product
-from tilekernel.passes.tiles.form_mmas import clear, whole
 
 _STRIP_BLOCK = 128
 _STRIP_ELEMENTS = 4 * _STRIP_BLOCK
@@ -112,7 +112,7 @@ class LastArriver(Reduction):
     def __init__(self, unit: Unit, plan: Plan, sharing: Sharing) -> None:
         super().__init__(unit, plan, sharing)
         tiling = plan.tiling
-        matrix_unit, fitted = fit_product(unit.target, plan.problem.product(tiling.m, tiling.n, plan.k, tiling.block))
+        matrix_unit, fitted = fit_product(unit, plan.problem.product(tiling.m, tiling.n, plan.k, tiling.block))
         self.layout = matrix_unit.accumulator(fitted).layout
         shape = sharing.slots, self.layout.steps, tiling.block, self.layout.per_step
         self.partials = self._scratch("partials", self.element, shape)

@@ -14,12 +14,12 @@ from tilekernel.core.index import Index, IndexLike, at_least, call, ceildiv, max
 from tilekernel.core.launch_facts import UNITS
 from tilekernel.core.schedule import MAX_ACCESS_BYTES
 from tilekernel.core.streamk import Partition, most_sharers, share_leftovers
+from tilekernel.passes.ir.dependences import writes_each_place_once
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import Unit
+from tilekernel.passes.targets.tilings import LINE_BYTES, VECTOR_UNITS, Machine, Tiling
 from tilekernel.passes.tensors.gemm.contraction import is_dense, length, offset_of
 from tilekernel.passes.tensors.gemm.problem import Problem
-from tilekernel.passes.tensors.gemm.tilings import LINE_BYTES, MACHINES, VECTOR_UNITS, Machine, Tiling
-from tilekernel.passes.tensors.snapshot_overlaps import writes_each_place_once
 from tilekernel.passes.threads.matrix.matrix_unit import fit_product
 from tilekernel.passes.threads.matrix.multiply_add import MultiplyAdd
 
@@ -85,8 +85,8 @@ def _least(costs: list[Index]) -> Index:
 class _Planner:
     def __init__(self, unit: Unit, problem: Problem) -> None:
         self.unit, self.problem, self.schedule = unit, problem, problem.found.statement.schedule
-        found, machine = problem.found, MACHINES[unit.target.name]
-        matrix_unit, fitted = fit_product(unit.target, problem.product(64, 64, 64, machine.small.block))
+        found, machine = problem.found, unit.target.gemm
+        matrix_unit, fitted = fit_product(unit, problem.product(64, 64, 64, machine.small.block))
         self.machine: Machine = VECTOR_UNITS if isinstance(matrix_unit, MultiplyAdd) else machine
         self._regular = [tiling for tiling in self.machine.tilings if not tiling.fits_waves]
         self.size = fitted.lhs.element.whole_bytes
@@ -183,7 +183,7 @@ class _Planner:
 
     def _lds_bytes(self, tiling: Tiling) -> int:
         wanted = self.problem.product(tiling.m, tiling.n, tiling.depth_bytes // self.size, tiling.block)
-        _, fitted = fit_product(self.unit.target, wanted)
+        _, fitted = fit_product(self.unit, wanted)
         return tiling.stages * sum(factor.element.nbytes(factor.rows * fitted.k) for factor in fitted.factors)
 
     def plans(self, tiling: Tiling) -> Iterator[Plan]:

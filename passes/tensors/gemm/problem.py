@@ -5,8 +5,12 @@ from dataclasses import dataclass, replace
 
 from tilekernel.core import statements as st
 from tilekernel.core.index import Index, ceildiv, symbol
+from tilekernel.core.schedule import LOAD_KEYS
 from tilekernel.passes.ir import ops
+from tilekernel.passes.ir.dependences import writes_each_place_once
+from tilekernel.passes.ir.limits import restrict
 from tilekernel.passes.ir.maps import build_map
+from tilekernel.passes.ir.tiles import whole
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.forms import digits
 from tilekernel.passes.tensors.gemm.contraction import (
@@ -19,10 +23,7 @@ from tilekernel.passes.tensors.gemm.contraction import (
     offset_of,
     unflattened,
 )
-from tilekernel.passes.tensors.snapshot_overlaps import writes_each_place_once
-from tilekernel.passes.threads.code.points import restrict
 from tilekernel.passes.threads.matrix.matrix_unit import Factor, Product
-from tilekernel.passes.tiles.form_mmas import LOAD_KEYS, whole
 
 # From these lengths on, an axis fills tiles well enough without the axes that do not continue it in memory.
 _LONG_SIDE = 64

@@ -12,13 +12,13 @@ from tilekernel.core.index import Index, ceildiv, symbol
 from tilekernel.core.launch_facts import UNITS
 from tilekernel.core.schedule import MAX_ACCESS_BYTES
 from tilekernel.passes.ir import ops
+from tilekernel.passes.ir.dependences import writes_each_place_once
 from tilekernel.passes.ir.maps import build_map
 from tilekernel.passes.ir.scope import DEFAULT_BLOCK
 from tilekernel.passes.layout.forms import ThreadLayout
 from tilekernel.passes.tensors.moves.boxes import LINE_BYTES
 from tilekernel.passes.tensors.moves.grids import on_tile, reading_from, tile_grid, without_unused_gathers
 from tilekernel.passes.tensors.moves.space import Dim, Space
-from tilekernel.passes.tensors.snapshot_overlaps import writes_each_place_once
 
 _MAX_STEPS = 8
 _SHORT_ROW_CHUNKS = 8

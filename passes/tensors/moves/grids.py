@@ -8,8 +8,8 @@ from tilekernel.core import statements as st
 from tilekernel.core.index import Index, ceildiv, minimum, symbol
 from tilekernel.core.schedule import Schedule
 from tilekernel.passes.ir import ops
+from tilekernel.passes.ir.limits import limited
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.tiles.bound_tiles import limited
 
 LAUNCH_KEYS = ("block", "groups", "occupancy", "order", "launch")
 _TILES_FOR_EACH_STAGE = 4

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from tilekernel.core import statements as st
 from tilekernel.core.index import Index, product
 from tilekernel.passes.ir.scope import Scope
-from tilekernel.passes.ir.unit import Unit
+from tilekernel.passes.ir.unit import LARGE, Unit
 from tilekernel.passes.layout.forms import digits
-from tilekernel.passes.tensors.specialize import LARGE
 
 
 @dataclass(frozen=True)

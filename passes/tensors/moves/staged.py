@@ -12,6 +12,8 @@ from tilekernel.core import statements as st
 from tilekernel.core.index import Index, ceildiv, symbol
 from tilekernel.core.schedule import MAX_ACCESS_BYTES
 from tilekernel.passes.ir import ops
+from tilekernel.passes.ir.dependences import writes_each_place_once
+from tilekernel.passes.ir.limits import with_explicit_limits
 from tilekernel.passes.ir.maps import build_map
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.layout.forms import digits, row_major
@@ -19,8 +21,6 @@ from tilekernel.passes.tensors.moves.box_costs import SECTOR_BYTES
 from tilekernel.passes.tensors.moves.boxes import LINE_BYTES, Box
 from tilekernel.passes.tensors.moves.grids import on_tile, reading_from, tile_grid, without_unused_gathers
 from tilekernel.passes.tensors.moves.space import Dim, Space
-from tilekernel.passes.tensors.snapshot_overlaps import writes_each_place_once
-from tilekernel.passes.threads.code.points import with_explicit_limits
 
 _COLUMN = "column.id"
 

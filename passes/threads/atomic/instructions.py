@@ -4,18 +4,26 @@ from abc import ABC, abstractmethod
 
 from mlir.dialects import llvm
 
+from tilekernel.core import statements as st
 from tilekernel.core.elements import Element
+from tilekernel.core.index import symbol
 from tilekernel.passes.ir.dialect import Operation, Value
+from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import Unit
+from tilekernel.passes.threads.atomic.operators import Operator
 from tilekernel.passes.threads.atomic.policy import Policy
-from tilekernel.passes.threads.code.chip import Place, chip_for
+from tilekernel.passes.threads.code.chip import Chip, Place
 
 
 class AtomicInstructions(ABC):
     """`combine` is never `sub`. The instructions across lanes need every lane of the wave to run them."""
 
     def __init__(self, unit: Unit) -> None:
-        self.chip = chip_for(unit)
+        self.chip = Chip.of(unit)
+
+    @classmethod
+    def of(cls, unit: Unit) -> "AtomicInstructions":
+        return unit.implementations(cls)[0](unit)
 
     @abstractmethod
     def widest(self, combine: str, element: Element, space: str) -> int:
@@ -49,8 +57,17 @@ class AtomicInstructions(ABC):
         )
 
 
-def instructions_for(unit: Unit) -> AtomicInstructions:
-    from tilekernel.passes.targets.amdgpu.atomics import AmdAtomics
-    from tilekernel.passes.targets.nvidia.atomics import NvidiaAtomics
-
-    return AmdAtomics(unit) if unit.target.vendor == "amdgpu" else NvidiaAtomics(unit)
+def atomic_width(scope: Scope, statement: st.Statement, name: str) -> int:
+    """How many points along the axis `name`, on which the target is dense, should make one update."""
+    unit, target = scope.unit, statement.target
+    space = unit.space(target.buffer)
+    width = AtomicInstructions.of(unit).widest(Operator.of(statement).name, target.type, space)
+    if space == "global":
+        tensor = unit.tensor(target.buffer)
+        offset = tensor.misalignment + tensor.offset(target.at)
+        backwards = offset.coefficient(name) == -1
+        while target.type.nbytes(width) > 4 and not scope.divides(
+            width, scope.simplify(offset.substitute({name: symbol(name) * width + (width - 1) * backwards}))
+        ):
+            width //= 2
+    return width

@@ -9,11 +9,11 @@ from itertools import groupby
 from tilekernel.core import statements as st
 from tilekernel.core.index import Index
 from tilekernel.passes.ir import ops
+from tilekernel.passes.ir.dependences import writes_each_place_once
 from tilekernel.passes.ir.dialect import Value
 from tilekernel.passes.layout.forms import THREAD
-from tilekernel.passes.tensors.snapshot_overlaps import writes_each_place_once
 from tilekernel.passes.threads.atomic.combining import Combiner, Update
-from tilekernel.passes.threads.atomic.instructions import instructions_for
+from tilekernel.passes.threads.atomic.instructions import AtomicInstructions
 from tilekernel.passes.threads.atomic.operators import Operator
 from tilekernel.passes.threads.atomic.policy import policy_for
 from tilekernel.passes.threads.code import emit
@@ -27,7 +27,7 @@ class AtomicWriter:
         self.memory, self.statement, self.scope = memory, statement, memory.scope
         self.unit, self.element = memory.scope.unit, memory.element
         self.operator, self.policy = Operator.of(statement), policy_for(self.unit, statement)
-        self.instructions = instructions_for(self.unit)
+        self.instructions = AtomicInstructions.of(self.unit)
         self.origin = memory.buffer.misalignment if isinstance(memory.buffer, ops.Tensor) else Index.of(0)
 
     def write(self, steps: Sequence[tuple[Sequence[Spot], Lanes]]) -> None:

@@ -3,20 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mlir import ir
 from mlir.dialects import llvm
 
 from tilekernel.core.index import Index
 from tilekernel.core.records import Argument
-from tilekernel.core.statements import Access, Statement
 from tilekernel.passes.ir.dialect import Operation, Type, Value
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.threads.code import emit
-
-if TYPE_CHECKING:
-    from tilekernel.passes.threads.code.memory_access import MemoryAccess
 
 
 @dataclass(frozen=True)
@@ -50,15 +46,15 @@ class Chip(ABC):
         self.unit = unit
         self.target = unit.target
 
+    @classmethod
+    def of(cls, unit: Unit) -> "Chip":
+        return unit.implementations(cls)[0](unit)
+
     def load(self, place: Place, kind: Type) -> Value:
         return llvm.LoadOp(kind, place.address(), alignment=place.alignment, invariant=place.constant).result
 
     def store(self, place: Place, value: Value) -> None:
         llvm.StoreOp(value, place.address(), alignment=place.alignment, alias_scopes=place.alias_scopes())
-
-    def without_branches(self, memory: "MemoryAccess", access: Access, statement: Statement) -> "MemoryAccess":
-        """For loads in a main loop: the same access, in a form that masks lanes for free if the chip has one."""
-        return memory
 
     def count_arrival(self, counter: Value) -> Value:
         """Adds 1 to an i32 in global memory, releasing and acquiring across the device. Gives the value before."""
@@ -104,10 +100,3 @@ class Chip(ABC):
     @abstractmethod
     def mark_kernel(self, function: Operation, grid: Operation, arguments: Sequence[Argument]) -> None:
         """Gives a function the attributes of a kernel that runs `grid`."""
-
-
-def chip_for(unit: Unit) -> Chip:
-    from tilekernel.passes.targets.amdgpu.chip import AmdChip
-    from tilekernel.passes.targets.nvidia.chip import NvidiaChip
-
-    return AmdChip(unit) if unit.target.vendor == "amdgpu" else NvidiaChip(unit)

@@ -7,6 +7,7 @@ from functools import partial
 from mlir import ir
 from mlir.dialects import scf
 
+from tilekernel.core import statements as st
 from tilekernel.core.elements import Element
 from tilekernel.core.index import Index, symbol
 from tilekernel.core.schedule import MAX_ACCESS_BYTES
@@ -33,6 +34,16 @@ class MemoryAccess:
     @property
     def element(self) -> Element:
         return self.buffer.element
+
+    @classmethod
+    def masking(cls, memory: "MemoryAccess", access: st.Access, statement: st.Statement) -> "MemoryAccess":
+        """A vendor's subclass gives `memory` in a form that masks lanes with no branch, if the access allows it."""
+        return memory
+
+    def without_branches(self, access: st.Access, statement: st.Statement) -> "MemoryAccess":
+        """The form of this access that suits the loads of a main loop."""
+        kind = next(iter(self.chip.unit.implementations(MemoryAccess)), MemoryAccess)
+        return kind.masking(self, access, statement)
 
     def _runs(self, spots: Sequence[Spot], can_realign: bool) -> list[Run]:
         origin = self.buffer.misalignment if isinstance(self.buffer, ops.Tensor) else Index.of(0)

@@ -1,11 +1,13 @@
-"""What a copy engine is to the passes, and the table of each chip's engines."""
+"""What a copy engine is to the passes."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from collections.abc import Collection
+from typing import ClassVar, Self
 
 from tilekernel.core.index import Index
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.layout.forms import LdsLayout
+from tilekernel.passes.threads.code import emit
 from tilekernel.passes.threads.copies.transfers import Transfer
 
 
@@ -13,12 +15,21 @@ class Engine(ABC):
     """Moves data between global memory and LDS without passing it through registers. Made for one grid."""
 
     name: ClassVar[str]  # its value of `via`
+    generation: ClassVar[int]  # of the chips that may have it
     stores: ClassVar[bool] = False  # from LDS to global memory too
     alignment: ClassVar[int] = 16  # of a tile that it fills, in bytes
 
     def __init__(self, scope: Scope, block: int) -> None:
         self.scope, self.block = scope, block
         self.unit, self.target = scope.unit, scope.unit.target
+
+    @classmethod
+    def of_grid(cls, scope: Scope, block: int) -> dict[str, Self]:
+        """The target's engines of this kind by name, the most capable first."""
+        target, kinds = scope.unit.target, scope.unit.implementations(cls)
+        return {
+            k.name: k(scope, block) for k in kinds if k.name in target.engines and k.generation == target.generation
+        }
 
     @abstractmethod
     def refusal(self, transfer: Transfer) -> str | None:
@@ -63,22 +74,17 @@ class CountedEngine(Engine):
         """Builds a wait until the counter is at most `left`."""
 
 
-def engines_for(scope: Scope, block: int) -> dict[str, Engine]:
-    """The target's engines by name, the most capable first."""
-    from tilekernel.passes.targets.amdgpu.lane_copies import AsyncCopies, BufferLoads, DirectLoads
-    from tilekernel.passes.targets.amdgpu.tensor_dma import TensorDma
-    from tilekernel.passes.targets.nvidia.cp_async import CpAsync
-    from tilekernel.passes.targets.nvidia.tma import Tma
-
-    target = scope.unit.target
-    table: dict[tuple[str, int], tuple[type[Engine], ...]] = {
-        ("amdgpu", 9): (BufferLoads, DirectLoads),
-        ("amdgpu", 12): (TensorDma, AsyncCopies),
-        ("nvidia", 9): (Tma, CpAsync),
-    }
-    kinds = table.get((target.vendor, target.generation), ())
-    return {kind.name: kind(scope, block) for kind in kinds if kind.name in target.engines}
-
-
-def counted_engines(scope: Scope, block: int) -> dict[str, CountedEngine]:
-    return {name: each for name, each in engines_for(scope, block).items() if isinstance(each, CountedEngine)}
+def issue(engine: CountedEngine, transfer: Transfer, assumed: Collection[Index] = ()) -> int:
+    """Builds a transfer, given that the limits `assumed` hold. Gives what it is sure to add to the counter."""
+    needs, sure = engine.scope.needed(limit for limit in engine.needs(transfer) if limit not in assumed), 0
+    if not needs:
+        sure = engine.issue(transfer)
+    elif any(limit.constant is not None for limit in needs):
+        engine.issue_at_edge(transfer)
+    else:
+        holds = emit.test(needs)
+        with emit.when(holds):
+            engine.issue(transfer)
+        with emit.when(emit.binary("xor", holds, 1)):
+            engine.issue_at_edge(transfer)
+    return engine.commit(sure)

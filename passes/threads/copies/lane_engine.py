@@ -13,10 +13,10 @@ from tilekernel.core.schedule import MAX_ACCESS_BYTES
 from tilekernel.passes.ir import ops
 from tilekernel.passes.layout.forms import STEP, THREAD, LdsLayout, ThreadLayout, digits
 from tilekernel.passes.threads.code import emit
+from tilekernel.passes.threads.code.map_code import MapCode, Step
 from tilekernel.passes.threads.code.runs import Run, cut_runs
 from tilekernel.passes.threads.copies.engines import CountedEngine
 from tilekernel.passes.threads.copies.transfers import Transfer, cuts_runs
-from tilekernel.passes.threads.lower_maps import MapCode, Step
 
 
 @dataclass(frozen=True)

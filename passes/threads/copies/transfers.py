@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 from tilekernel.core import statements as st
-from tilekernel.core.index import Index, at_least, minimum, symbol, total
+from tilekernel.core.index import Index, at_least, minimum, total
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Operation
+from tilekernel.passes.ir.limits import with_explicit_limits
 from tilekernel.passes.ir.maps import read_map
 from tilekernel.passes.ir.scope import Scope
-from tilekernel.passes.threads.code.points import with_explicit_limits
+from tilekernel.passes.ir.tiles import whole_axes
 
 
 @dataclass(frozen=True)
@@ -78,23 +79,6 @@ class Transfer:
         """How many positions of an axis come before its high edge. It may be negative, or more than the box has."""
         ends = [edge.end for edge in self.edges if edge.axis == axis and edge.end is not None]
         return reduce(minimum, ends) if ends else None
-
-    def tensor_axis(self, axis: int) -> int | None:
-        """The tensor's axis that an axis of the box walks one position at a time, if there is just that one."""
-        name = self.names[axis]
-        moved = [k for k, position in enumerate(self.access.at) if name in position.symbols]
-        return moved[0] if name and len(moved) == 1 and self.access.at[moved[0]].coefficient(name) == 1 else None
-
-
-def whole_axes(access: st.Access, shape: Sequence[int], axes: Iterable[st.Axis]) -> tuple[str | None, ...] | None:
-    """The map's axis for each of the last `len(shape)` of the access, if its points and those elements pair off."""
-    free = {symbol(axis.name): axis for axis in axes if axis.extent != 1}
-    names: list[str | None] = []
-    for position, size in zip(access.at[len(access.at) - len(shape) :], shape):
-        if size > 1 and (position not in free or free[position].extent != size):
-            return None
-        names.append(free.pop(position).name if size > 1 else None)
-    return None if free else tuple(names)
 
 
 def whole_box(limit: Index, axes: Iterable[st.Axis]) -> Index | None:

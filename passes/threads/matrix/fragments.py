@@ -11,7 +11,7 @@ from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.forms import ThreadLayout
 from tilekernel.passes.threads.code import emit
-from tilekernel.passes.threads.code.chip import Place, chip_for
+from tilekernel.passes.threads.code.chip import Chip, Place
 from tilekernel.passes.threads.code.lanes import Lanes
 from tilekernel.passes.threads.code.memory_access import MemoryAccess
 from tilekernel.passes.threads.code.points import Points
@@ -34,7 +34,7 @@ class OperandReader:
         self._points = Points(scope, st.Statement(axes, access, access), layout)
         self._offset = self._points.offset(access)
         place = Place("lds", tile.name, Index.of(0), tile.element.whole_bytes)
-        self._memory = MemoryAccess(chip_for(scope.unit), self._points.scope, tile, place)
+        self._memory = MemoryAccess(Chip.of(scope.unit), self._points.scope, tile, place)
         self._loaded: dict[Spot, Lanes] = {}
 
     def spots(self, step: IndexLike) -> list[Spot]:
@@ -51,7 +51,7 @@ class OperandReader:
 @contextmanager
 def held_fragments(unit: Unit, name: str) -> Iterator[list[Value]]:
     """The fragments of a register tile, as vectors. What the list holds when the block ends is stored back."""
-    tile, chip = unit.tile(name), chip_for(unit)
+    tile, chip = unit.tile(name), Chip.of(unit)
     assert tile.thread_layout is not None
     length = tile.fragment or tile.thread_layout.per_step
     starts = range(0, tile.thread_layout.steps * tile.thread_layout.per_step, length)

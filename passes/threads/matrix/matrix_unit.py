@@ -1,7 +1,6 @@
 """What carries out a `tk.mma`: a vendor's matrix instructions, or plain multiply-adds."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from tilekernel.core.elements import Element
@@ -10,7 +9,7 @@ from tilekernel.passes.ir.dialect import Operation
 from tilekernel.passes.ir.scope import Scope, block_size
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.forms import LdsLayout, ThreadLayout
-from tilekernel.passes.targets.table import Target
+from tilekernel.passes.targets.target import Target
 
 
 @dataclass(frozen=True)
@@ -68,6 +67,10 @@ class MatrixUnit(ABC):
     def __init__(self, target: Target) -> None:
         self.target = target
 
+    @classmethod
+    def all_of(cls, unit: Unit) -> list["MatrixUnit"]:
+        return [kind(unit.target) for kind in unit.implementations(cls)]
+
     @abstractmethod
     def fit(self, wanted: Product) -> Product | None:
         """The nearest product that it can do: padded, with exactly converted types, or with a factor turned.
@@ -99,26 +102,12 @@ class MatrixUnit(ABC):
         """Builds one thread's code at the insertion point."""
 
 
-def _units(target: Target) -> Iterator[MatrixUnit]:
-    """The best first."""
-    from tilekernel.passes.targets.amdgpu.matrix_cores import MatrixCores
-    from tilekernel.passes.targets.nvidia.mma_sync import MmaSync
-    from tilekernel.passes.targets.nvidia.wgmma import Wgmma
-    from tilekernel.passes.threads.matrix.multiply_add import MultiplyAdd
-
-    if target.vendor == "amdgpu":
-        yield MatrixCores(target)
-    else:
-        yield from (Wgmma(target), MmaSync(target))
-    yield MultiplyAdd(target)
+def prefers_k_last(unit: Unit, element: Element) -> bool:
+    return MatrixUnit.all_of(unit)[0].prefers_k_last(element)
 
 
-def prefers_k_last(target: Target, element: Element) -> bool:
-    return next(_units(target)).prefers_k_last(element)
-
-
-def fit_product(target: Target, wanted: Product) -> tuple[MatrixUnit, Product]:
-    return next((each, fitted) for each in _units(target) if (fitted := each.fit(wanted)))
+def fit_product(unit: Unit, wanted: Product) -> tuple[MatrixUnit, Product]:
+    return next((each, fitted) for each in MatrixUnit.all_of(unit) if (fitted := each.fit(wanted)))
 
 
 def unit_of(unit: Unit, operation: Operation) -> tuple[MatrixUnit, Product]:
@@ -131,7 +120,7 @@ def unit_of(unit: Unit, operation: Operation) -> tuple[MatrixUnit, Product]:
         rows, k = tile.shape[-2:][:: 1 if operand.k_last else -1]
         factors.append(Factor(tile.element, rows, operand.k_last))
     product = Product(factors[0], factors[1], k, unit.tile(mma.acc).element, block_size(grid))
-    matrix_unit, fitted = fit_product(unit.target, product)
+    matrix_unit, fitted = fit_product(unit, product)
     if fitted != product:
         raise ValueError(f"{unit.target.name} cannot do {product}; the nearest is {fitted}")
     return matrix_unit, product

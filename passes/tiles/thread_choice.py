@@ -9,7 +9,7 @@ from tilekernel.core.schedule import MAX_ACCESS_BYTES
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.layout.forms import STEP, THREAD, ThreadLayout, digits, row_major
-from tilekernel.passes.tensors.atomic_tiling import atomic_width
+from tilekernel.passes.threads.atomic.instructions import atomic_width
 
 _LANES_PER_LINE = 8  # of 16 bytes each, to fill a cache line
 

@@ -1,0 +1,51 @@
+"""The scalars that ops declare and use."""
+
+from dataclasses import replace
+
+from tilekernel.core.index import Index, symbol
+from tilekernel.passes.ir import ops
+from tilekernel.passes.ir.attributes import map_indices
+from tilekernel.passes.ir.dialect import (
+    Operation,
+    children,
+    find,
+    read,
+    substitute,
+)
+
+
+def names_used(root: Operation) -> set[str]:
+    """The symbols and scalars that anything at or under `root` refers to."""
+    names: set[str] = set()
+
+    def collect(index: Index) -> Index:
+        names.update(index.symbols)
+        return index
+
+    for op in map(read, find(root)):
+        map_indices(op, collect)
+        if isinstance(op, ops.Named):
+            names.add(op.name)
+    return names
+
+
+def name_declared(operation: Operation) -> str | None:
+    """The name that a `tk.define` or `tk.let` gives."""
+    if ops.Define.matches(operation):
+        return ops.Define.of(operation).name
+    return ops.Bind.of(children(operation)[-1]).name if ops.Let.matches(operation) else None
+
+
+def rename(root: Operation, names: dict[str, str]) -> None:
+    """Renames scalars, both where they are declared and where they are used."""
+    substitute(root, {old: symbol(new) for old, new in names.items()})
+    for operation in find(root, ops.Define.OP_NAME, ops.Bind.OP_NAME, ops.Named.OP_NAME):
+        op = read(operation)
+        assert isinstance(op, ops.Define | ops.Bind | ops.Named)
+        if op.name in names:
+            replace(op, name=names[op.name]).store(operation)
+
+
+def define(name: str, value: Index, bound: Index) -> Index:
+    ops.Define(name, value, bound).create()
+    return symbol(name)

@@ -1,0 +1,145 @@
+"""AMD's chip families, one record each. The figures for products are estimates, not measurements."""
+
+from dataclasses import replace
+
+from tilekernel.passes.targets.target import KIB, CacheBits, ComputeUnit, Target
+from tilekernel.passes.targets.tilings import Machine, Tiling
+
+# Flags of a buffer descriptor: a data format, without which it counts as unbound, and RDNA's check by byte offset.
+_PLAIN_WORDS = 7 << 12 | 4 << 15
+_RAW_RANGE = 1 << 24 | 3 << 28
+
+_GLC, _SLC, _DLC = 1, 2, 4
+_SC0, _NT, _SC1 = 1, 2, 16
+_TH_NT, _TH_HT, _TH_LU, _DEVICE, _SYSTEM = 1, 2, 3, 2 << 3, 3 << 3
+
+_CDNA_TILINGS = (
+    Tiling(128, 128, 128, 256, 1, 2),
+    Tiling(64, 64, 128, 256, 2, 2),
+    Tiling(16, 128, 128, 256, 1, 2),
+    Tiling(128, 16, 128, 256, 1, 2),
+)
+_RDNA_TILINGS = (
+    Tiling(128, 128, 128, 256, 1, 2),
+    Tiling(64, 64, 128, 128, 1, 4),
+    Tiling(16, 128, 128, 128, 1, 4),
+    Tiling(128, 16, 128, 128, 1, 4),
+)
+
+CDNA2 = Target(
+    name="gfx90a",
+    family="CDNA2",
+    vendor="amdgpu",
+    generation=9,
+    wave=64,
+    lds_bytes=64 * KIB,
+    lds_banks=32,
+    engines=("async", "buffer", "vector"),
+    typical_units=104,
+    compute_unit=ComputeUnit(registers=512, granule=8, addressable=512, waves=8, lds_bytes=64 * KIB),
+    gemm=Machine(_CDNA_TILINGS, Tiling(64, 64, 64, 256, 2), 512),
+    preloaded_dwords=14,
+    lane_bytes=(4,),
+    cache_bits=CacheBits({"stream": _GLC | _SLC, "bypass": _GLC}, {"stream": _GLC | _SLC}),
+    buffer_flags=_PLAIN_WORDS,
+)
+
+CDNA3 = replace(
+    CDNA2,
+    name="gfx942",
+    family="CDNA3",
+    typical_units=304,
+    gemm=Machine((*_CDNA_TILINGS, Tiling(256, 256, 128, 512, 1, tight=True)), Tiling(64, 64, 64, 256, 2), 1024),
+    cache_bits=CacheBits(
+        {"stream": _NT, "bypass": _SC0 | _SC1 | _NT},
+        {"stream": _NT, "bypass": _SC0 | _SC1 | _NT},
+        {"workgroup": _SC0, "agent": _SC1, "system": _SC0 | _SC1},
+    ),
+)
+
+CDNA4 = replace(
+    CDNA3,
+    name="gfx950",
+    family="CDNA4",
+    lds_bytes=160 * KIB,
+    lds_banks=64,
+    typical_units=256,
+    compute_unit=replace(CDNA3.compute_unit, lds_bytes=160 * KIB),
+    gemm=Machine(
+        (
+            Tiling(128, 128, 128, 256, 2, 2),
+            Tiling(256, 256, 128, 512, 2, tight=True),
+            Tiling(64, 64, 128, 256, 3, 2),
+            Tiling(16, 128, 256, 256, 2, 2),
+            Tiling(128, 16, 256, 256, 2, 2),
+        ),
+        Tiling(64, 64, 64, 256, 2),
+        2048,
+    ),
+    lane_bytes=(16, 4),
+)
+
+RDNA3 = Target(
+    name="gfx1100",
+    family="RDNA3",
+    vendor="amdgpu",
+    generation=11,
+    wave=32,
+    lds_bytes=64 * KIB,
+    lds_banks=32,
+    engines=("vector",),
+    typical_units=48,
+    compute_unit=ComputeUnit(registers=1536, granule=24, addressable=256, waves=16, lds_bytes=128 * KIB),
+    gemm=Machine(_RDNA_TILINGS, Tiling(64, 64, 64, 128, 2), 512, block_granule=32),
+    cache_bits=CacheBits(
+        {"stream": _SLC | _DLC, "bypass": _GLC | _DLC}, {"stream": _GLC | _SLC | _DLC, "bypass": _GLC | _DLC}
+    ),
+    buffer_flags=_PLAIN_WORDS | _RAW_RANGE,
+)
+
+RDNA4 = replace(
+    RDNA3,
+    name="gfx1201",
+    family="RDNA4",
+    generation=12,
+    typical_units=32,
+    gemm=Machine(_RDNA_TILINGS, Tiling(64, 64, 64, 128, 2), 1024, block_granule=32),
+    cache_bits=CacheBits(
+        {"stream": _TH_NT, "keep": _TH_HT, "last_use": _TH_LU, "bypass": _TH_LU | _SYSTEM},
+        {"stream": _TH_NT, "keep": _TH_HT, "bypass": _TH_LU | _SYSTEM},
+        {"agent": _DEVICE, "system": _SYSTEM},
+    ),
+)
+
+CDNA5 = Target(
+    name="gfx1250",
+    family="CDNA5",
+    vendor="amdgpu",
+    generation=12,
+    wave=32,
+    lds_bytes=320 * KIB,
+    lds_banks=64,
+    engines=("tdm", "async", "vector"),
+    typical_units=256,
+    compute_unit=ComputeUnit(registers=1024, granule=16, addressable=1024, waves=16, lds_bytes=320 * KIB),
+    gemm=Machine(
+        (
+            Tiling(128, 128, 128, 128, 3, 2),
+            Tiling(256, 256, 128, 256, 3),
+            Tiling(64, 64, 128, 128, 3, 4),
+            Tiling(16, 128, 256, 128, 3, 2),
+            Tiling(128, 16, 256, 128, 3, 2),
+        ),
+        Tiling(64, 64, 64, 128, 2),
+        4096,
+        bytes=64,
+        block_granule=32,
+    ),
+    stages=3,  # a third buffer pays where one instruction fetches a whole tile
+    preloaded_dwords=29,  # the chip takes 30, but LLVM 22 then writes its 32 user registers as 0
+    lane_bytes=(16, 8, 4, 1),
+    cache_bits=RDNA4.cache_bits,
+    buffer_flags=0,
+)
+
+CHIPS = (CDNA2, CDNA3, CDNA4, RDNA3, RDNA4, CDNA5)

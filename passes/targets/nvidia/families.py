@@ -1,0 +1,65 @@
+"""NVIDIA's chip families, one record each."""
+
+from tilekernel.passes.targets.target import KIB, ComputeUnit, Target
+from tilekernel.passes.targets.tilings import LINE_BYTES, Machine, Tiling
+
+
+def _hopper(m: int, n: int, depth_bytes: int = LINE_BYTES, swapped: bool = False, fits_waves: bool = False) -> Tiling:
+    """As many stages as LDS holds beside a buffer for the result. The cycles are fitted to timings on an H200."""
+    stages = min(((226 << 10) - min(2 * m * n, 32 << 10)) // ((m + n) * depth_bytes), 8)
+    arithmetic, loads = m * n // 32 + (256 - n) // 8, max(2 * (m + n), 5 * min(m, n, 64))
+    block = 128 if n < 64 else 2 * m
+    return Tiling(
+        m, n, depth_bytes, block, stages, cycles=max(arithmetic, loads), swapped=swapped, fits_waves=fits_waves
+    )
+
+
+HOPPER = Target(
+    name="sm_90",
+    family="Hopper",
+    vendor="nvidia",
+    generation=9,
+    wave=32,
+    lds_bytes=227 * KIB,
+    lds_banks=32,
+    engines=("tdm", "async", "vector"),
+    typical_units=132,
+    compute_unit=ComputeUnit(
+        registers=512, granule=8, addressable=255, waves=16, lds_bytes=228 * KIB, reserved_bytes=KIB
+    ),
+    gemm=Machine(
+        (
+            *(_hopper(m, n) for m, n in ((128, 256), (128, 128))),
+            *(_hopper(m, n, 256) for m, n in ((64, 128), (128, 64), (64, 64))),
+            *(_hopper(192, n, fits_waves=True) for n in (96, 128, 192)),
+            *(
+                _hopper(m, n, depth_bytes, swapped)
+                for m, n, depth_bytes in ((64, 16, 512), (64, 32, 512), (128, 16, 256), (128, 32, 256), (128, 48, 256))
+                for swapped in (False, True)
+            ),
+            *(
+                _hopper(128, n, swapped=swapped, fits_waves=True)
+                for swapped in (False, True)
+                for n in range(80, 256, 8)
+                if swapped or n != 128
+            ),
+        ),
+        Tiling(64, 64, 128, 128, 3),
+        2048,
+        bytes=36,
+        sum_bytes=18,
+        memory_bytes=17,
+        outside_cycles=5,
+        tile_cycles=200,
+        launch_cycles=1000,
+        split_margin=3,
+        block_granule=128,
+    ),
+    stages=6,  # one workgroup's loads alone must cover the latency
+    unaligned_access=False,
+    clusters=True,
+    argument_bytes=32764,
+    lane_bytes=(16, 8, 4),
+)
+
+CHIPS = (HOPPER,)

@@ -1,0 +1,67 @@
+"""What the passes know of a chip, as plain data. A pass asks the record for a fact, and never compares names."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from tilekernel.passes.targets.tilings import Machine
+
+KIB = 1024
+
+
+@dataclass(frozen=True)
+class ComputeUnit:
+    """What the workgroups on one unit share: a CU, an RDNA workgroup processor, or an SM."""
+
+    registers: int  # for one lane of one SIMD
+    granule: int  # that a wave's registers are rounded up to
+    addressable: int  # by one thread
+    waves: int  # on one SIMD
+    lds_bytes: int
+    reserved_bytes: int = 0  # of LDS, for each workgroup
+    simds: int = 4
+
+
+@dataclass(frozen=True)
+class CacheBits:
+    """The policy operand of AMD's memory instructions. A policy that is missing has no bits on the chip."""
+
+    load: Mapping[str, int] = field(default_factory=dict)
+    store: Mapping[str, int] = field(default_factory=dict)
+    scopes: Mapping[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """A family's first chip is written out, and its siblings replace what differs."""
+
+    name: str
+    family: str
+    vendor: Literal["amdgpu", "nvidia"]
+    generation: int  # of the instruction encoding: gfx9, gfx11, gfx12, sm_9x
+    wave: int
+    lds_bytes: int  # the most that one workgroup may have
+    lds_banks: int  # of 4 bytes each
+    engines: tuple[str, ...]  # the values of `via`, besides `auto`
+    typical_units: int  # assumed when compiling with no device at hand
+    compute_unit: ComputeUnit
+    gemm: Machine
+    stages: int = 2  # of a pipeline, unless the schedule says
+    preloaded_dwords: int = 0  # of kernel arguments, handed to a wave in scalar registers
+    unaligned_access: bool = True  # a global vector access needs only its element's alignment
+    max_block: int = 1024
+    clusters: bool = False  # workgroups can share their loads
+    argument_bytes: int = 4096  # of one launch
+    lane_bytes: tuple[int, ...] = ()  # what a lane can copy straight to LDS, the widest first
+    cache_bits: CacheBits = field(default_factory=CacheBits)
+    buffer_flags: int | None = None  # of a raw buffer descriptor that checks its range
+
+    def register_limit(self, block: int) -> int:
+        """The most that each thread of a workgroup of this size can have."""
+        unit = self.compute_unit
+        waves_on_a_simd = -(-block // (self.wave * unit.simds))
+        return min(unit.registers // waves_on_a_simd // unit.granule * unit.granule, unit.addressable)
+
+    def max_groups(self, block: int) -> int:
+        """HIP counts a grid's work-items in 32 bits, and CUDA its workgroups in 31."""
+        return (2**32 - 1) // block if self.vendor == "amdgpu" else 2**31 - 1

@@ -1,0 +1,257 @@
+"""The code of one thread for a map: its loads, its arithmetic and its stores, a step at a time."""
+
+from collections.abc import Callable
+from functools import reduce
+
+import numpy as np
+
+from tilekernel.core import statements as st
+from tilekernel.core.elements import Element
+from tilekernel.core.index import Index, symbol
+from tilekernel.core.schedule import MAX_ACCESS_BYTES
+from tilekernel.passes.ir import ops
+from tilekernel.passes.ir.dialect import Value
+from tilekernel.passes.ir.limits import with_explicit_limits
+from tilekernel.passes.ir.scope import Scope
+from tilekernel.passes.ir.unit import integer_range
+from tilekernel.passes.layout.forms import STEP, row_major
+from tilekernel.passes.threads.atomic.writer import AtomicWriter
+from tilekernel.passes.threads.code import arithmetic, emit
+from tilekernel.passes.threads.code.chip import Chip, Place
+from tilekernel.passes.threads.code.conversions import convert, interleave
+from tilekernel.passes.threads.code.lanes import Chunk, Lanes, vector_type
+from tilekernel.passes.threads.code.memory_access import MemoryAccess, funnel
+from tilekernel.passes.threads.code.points import Points
+from tilekernel.passes.threads.code.runs import Spot
+
+
+class MapCode:
+    """What the steps of one map share."""
+
+    def __init__(self, scope: Scope, written: set[str], statement: st.Statement, head: ops.Map) -> None:
+        assert head.layout is not None
+        self.unit, self.written, self.head = scope.unit, written, head
+        self.chip = Chip.of(self.unit)
+        self.statement = with_explicit_limits(statement)
+        self.points = Points(scope, self.statement, head.layout)
+
+    def run_steps(self, numbers: list[Index]) -> None:
+        if not self._branches_whole_steps():
+            return self._run([Step(self, number) for number in numbers])
+        per_point = tuple(limit for limit in self.points.active if self.points.varies(limit))
+        for number in numbers:
+            whole = (
+                self.points.general(limit).substitute({STEP: number})
+                for limit in self.points.active
+                if limit not in per_point
+            )
+            with emit.where(self.points.scope.needed(whole)):
+                self._run([Step(self, number, per_point)])
+
+    def _branches_whole_steps(self) -> bool:
+        """An idle thread skips a step at once where that holds up no load from global memory."""
+        spaces = [self.unit.space(access.buffer) for access in [self.statement.target, *self.statement.reads()]]
+        idles = self.points.scope.needed(map(self.points.general, self.points.active))
+        return bool(idles) and spaces[0] != "reg" and set(spaces[1:]) == {"lds"} and not self.statement.combine
+
+    def _run(self, steps: list["Step"]) -> None:
+        for step in steps:
+            step.gather()
+        for step in steps:
+            step.issue(self.statement.value)
+        target, value = self.statement.target, self.statement.value
+        if self.statement.combine:
+            updates = [(step.spots(target), step.evaluate(value)) for step in steps]
+            AtomicWriter(self.memory(target, "store"), self.statement).write(updates)
+        else:
+            for step in steps:
+                step.write(step.evaluate(value))
+
+    def memory(self, access: st.Access, side: str) -> MemoryAccess:
+        """`side` is `load` or `store`."""
+        buffer, schedule = self.unit.buffer(access.buffer), self.statement.schedule
+        place = Place(self.unit.space(access.buffer), access.buffer, Index.of(0), buffer.element.whole_bytes)
+        if isinstance(buffer, ops.Tensor):
+            constant = not (buffer.name in self.written or buffer.volatile or self.unit.may_alias())
+            cache, reach = str(schedule.get(f"{side}_cache", "default")), schedule.get("scope")
+            unordered = self.head.unordered and side == "store"
+            place = Place(
+                "global",
+                buffer.name,
+                place.offset,
+                place.alignment,
+                cache,
+                str(reach) if reach else None,
+                constant,
+                unordered,
+            )
+        widest = schedule.get("read" if side == "load" else "write", MAX_ACCESS_BYTES)
+        assert isinstance(widest, int)
+        return MemoryAccess(self.chip, self.points.scope, buffer, place, widest)
+
+    def register_slots(self, access: st.Access) -> list[int]:
+        """For each point of the block, which of the step's elements of a register tile it is."""
+        layout, axes = self.unit.tile(access.buffer).thread_layout, self.statement.axes
+        assert layout is not None
+        names = [axis.name for axis in axes]
+        slot = row_major([position * (size > 1) for position, size in zip(access.at, layout.sub)], layout.sub)
+        slots = self.unit.tile(access.buffer).slots or range(layout.per_step)
+        return [slots[slot.evaluate(dict(zip(names, point)))] for point in self.points.block]
+
+
+class Step:
+    """One step of one thread."""
+
+    def __init__(self, code: MapCode, number: Index, active: tuple[Index, ...] | None = None) -> None:
+        """`active` holds the limits that keep idle threads out, if a branch has dealt with some."""
+        self.code, self.number, self.active = code, number, code.points.active if active is None else active
+        self.points, self.count = code.points, code.points.layout.per_step
+        self.gathered: dict[str, dict[tuple[int, ...], Index]] = {}
+        self._issued: dict[st.Access, Callable[[], Lanes]] = {}
+        self._values: dict[st.Expr, Lanes] = {}
+
+    def spots(self, access: st.Access) -> list[Spot]:
+        limits = (*access.limits, *self.active)
+        return self.points.spots(self.points.offset(access), limits, self.number, self.gathered)
+
+    def gather(self) -> None:
+        for gather in self.code.statement.gathers:
+            lanes, symbols = self.evaluate(gather.value), {}
+            for number, point in enumerate(self.points.block):
+                if (key := self.points.gather_key(gather.name, point)) not in symbols:
+                    name = self.code.unit.fresh(gather.name)
+                    ops.Bind(name, lanes.element).create([lanes.scalar(number)])
+                    self.points.scope.ranges[name], symbols[key] = integer_range(lanes.element), symbol(name)
+            self.gathered[gather.name] = symbols
+
+    def issue(self, node: st.Expr, exact: bool = False) -> None:
+        for access in st.walk(node):
+            if isinstance(access, st.Access) and access not in self._issued:
+                self._issued[access] = self._load(access, exact)
+
+    def _load(self, access: st.Access, exact: bool) -> Callable[[], Lanes]:
+        code = self.code
+        if code.unit.space(access.buffer) == "reg":
+            places: list[tuple[Chunk, int]] = []
+            for place, count in self._register_pieces(access):
+                value = code.chip.load(place, emit.register_type(access.type, count))
+                places += Lanes.of(value, access.type, count).places
+            return lambda: Lanes(access.type, places).pick(code.register_slots(access))
+        if straddled := self.points.straddled(access):
+            return self._load_straddled(*straddled)
+        unused_outside = code.head.loose or set(access.limits) <= set(code.statement.target.limits)
+        return code.memory(access, "load").load(self.spots(access), exact or not unused_outside)
+
+    def _load_straddled(self, first: st.Access, second: st.Access, skew: Index) -> Callable[[], Lanes]:
+        halves = [self.code.memory(half, "load").load(self.spots(half), exact=False) for half in (first, second)]
+        skew_bytes = first.type.nbytes(self.points.scope.simplify(skew.substitute({STEP: self.number})))
+
+        def finish() -> Lanes:
+            pieces = [half().raw(self.code.chip) for half in halves]
+            return Lanes.of(funnel(pieces, skew_bytes, MAX_ACCESS_BYTES), first.type, self.count)
+
+        return finish
+
+    def _register_pieces(self, access: st.Access) -> list[tuple[Place, int]]:
+        """The step's elements of a register tile, cut where its fragments end: each piece's start and length."""
+        count = min(self.code.unit.tile(access.buffer).fragment or self.count, self.count)
+        starts = [self.number * self.count + first for first in range(0, self.count, count)]
+        return [(Place("reg", access.buffer, start, min(access.type.whole_bytes, 4)), count) for start in starts]
+
+    def write(self, lanes: Lanes) -> None:
+        code, target = self.code, self.code.statement.target
+        if code.unit.space(target.buffer) == "reg":
+            slots = code.register_slots(target)
+            order = sorted(range(self.count), key=slots.__getitem__)
+            for number, (place, count) in enumerate(self._register_pieces(target)):
+                piece = lanes.pick(order[number * count : (number + 1) * count])
+                packed = target.type.bits < 32 and target.type.nbytes(count) % 4 == 0
+                value = piece.raw(code.chip) if packed else piece.vector()
+                code.chip.store(place, emit.bitcast(value, emit.register_type(target.type, count)))
+        else:
+            code.memory(target, "store").store(self.spots(target), lanes)
+
+    def evaluate(self, node: st.Expr) -> Lanes:
+        if isinstance(node, st.Constant):  # not remembered, as 0.0 and -0.0 compare equal
+            return Lanes.of(self._constant(node), node.type, self.count)
+        if isinstance(node, st.Access):
+            if node not in self._values:
+                self.issue(node, exact=True)
+                self._values[node] = self._issued[node]()
+            return self._values[node]
+        return Lanes.of(self._compute(node), node.type, self.count)
+
+    def _vector(self, node: st.Expr) -> Value:
+        return self.evaluate(node).vector()
+
+    def _constant(self, node: st.Constant) -> Value:
+        kind = emit.vector(self.count, emit.storage(node.type))
+        if node.type.is_complex:
+            return interleave(emit.constant(kind, node.value), emit.constant(kind, 0))
+        return emit.constant(
+            kind, int(np.array(node.value, node.type.dtype).view("u1")) if node.type.is_fp8 else node.value
+        )
+
+    def _compute(self, node: st.Expr) -> Value:
+        match node:
+            case st.Scalar() if node.type.is_complex:
+                pair = ops.Named(node.name).create(result=vector_type(node.type, 1)).result
+                return emit.shuffle(pair, pair, [0, 1] * self.count)
+            case st.Scalar():
+                return emit.splat(ops.Named(node.name).create(result=emit.storage(node.type)).result, self.count)
+            case st.IndexValue():
+                return self._index(node.index, 64)
+            case st.Convert(operand=st.IndexValue(index=index)) if self.points.scope.fits_i32(
+                self.points.general(index)
+            ):
+                return convert(self._index(index, 32), Element.I32, node.type)
+            case st.Convert():
+                return convert(self._vector(node.operand), node.operand.type, node.type)
+            case st.Apply(op="where", operands=(condition, then, otherwise)):
+                return self._select(emit.compare("ne", self._vector(condition), 0), then, otherwise)
+            case st.Apply():
+                operands = [self._vector(operand) for operand in node.operands]
+                return arithmetic.apply(self.code.chip, node.op, operands, node.operands[0].type)
+            case st.Pad():
+                return self._select(
+                    self._all([self._holds(node.limits), self._inside(node.operand)]), node.operand, node.fill
+                )
+        raise ValueError(f"a {type(node).__name__} must be lowered before lower-maps")
+
+    def _index(self, index: Index, bits: int) -> Value:
+        spots = self.points.spots(index, (), self.number, self.gathered)
+        return emit.from_elements([emit.index(spot.position, bits) for spot in spots])
+
+    def _select(self, mask: Value, then: st.Expr, otherwise: st.Expr) -> Value:
+        """Selects integers, so that no float instruction can quieten a NaN."""
+        if then.type.is_complex:
+            mask = interleave(mask, mask)
+        first, second = self._vector(then), self._vector(otherwise)
+        word = emit.integer(emit.storage(then.type).width)
+        return emit.bitcast(
+            emit.select(mask, emit.cast("bitcast", first, word), emit.cast("bitcast", second, word)), first.type
+        )
+
+    def _all(self, masks: list[Value]) -> Value:
+        return reduce(lambda a, b: emit.binary("and", a, b), masks, self._holds(()))
+
+    def _holds(self, limits: tuple[Index, ...]) -> Value:
+        if not limits:
+            return emit.constant(emit.vector(self.count, emit.integer(1)), 1)
+        spots = self.points.spots(Index.of(0), limits, self.number, self.gathered)
+        return emit.from_elements([emit.test(spot.conditions) for spot in spots])
+
+    def _inside(self, node: st.Expr) -> Value:
+        """Where no read that counts for a `pad` round `node` falls outside."""
+        match node:
+            case st.Access():
+                return self._holds(node.limits)
+            case st.Pad():
+                kept = self._all([self._holds(node.limits), self._inside(node.operand)])
+                return emit.binary("or", kept, self._inside(node.fill))
+            case st.Apply(op="where", operands=(condition, then, otherwise)):
+                chosen = emit.select(
+                    emit.compare("ne", self._vector(condition), 0), self._inside(then), self._inside(otherwise)
+                )
+                return self._all([self._inside(condition), chosen])
+        return self._all([self._inside(child) for child in st.children(node)])

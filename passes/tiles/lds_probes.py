@@ -1,0 +1,57 @@
+"""Samples of how one wave touches LDS, from which bank conflicts are counted."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tilekernel.core.index import Index
+from tilekernel.passes.ir import ops
+from tilekernel.passes.ir.dialect import Operation
+from tilekernel.passes.ir.maps import read_map
+from tilekernel.passes.ir.scope import Scope
+from tilekernel.passes.ir.unit import Unit
+from tilekernel.passes.layout.bank_conflicts import Probe
+from tilekernel.passes.layout.forms import STEP, THREAD, ThreadLayout
+from tilekernel.passes.threads.code.points import Points
+from tilekernel.passes.threads.matrix.fragments import AXES, operand_position
+from tilekernel.passes.threads.matrix.matrix_unit import unit_of
+
+
+def probe(unit: Unit, at: Sequence[Index], axes: Sequence[str], layout: ThreadLayout, lanes: int) -> Probe:
+    """The first wave's first step. Names that the example does not give count as 0."""
+    values: dict[str, Any] = defaultdict(int, unit.example or {})
+    values |= {THREAD: np.arange(lanes)[:, None], STEP: 0}
+    block = np.array(layout.points(), np.int64)
+    values |= {name: origin.evaluate(values) + block[:, k] for k, (name, origin) in enumerate(zip(axes, layout.origin))}
+    return Probe(
+        tuple(np.broadcast_to(position.evaluate(values), (lanes, len(block))) for position in at), layout.steps
+    )
+
+
+def _map_probes(unit: Unit, operation: Operation, lanes: int) -> Iterator[tuple[str, Probe]]:
+    statement, layout = read_map(operation), ops.Map.of(operation).layout
+    assert layout is not None
+    points = Points(Scope(unit), statement, layout)
+    for access in [] if ops.Map.of(operation).engine else [statement.target, *statement.reads()]:
+        if unit.space(access.buffer) != "lds":
+            continue
+        if access is not statement.target and (straddled := points.straddled(access)):
+            block = ThreadLayout((Index.of(0),) * len(layout.sub), layout.sub, 2 * layout.steps)
+            yield access.buffer, probe(unit, straddled[0].at, points.names, block, lanes)
+        else:
+            yield access.buffer, probe(unit, access.at, [axis.name for axis in statement.axes], layout, lanes)
+
+
+def _mma_probes(unit: Unit, operation: Operation, lanes: int) -> Iterator[tuple[str, Probe]]:
+    mma, (matrix_unit, product) = ops.Mma.of(operation), unit_of(unit, operation)
+    for operand, layout in zip((mma.lhs, mma.rhs), matrix_unit.reads(product)):
+        yield operand.tile, probe(unit, operand_position(operand), AXES, layout, lanes)
+
+
+# For each op that touches LDS: its probes, given the lanes of one wave, each with the name of its tile.
+PROBES: dict[str, Callable[[Unit, Operation, int], Iterator[tuple[str, Probe]]]] = {
+    ops.Map.OP_NAME: _map_probes,
+    ops.Mma.OP_NAME: _mma_probes,
+}

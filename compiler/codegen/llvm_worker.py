@@ -32,7 +32,9 @@ def _generate(text: str, triple: str, chip: str, features: str, output: str) -> 
     # The passes have already chosen every vector width and unrolled what should be.
     options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = options.loop_unrolling = False
     builder = llvm.create_pass_builder(machine, options)
-    builder.getModulePassManager().run(module, builder)
+    passes = builder.getModulePassManager()
+    passes.run(module, builder)
+    llvm.NewPassManager._dispose(passes)  # llvmlite 0.50's `close` finds another base's empty method, and frees nothing
     optimized = str(module)
     if output == "llvm":
         return optimized, b""

@@ -40,7 +40,7 @@ def within(body: Iterable[TileNode]) -> Iterator[TileNode]:
 
 
 def add_clauses(source: syntax.Source, name: str, clauses: Clauses) -> syntax.Source:
-    """The constants and the one kernel. A key that the source sets keeps its value."""
+    """The source without its other kernels. A key that the source sets keeps its value."""
     numbers = itertools.count()
 
     def visit(node: syntax.Statement, in_grid: bool, inherited: set[str]) -> syntax.Statement:
@@ -67,7 +67,7 @@ def add_clauses(source: syntax.Source, name: str, clauses: Clauses) -> syntax.So
     count = next(numbers)
     if beyond := [site for site, _, _ in clauses if site >= count]:
         raise CompileError(f"a clause is for site {beyond[0]}, and `{name}` has only {count}", kernel.span)
-    return *(node for node in source if isinstance(node, syntax.Const)), kernel
+    return *(node for node in source if not isinstance(node, syntax.Kernel)), kernel
 
 
 def _setting(span: Span, key: str, value: ScheduleValue) -> syntax.Setting:

@@ -7,6 +7,7 @@ an upgrade of the compiler changes.
 import hashlib
 import json
 import re
+from collections import ChainMap
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
@@ -62,25 +63,35 @@ def _class_of(tensor: Parameter, facts: Mapping[str, int]) -> dict[str, Any]:
 
 @lru_cache(maxsize=1024)
 def _kernel_digest(text: str, name: str, defines: tuple[tuple[str, int | str], ...]) -> str:
-    """Of the kernel's tokens and those of the constants that it uses. Comments and other kernels do not count."""
-    items = _items(text)
-    constants = {key: tokens for (kind, key), tokens in items.items() if kind == "const"}
-    constants |= {key: ["=", *_TOKEN.findall(str(value))] for key, value in defines}
-    used, pending = {}, list(items["kernel", name])
+    """Digests the tokens of a kernel, and of every declaration that it names, directly or through another.
+
+    Comments, spacing, other kernels and the order of declarations do not count.
+    """
+    kernels, others = _declarations(text)
+    usable = ChainMap({key: ["=", *_TOKEN.findall(str(value))] for key, value in defines}, others)
+    used, pending = {}, list(kernels[name])
     while pending:
-        if (token := pending.pop()) in constants and token not in used:
-            used[token] = constants[token]
-            pending += constants[token]
-    return _digest([items["kernel", name], used])
+        if (token := pending.pop()) in usable and token not in used:
+            used[token] = usable[token]
+            pending += usable[token]
+    return _digest([kernels[name], used])
 
 
 @lru_cache(maxsize=16)
-def _items(text: str) -> dict[tuple[str, str], list[str]]:
-    """The tokens after each `const NAME` and `kernel NAME` of a source that is known to parse."""
+def _declarations(text: str) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+    """The tokens after the name of each kernel, and of each other declaration, in a source that is known to parse.
+
+    A declaration is a keyword, a name and then `=`, `(` or `[`, outside all brackets. No expression holds two words
+    in a row, so this needs neither the parser, which a warm start does not import, nor a list of the keywords.
+    """
     tokens = _TOKEN.findall(_COMMENT.sub("", text.removeprefix("\ufeff")))
     starts, depth = [], 0
     for at, (token, name, then) in enumerate(zip(tokens, tokens[1:], tokens[2:])):
-        if depth == 0 and re.match(r"\w", name) and (token, then) in (("const", "="), ("kernel", "(")):
+        if depth == 0 and token.isidentifier() and name.isidentifier() and then in "=([":
             starts.append(at)
         depth += (token in "([{") - (token in ")]}")
-    return {(tokens[at], tokens[at + 1]): tokens[at + 2 : end] for at, end in zip(starts, [*starts[1:], len(tokens)])}
+    kernels: dict[str, list[str]] = {}
+    others: dict[str, list[str]] = {}
+    for at, end in zip(starts, [*starts[1:], len(tokens)]):
+        (kernels if tokens[at] == "kernel" else others)[tokens[at + 1]] = tokens[at + 2 : end]
+    return kernels, others

@@ -3,11 +3,12 @@
 import math
 import struct
 from collections.abc import Callable, Sequence
+from functools import cache, lru_cache
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
+from tilekernel.core.conversion import convert_number
 from tilekernel.core.elements import Element
 from tilekernel.core.records import Argument, IndexArgument, PointerArgument, ScalarArgument
 
@@ -39,19 +40,22 @@ def place_arguments(arguments: Sequence[Argument]) -> tuple[list[int], int]:
     return offsets, end
 
 
+@cache
 def scalar_encoder(element: Element) -> Callable[[Any], bytes]:
     """Gives the bytes of a number as an `element`, converted as a store converts it."""
     if not (element.is_float or element.is_complex):
         return lambda value: int(value).to_bytes(element.whole_bytes, "little", signed=element.is_signed)
-    largest = float(ml_dtypes.finfo(element.dtype).max) if element.is_fp8 else math.inf
+    if element.is_complex:
+        encode_part = scalar_encoder(element.part)
+        return lambda value: encode_part(value.real) + encode_part(value.imag)
+
+    @lru_cache(maxsize=64, typed=True)
+    def rounded(value: Any, _sign: float) -> bytes:  # as keys, 0.0 and -0.0 are equal
+        return convert_number(value, element).tobytes()
 
     def encode(value: Any) -> bytes:
-        number = complex(value) if element.is_complex else min(max(float(value), -largest), largest)
-        with np.errstate(over="ignore"):
-            return np.array(number).astype(element.dtype).tobytes()
+        if type(value) is float and element is Element.F32 and -_F32_MAX <= value <= _F32_MAX:
+            return _F32.pack(value)
+        return rounded(value, math.copysign(1, value))
 
-    def encode_f32(value: Any) -> bytes:
-        number = float(value)
-        return _F32.pack(number) if -_F32_MAX <= number <= _F32_MAX else encode(number)
-
-    return encode_f32 if element is Element.F32 else encode
+    return encode

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import numbers
 import threading
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -241,11 +242,12 @@ _shared = lru_cache(maxsize=256)(Source)
 def _define(name: str, value: Any) -> int | str:
     if isinstance(value, str):
         return value
-    if isinstance(value, int | np.integer):
-        return int(value)
+    number = value.item() if isinstance(value, np.generic) else value
+    if isinstance(number, numbers.Real):
+        return int(number) if isinstance(number, numbers.Integral) else repr(float(number))
     if element := element_spelled(value):
         return str(element)
-    raise CompileError(f"the define {name} must be an integer or a type, not {value!r}")
+    raise CompileError(f"the define {name} must be a number or a type, not {value!r}")
 
 
 def _setting(key: str, value: Any) -> ScheduleValue:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tilekernel.compiler.check import formulas
-from tilekernel.compiler.conversion import convert
+from tilekernel.core.conversion import convert_number
 from tilekernel.core.elements import Element
 from tilekernel.core.errors import CompileError, Span
 from tilekernel.core.index import Index, equal, symbol
@@ -73,8 +73,7 @@ def as_formula(value: Value) -> Index | None:
 
 def converted(value: Value, to: Element, span: Span) -> Expr:
     if isinstance(value, int | float):
-        dtype = np.float64 if isinstance(value, float) else np.int64 if value < 0 else np.uint64
-        exact = convert(np.array(value, dtype), to)
+        exact = convert_number(value, to)
         return Constant(int(exact) if to.is_integer or to is Element.BOOL else float(exact.real), to)
     if value.type is to:
         return value
@@ -151,7 +150,7 @@ def apply(op: str, operands: Sequence[Value], span: Span, wide: bool = False) ->
     if op in COMPARISONS:
         return Apply(op, typed, Element.BOOL)
     if op == "abs" and element.is_complex:
-        return Apply(op, typed, Element.F32 if element is Element.C64 else Element.F64)
+        return Apply(op, typed, element.part)
     result = Apply(op, typed, element)
     return Convert(result, Element.BOOL) if on_bools and op in formulas.LOGIC else result
 

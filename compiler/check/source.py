@@ -1,6 +1,7 @@
 """A whole file: its constants, with the definitions that override them, and its kernels."""
 
 import numbers
+import sys
 from collections.abc import Mapping
 
 from tilekernel.compiler.check.arithmetic import Value, converted, type_of
@@ -99,19 +100,22 @@ def _defined(name: syntax.Word, default: Element | Value, given: object) -> Elem
                 return element
         hint = suggestion(text, TYPES)
         raise CompileError(f"`{name.text}` is a type, and cannot be defined as `{given}`{hint}", name.span)
+    number = _defined_number(name, given, is_real=type_of(default).is_float or type_of(default).is_complex)
+    if isinstance(default, Constant):
+        return converted(number, default.type, name.span)
+    return float(number) if isinstance(default, float) else number
+
+
+def _defined_number(name: syntax.Word, given: object, is_real: bool) -> int | float:
     try:
         number = parse_number(given.strip()) if isinstance(given, str) else given
     except ValueError:
         number = None
     if isinstance(number, numbers.Integral):
-        if int(number) not in limits.INTEGERS:
+        if (abs(int(number)) > sys.float_info.max) if is_real else (int(number) not in limits.INTEGERS):
             raise CompileError(f"the value defined for `{name.text}` does not fit in 64 bits", name.span)
-        value: int | float = int(number)
-    elif isinstance(number, numbers.Real) and type_of(default).is_float:
-        value = float(number)
-    else:
-        kind = "a number" if type_of(default).is_float else "an integer"
-        raise CompileError(f"`{name.text}` is {kind}, and cannot be defined as `{given}`", name.span)
-    if isinstance(default, Constant):
-        return converted(value, default.type, name.span)
-    return float(value) if isinstance(default, float) else value
+        return int(number)
+    if isinstance(number, numbers.Real) and is_real:
+        return float(number)
+    kind = "a real number" if is_real else "an integer"
+    raise CompileError(f"`{name.text}` is {kind}, and cannot be defined as `{given}`", name.span)

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from tilekernel.compiler.conversion import convert
 from tilekernel.compiler.reference.evaluation import Array, Points, State
+from tilekernel.core.conversion import convert
 from tilekernel.core.elements import Element
 from tilekernel.core.statements import Access, Axis, Dot, Statement
 

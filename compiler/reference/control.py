@@ -9,6 +9,7 @@ import numpy as np
 from tilekernel.compiler.program import For, Grid, If, Kernel, Let, Range, Tile, TileNode
 from tilekernel.compiler.reference.assignment import assign
 from tilekernel.compiler.reference.evaluation import Points, State
+from tilekernel.core.conversion import convert_number
 from tilekernel.core.statements import Statement
 
 
@@ -21,7 +22,8 @@ def run_reference(kernel: Kernel, arguments: Mapping[str, Any], sizes: Mapping[s
     with np.errstate(all="ignore"):
         for parameter in kernel.interface.parameters:
             if parameter.shape is None:
-                state.set_scalar(parameter.name, np.asarray(arguments[parameter.name]), parameter.type)
+                value = convert_number(arguments[parameter.name], parameter.type)
+                state.set_scalar(parameter.name, value, parameter.type)
             else:
                 state.buffers[parameter.name] = arguments[parameter.name]
         _run(kernel.body, state)

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tilekernel.compiler.conversion import convert
 from tilekernel.compiler.reference.operators import apply_operator
+from tilekernel.core.conversion import convert
 from tilekernel.core.elements import Element
 from tilekernel.core.index import Index
 from tilekernel.core.statements import (

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from conformance.harness import same
 from frontend.reference_module import Refused, run
-from tilekernel.compiler.conversion import convert
+from tilekernel.core.conversion import convert
 from tilekernel.core.elements import Element
 from tilekernel.core.errors import CompileError
 

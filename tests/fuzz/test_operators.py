@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import tilekernel as tk
-from tilekernel.compiler.conversion import convert
 from tilekernel.compiler.frontend import check_source
 from tilekernel.compiler.reference import run_reference
+from tilekernel.core.conversion import convert
 from tilekernel.core.elements import Element
 
 _COMMON = ["a + b", "a - b", "a * b", "-a", "abs(a)", "a == b", "a != b", "conj(a)", "where(a == b, a, b)"]

@@ -97,7 +97,7 @@ def test_unknown_device(name):
         (lambda folder: tk.load(folder), "Is a directory"),
         (lambda folder: tk.load(folder / "k.tkb", defines={"T": "f16"}), "is compiled already"),
         (lambda folder: tk.loads(folder), "loads takes the text of a source"),
-        (lambda folder: tk.loads(SOURCE, defines={"T": 1.5}), "the define T must be an integer or a type"),
+        (lambda folder: tk.loads(SOURCE, defines={"T": [1]}), "the define T must be a number or a type"),
         (lambda folder: tk.loads(SOURCE, schedule={"tile": [1.5]}), "the schedule's tile must be"),
     ],
 )

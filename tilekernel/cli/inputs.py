@@ -66,7 +66,9 @@ def make_inputs(
 
 def _number(parameter: Parameter, text: str) -> complex:
     try:
-        return complex(text) if parameter.type.is_complex else float(text)
+        number = complex(text) if parameter.type.is_complex else float(text)
+        # An integer keeps all its digits, so that it is rounded only once.
+        return int(text) if text.lstrip("+-").isdecimal() and 2**53 < abs(number) < math.inf else number
     except ValueError:
         raise Error(f"{parameter.name} must be a number, such as 0.5, not {text!r}") from None
 

@@ -65,6 +65,11 @@ class Element(Enum):
         return self.bits // 8
 
     @property
+    def part(self) -> "Element":
+        """The type of a complex number's two parts. A real type is its own."""
+        return Element(f"f{self.bits // 2}") if self.is_complex else self
+
+    @property
     def is_integer(self) -> bool:
         return self.kind in ("signed", "unsigned")
 

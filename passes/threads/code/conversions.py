@@ -16,10 +16,9 @@ def convert(value: Value, source: Element, target: Element) -> Value:
     if source is target:
         return value
     if target.is_complex:
-        part = Element(f"f{target.bits // 2}")
         if source.is_complex:
-            return convert(value, Element(f"f{source.bits // 2}"), part)
-        real = convert(value, source, part)
+            return convert(value, source.part, target.part)
+        real = convert(value, source, target.part)
         return interleave(real, emit.constant(real.type, 0))
     if source is Element.BOOL:
         return convert(cast("zext", compare("ne", value, 0), emit.integer(8)), Element.U8, target)

@@ -39,7 +39,7 @@ def vector(count: int, element: Type) -> Type:
 def storage(element: Element) -> Type:
     """What holds an element in a register: i8 for bool and fp8, and for a complex number each of its two parts."""
     if element.is_complex:
-        return storage(Element(f"f{element.bits // 2}"))
+        return storage(element.part)
     return ir.Type.parse(str(element)) if element.is_float and not element.is_fp8 else integer(element.bits)
 
 

@@ -1,5 +1,7 @@
-"""The language's conversions, on NumPy arrays: for literals, and for the reference."""
+"""The language's conversions, on the host: for literals, scalar arguments and the reference."""
 
+import math
+import numbers
 from typing import Any
 
 import ml_dtypes
@@ -27,6 +29,22 @@ def convert(values: NDArray[Any], to: Element) -> NDArray[Any]:
             top = float(ml_dtypes.finfo(to.dtype).max)
             values = np.clip(values, -top, top)
         return np.asarray(values).astype(to.dtype)
+
+
+def convert_number(number: Any, to: Element) -> NDArray[Any]:
+    """Converts one Python or NumPy number, which may have more digits than any element type, by the same rules."""
+    if to.is_complex:
+        parts = [convert_number(part, to.part) for part in (number.real, number.imag)]
+        return np.array(complex(*map(float, parts)), to.dtype)
+    if isinstance(number, numbers.Integral | np.bool_):
+        number = int(number)
+        if not to.is_float:
+            return convert(np.array(number, np.int64 if number < 0 else np.uint64), to)
+    double = np.array(float(number))
+    # Rounds to odd, for the reason that `_round_to_odd` gives.
+    if to is not Element.F64 and math.isfinite(double) and float(double) != number and not double.view(np.int64) & 1:
+        double = np.array(math.nextafter(double, math.inf if number > float(double) else -math.inf))
+    return convert(double, to)
 
 
 def _saturate(values: NDArray[Any], to: Element) -> NDArray[Any]:

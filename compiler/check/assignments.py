@@ -6,8 +6,8 @@ from tilekernel.compiler.check import arithmetic
 from tilekernel.compiler.check.broadcasting import Slot
 from tilekernel.compiler.check.expressions import Expressions, check_depth
 from tilekernel.compiler.check.facts import Facts
+from tilekernel.compiler.check.namespace import Buffer, Namespace
 from tilekernel.compiler.check.positions import Context, Positions, index_variables
-from tilekernel.compiler.check.scope import Buffer, Scope
 from tilekernel.core.errors import CompileError
 from tilekernel.core.index import symbol
 from tilekernel.core.spelling import one_of
@@ -18,15 +18,15 @@ _COMBINE = {"+=": "add", "-=": "sub", "min=": "min", "max=": "max", "&=": "and",
 _OPERATORS = {"copy": ("=",), "reorder": ("=",), "gemm": ("=", "+="), "atomic": tuple(_COMBINE)}
 
 
-def check_assignment(node: syntax.Assignment, scope: Scope, facts: Facts, in_grid: bool) -> Statement:
+def check_assignment(node: syntax.Assignment, names: Namespace, facts: Facts, in_grid: bool) -> Statement:
     """The statement, as yet with no schedule."""
-    buffer = _target_buffer(node, scope)
-    variables = index_variables(scope, node.target, node.value)
+    buffer = _target_buffer(node, names)
+    variables = index_variables(names, node.target, node.value)
     if variables and node.verb == "copy":
         name, span = next(iter(variables.items()))
-        hint = scope.suggestion(name) or "; for an index variable, write `reorder` in place of `copy`"
+        hint = names.suggestion(name) or "; for an index variable, write `reorder` in place of `copy`"
         raise CompileError(f"`{name}` is not declared{hint}", span)
-    positions = Positions(scope, facts, in_grid, variables)
+    positions = Positions(names, facts, in_grid, variables)
     expressions = Expressions(positions, node.verb)
     view = expressions.view(node.target, buffer, Context())
     axes = tuple(positions.axis(f"axis.{n}", extent, node.target.span) for n, extent in enumerate(view.shape))
@@ -54,12 +54,12 @@ def check_assignment(node: syntax.Assignment, scope: Scope, facts: Facts, in_gri
     return Statement(axes, finished_target, stored, positions.gathers, combine, span=node.span).transform(finish)
 
 
-def _target_buffer(node: syntax.Assignment, scope: Scope) -> Buffer:
+def _target_buffer(node: syntax.Assignment, names: Namespace) -> Buffer:
     name, span, operator = node.target.name, node.target.span, node.operator.text
     if operator not in _OPERATORS[node.verb]:
         allowed = one_of(f"`{text}`" for text in _OPERATORS[node.verb])
         raise CompileError(f"`{node.verb}` takes {allowed}, not `{operator}`", node.operator.span)
-    buffer = scope.lookup(name, span)
+    buffer = names.lookup(name, span)
     if not isinstance(buffer, Buffer):
         raise CompileError(f"`{name}` is not a tensor or a tile, so it cannot be written", span)
     if buffer.kind == "in":
@@ -114,6 +114,6 @@ def _variable_axes(
 def _why_nothing_is_summed(product: syntax.Node, positions: Positions) -> str:
     reads = [part for part in product.walk() if isinstance(part, syntax.Read)]
     for subscript in (subscript for read in reads if read.brackets for subscript in read.brackets[-1]):
-        if isinstance(subscript, syntax.Read) and not subscript.brackets and subscript.name in positions.scope:
+        if isinstance(subscript, syntax.Read) and not subscript.brackets and subscript.name in positions.names:
             return f": `{subscript}` is already declared, so it is not an index variable"
     return ": it needs an index variable that the target lacks; `a @ b` multiplies by position"

@@ -10,10 +10,10 @@ from tilekernel.compiler.check import formulas, schedules
 from tilekernel.compiler.check.arithmetic import as_formula, converted
 from tilekernel.compiler.check.assignments import check_assignment
 from tilekernel.compiler.check.facts import Facts
+from tilekernel.compiler.check.namespace import Buffer, Namespace
 from tilekernel.compiler.check.report import Report
 from tilekernel.compiler.check.scalars import Scalars
 from tilekernel.compiler.check.schedule_fit import fit_schedule
-from tilekernel.compiler.check.scope import Buffer, Scope
 from tilekernel.compiler.check.views import require_step
 from tilekernel.compiler.program import For, Grid, If, Let, Range, Tile, TileNode
 from tilekernel.core.elements import Element
@@ -25,9 +25,9 @@ from tilekernel.grammar import limits, syntax
 
 
 class Blocks:
-    def __init__(self, scope: Scope, facts: Facts, overrides: Schedule, report: Report) -> None:
-        self.scope, self.facts, self.overrides, self.report = scope, facts, overrides, report
-        self.scalars = Scalars(scope, facts)
+    def __init__(self, names: Namespace, facts: Facts, overrides: Schedule, report: Report) -> None:
+        self.names, self.facts, self.overrides, self.report = names, facts, overrides, report
+        self.scalars = Scalars(names, facts)
         self._inherited: Schedule = {}
         self._block_size: int | None = None
 
@@ -45,11 +45,11 @@ class Blocks:
                         self.facts.require(condition, f"`require {node.condition}` does not hold", node.span)
                     case syntax.Let():
                         if self._let(node):
-                            self.scope.define(node.name.text, None)
+                            self.names.define(node.name.text, None)
                             message = "outside a `grid`, a `let` must be an integer formula that is not too large"
                             raise CompileError(message, node.span)
                     case syntax.Tile():
-                        self.scope.declare(node.name.text, node.name.span)
+                        self.names.declare(node.name.text, node.name.span)
                         raise CompileError("a tile belongs inside a `grid`", node.span)
                     case _:
                         keyword = "for" if isinstance(node, syntax.For) else "if"
@@ -58,7 +58,7 @@ class Blocks:
 
     def _tile_body(self, block: syntax.Block) -> tuple[TileNode, ...]:
         body: list[TileNode] = []
-        with self.scope.nested():
+        with self.names.nested():
             for node in block:
                 with self.report.recovering():
                     body += self._tile_statement(node)
@@ -93,8 +93,8 @@ class Blocks:
         settings = schedules.Settings(node.span)
         with self.report.recovering():
             settings, _ = self._settings(node, place)
-        statement = check_assignment(node, self.scope, self.facts, in_grid)
-        target = self.scope.peek(node.target.name)
+        statement = check_assignment(node, self.names, self.facts, in_grid)
+        target = self.names.peek(node.target.name)
         assert isinstance(target, Buffer)
         fit_schedule(statement, place, target, settings, self._block_size)
         return replace(statement, schedule=settings.values)
@@ -106,7 +106,7 @@ class Blocks:
         with self.report.recovering():
             settings, self._inherited = self._settings(node, place)
         try:
-            with self.scope.nested():
+            with self.names.nested():
                 yield settings
         finally:
             self._inherited = outer
@@ -144,13 +144,13 @@ class Blocks:
             value, gathers = self.scalars.value(written)
             assert not isinstance(value, int | float)
             integer = value if value.type.is_integer else converted(value, Element.I32, written.span)
-            lets.append(let := self._shared(self.scope.generated("bound"), integer, gathers, written))
+            lets.append(let := self._shared(self.names.generated("bound"), integer, gathers, written))
             return symbol(let.name)
 
-        with self.scope.declaring(node.name, node.span) as meaning:
+        with self.names.declaring(node.name, node.span) as meaning:
             start, stop, step = bound(node.start), bound(node.stop), bound(node.step) if node.step else Index.of(1)
             require_step(self.facts, step, node.step or node)
-            name, count = self.scope.unique(node.name), self.facts.count(start, stop, step)
+            name, count = self.names.unique(node.name), self.facts.count(start, stop, step)
             if not formulas.within_limits(count):
                 raise CompileError(formulas.TOO_LARGE, node.span)
             self.facts.add_range(name, start, stop, step, count)
@@ -158,8 +158,8 @@ class Blocks:
         return Range(name, start, step, count)
 
     def _tile(self, node: syntax.Tile) -> list[TileNode]:
-        with self.scope.declaring(node.name.text, node.name.span) as meaning:
-            element, shape = self.scope.element(node.type), tuple(map(self.scalars.constant, node.shape))
+        with self.names.declaring(node.name.text, node.name.span) as meaning:
+            element, shape = self.names.element(node.type), tuple(map(self.scalars.constant, node.shape))
             if len(shape) > limits.RANK:
                 raise CompileError(f"a tile has at most {limits.RANK} axes, not {len(shape)}", node.name.span)
             for written, length in zip(node.shape, shape):
@@ -169,7 +169,7 @@ class Blocks:
                 message = f"this tile has {elements} elements; the limit is {limits.TILE_ELEMENTS}"
                 raise CompileError(message, node.name.span)
             space: Literal["lds", "reg"] = "lds" if node.space == "lds" else "reg"
-            tile = Tile(self.scope.unique(node.name.text), space, element, shape, node.span)
+            tile = Tile(self.names.unique(node.name.text), space, element, shape, node.span)
             meaning.append(Buffer(tile.name, element, tuple(map(Index.of, shape)), space))
         if node.value is None:
             return [tile]
@@ -177,12 +177,12 @@ class Blocks:
         return [tile, self._assignment(syntax.Assignment(node.span, "copy", target, equals, node.value, ()), True)]
 
     def _let(self, node: syntax.Let) -> list[TileNode]:
-        with self.scope.declaring(node.name.text, node.name.span) as meaning:
+        with self.names.declaring(node.name.text, node.name.span) as meaning:
             value, gathers = self.scalars.value(node.value)
             if isinstance(value, int | float | Constant | Scalar) or as_formula(value) is not None:
                 meaning.append(value)
                 return []
-            let = self._shared(self.scope.unique(node.name.text), value, gathers, node)
+            let = self._shared(self.names.unique(node.name.text), value, gathers, node)
             meaning.append(Scalar(let.name, value.type))
         return [let]
 
@@ -199,7 +199,7 @@ class Blocks:
             holds = converted(value, Element.BOOL, node.condition.span)
             if (formula := as_formula(value)) is None and (formula := as_formula(holds)) is None:
                 as_integer = converted(holds, Element.I32, node.span)
-                nodes.append(let := self._shared(self.scope.generated("condition"), as_integer, gathers, node))
+                nodes.append(let := self._shared(self.names.generated("condition"), as_integer, gathers, node))
                 formula = symbol(let.name)
             condition = formula
         return [*nodes, If(condition, self._tile_body(node.then), self._tile_body(node.otherwise), node.span)]

@@ -18,8 +18,8 @@ from tilekernel.compiler.check.broadcasting import (
     trailing,
 )
 from tilekernel.compiler.check.facts import Facts
+from tilekernel.compiler.check.namespace import TYPES, Buffer
 from tilekernel.compiler.check.positions import Context, Positions
-from tilekernel.compiler.check.scope import TYPES, Buffer
 from tilekernel.compiler.check.views import View
 from tilekernel.core.elements import Element
 from tilekernel.core.errors import CompileError, Span
@@ -64,7 +64,7 @@ class Expressions:
 
     def __init__(self, positions: Positions, verb: str = "") -> None:
         self.positions, self.verb = positions, verb
-        self.scope, self.facts = positions.scope, positions.facts
+        self.names, self.facts = positions.names, positions.facts
         self.product: syntax.Call | syntax.MatMul | None = None
         self.summed: tuple[Axis, ...] = ()  # by an `@`
         self._views: dict[syntax.Read, View] = {}
@@ -84,8 +84,8 @@ class Expressions:
             if context.in_subscript or not self.verb:
                 raise CompileError(f"{left}, but a single value is needed here", node.span)
             if self.positions.variables:
-                names = ", ".join(f"`{name}`" for name in self.positions.variables)
-                raise CompileError(f"{left}; with index variables ({names}), every axis needs a subscript", node.span)
+                listed = ", ".join(f"`{name}`" for name in self.positions.variables)
+                raise CompileError(f"{left}; with index variables ({listed}), every axis needs a subscript", node.span)
             if self.verb == "reorder":
                 raise CompileError(f"{left}; a `reorder` subscripts every axis, a `copy` need not", node.span)
         return view
@@ -117,7 +117,7 @@ class Expressions:
         if node.name in self.positions.variables:
             meaning = IndexValue(symbol(self.positions.symbols[node.name]))
         else:
-            meaning = self.scope.lookup(node.name, node.span, self.positions.variables)
+            meaning = self.names.lookup(node.name, node.span, self.positions.variables)
         if isinstance(meaning, Element):
             raise CompileError(f"`{node.name}` is a type, but a value is needed here", node.span)
         if not isinstance(meaning, Buffer):
@@ -132,8 +132,8 @@ class Expressions:
     def _function(self, node: syntax.Call) -> str | Element:
         """The built-in function that is called, or the type that is converted to, once the arguments fit it."""
         function: str | Element = node.name
-        if node.name in self.scope or node.name in TYPES:
-            meaning = self.scope.lookup(node.name, node.span)
+        if node.name in self.names or node.name in TYPES:
+            meaning = self.names.lookup(node.name, node.span)
             if not isinstance(meaning, Element):
                 raise CompileError(f"`{node.name}` is not a function here; subscripts go in `[...]`", node.span)
             function = meaning
@@ -251,7 +251,7 @@ class Expressions:
     def _shape(self, node: syntax.Expr, context: Context) -> Shape:
         parts: list[tuple[syntax.Expr, Context]] = []
         match node:
-            case syntax.Read() if isinstance(buffer := self.scope.peek(node.name), Buffer):
+            case syntax.Read() if isinstance(buffer := self.names.peek(node.name), Buffer):
                 return self.view(node, buffer, context).shape
             case syntax.Read():
                 self._read(node, (), context)

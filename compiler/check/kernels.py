@@ -6,9 +6,9 @@ from typing import Literal
 
 from tilekernel.compiler.check.blocks import Blocks
 from tilekernel.compiler.check.facts import Facts
+from tilekernel.compiler.check.namespace import NUMBERS, Buffer, Namespace
 from tilekernel.compiler.check.report import Report
 from tilekernel.compiler.check.scalars import Scalars
-from tilekernel.compiler.check.scope import NUMBERS, Buffer, Scope
 from tilekernel.compiler.program import For, Grid, If, Kernel, Let, TileNode
 from tilekernel.core.errors import CompileError
 from tilekernel.core.index import Index, symbol
@@ -20,13 +20,13 @@ from tilekernel.grammar import limits, syntax
 _MODES: dict[str | None, Literal["in", "out", "inout"]] = {None: "in", "out": "out", "inout": "inout"}
 
 
-def check_kernel(node: syntax.Kernel, constants: Scope, overrides: Schedule) -> Kernel:
+def check_kernel(node: syntax.Kernel, constants: Namespace, overrides: Schedule) -> Kernel:
     if len(node.parameters) > limits.INPUTS:
         message = f"`{node.name.text}` has {len(node.parameters)} parameters; the limit is {limits.INPUTS}"
         raise CompileError(message, node.name.span)
-    scope, facts, report = Scope(constants), Facts(), Report()
-    parameters, sizes = _signature(node.parameters, scope, facts, report)
-    body = Blocks(scope, facts, overrides, report).kernel_body(node.body)
+    names, facts, report = Namespace(constants), Facts(), Report()
+    parameters, sizes = _signature(node.parameters, names, facts, report)
+    body = Blocks(names, facts, overrides, report).kernel_body(node.body)
     report.raise_if_any()
     requirements = tuple(facts.requirements.values())
     interface = Interface(node.name.text, _with_usage(parameters, body), sizes, requirements, tuple(facts.bounds))
@@ -34,33 +34,33 @@ def check_kernel(node: syntax.Kernel, constants: Scope, overrides: Schedule) -> 
 
 
 def _signature(
-    nodes: tuple[syntax.Parameter, ...], scope: Scope, facts: Facts, report: Report
+    nodes: tuple[syntax.Parameter, ...], names: Namespace, facts: Facts, report: Report
 ) -> tuple[list[Parameter], tuple[str, ...]]:
     # Types first, as a parameter may take a type's name; then scalars, as any shape may use them.
     declared: dict[syntax.Parameter, Parameter] = {}
     for node in nodes:
         with report.recovering():
-            declared[node] = Parameter(node.name, scope.element(node.type), _MODES[node.mode], None)
+            declared[node] = Parameter(node.name, names.element(node.type), _MODES[node.mode], None)
     for node in nodes:
         parameter = declared.pop(node, None)
         with report.recovering():
-            scope.declare(node.name, node.span)
-            scope.unique(node.name)
+            names.declare(node.name, node.span)
+            names.unique(node.name)
             if node.mode and node.shape is None:
                 raise CompileError(f"a scalar cannot be `{node.mode}`; give `{node.name}` the shape `[1]`", node.span)
             if parameter:
                 declared[node] = parameter
                 if node.shape is None:
-                    scope.define(node.name, Scalar(node.name, parameter.type))
+                    names.define(node.name, Scalar(node.name, parameter.type))
                     if parameter.type.is_integer:
                         facts.add_integer(node.name, parameter.type, at_launch=True)
-    sizes = _declare_sizes(nodes, scope, facts)
+    sizes = _declare_sizes(nodes, names, facts)
     for node, parameter in declared.items():
         if node.shape is not None:
             with report.recovering():
-                shape = _shape(node, node.shape, {other.name for other in nodes if other.shape}, scope, facts)
+                shape = _shape(node, node.shape, {other.name for other in nodes if other.shape}, names, facts)
                 declared[node] = replace(parameter, shape=shape)
-                scope.define(node.name, Buffer(node.name, parameter.type, shape, parameter.mode))
+                names.define(node.name, Buffer(node.name, parameter.type, shape, parameter.mode))
     return list(declared.values()), sizes
 
 
@@ -68,27 +68,27 @@ def _names_in(shape: tuple[syntax.Expr, ...]) -> Iterator[syntax.Read]:
     return (part for length in shape for part in length.walk() if isinstance(part, syntax.Read))
 
 
-def _declare_sizes(nodes: tuple[syntax.Parameter, ...], scope: Scope, facts: Facts) -> tuple[str, ...]:
+def _declare_sizes(nodes: tuple[syntax.Parameter, ...], names: Namespace, facts: Facts) -> tuple[str, ...]:
     sizes = []
     for node in nodes:
         for read in _names_in(node.shape or ()):
-            if read.name not in scope and read.name not in NUMBERS:
-                sizes.append(scope.unique(read.name))
-                scope.declare(read.name, read.span)
-                scope.define(read.name, IndexValue(symbol(read.name)))
+            if read.name not in names and read.name not in NUMBERS:
+                sizes.append(names.unique(read.name))
+                names.declare(read.name, read.span)
+                names.define(read.name, IndexValue(symbol(read.name)))
                 facts.add_size(read.name)
     return tuple(sizes)
 
 
 def _shape(
-    node: syntax.Parameter, written: tuple[syntax.Expr, ...], tensors: set[str], scope: Scope, facts: Facts
+    node: syntax.Parameter, written: tuple[syntax.Expr, ...], tensors: set[str], names: Namespace, facts: Facts
 ) -> tuple[Index, ...]:
     if len(written) > limits.RANK:
         raise CompileError(f"a tensor has at most {limits.RANK} axes, not {len(written)}", node.span)
     for read in _names_in(written):
         if read.name in tensors:
             raise CompileError(f"`{read.name}` is a tensor, so it cannot stand in a shape", read.span)
-    shape = tuple(Scalars(scope, facts).at_launch(length, "a shape") for length in written)
+    shape = tuple(Scalars(names, facts).at_launch(length, "a shape") for length in written)
     for length, extent in zip(written, shape):
         facts.require_nonnegative(extent, f"the length `{length}` of `{node.name}` must not be negative", length.span)
     return shape

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from tilekernel.compiler.check import formulas
 from tilekernel.compiler.check.arithmetic import Value, as_formula, converted, type_of
 from tilekernel.compiler.check.facts import Facts
-from tilekernel.compiler.check.scope import NUMBERS, Scope
+from tilekernel.compiler.check.namespace import NUMBERS, Namespace
 from tilekernel.compiler.check.views import limits_within
 from tilekernel.core.elements import Element
 from tilekernel.core.errors import CompileError, Span
@@ -29,14 +29,14 @@ class Context:
     wide: bool = False  # every integer is an i64
 
 
-def index_variables(scope: Scope, *roots: syntax.Node) -> dict[str, Span]:
+def index_variables(names: Namespace, *roots: syntax.Node) -> dict[str, Span]:
     """The undeclared names in subscripts, and where each first stands."""
     found: dict[str, Span] = {}
     pending = [(root, False) for root in reversed(roots)]
     while pending:
         node, in_subscript = pending.pop()
         if isinstance(node, syntax.Read):
-            if in_subscript and not node.brackets and node.name not in scope and node.name not in NUMBERS:
+            if in_subscript and not node.brackets and node.name not in names and node.name not in NUMBERS:
                 found.setdefault(node.name, node.span)
             in_subscript = True
         pending.extend((child, in_subscript) for child in reversed(node.children))
@@ -46,10 +46,10 @@ def index_variables(scope: Scope, *roots: syntax.Node) -> dict[str, Span]:
 
 
 class Positions:
-    def __init__(self, scope: Scope, facts: Facts, in_grid: bool, variables: dict[str, Span]) -> None:
-        self.scope, self.facts, self.in_grid = scope, facts, in_grid
+    def __init__(self, names: Namespace, facts: Facts, in_grid: bool, variables: dict[str, Span]) -> None:
+        self.names, self.facts, self.in_grid = names, facts, in_grid
         self.variables = variables
-        self.symbols = {name: scope.axis(name) for name in variables}
+        self.symbols = {name: names.axis(name) for name in variables}
         for name in self.symbols.values():
             facts.add_axis(name, None)
         self._extents: dict[str, tuple[Index, syntax.Read]] = {}
@@ -88,7 +88,7 @@ class Positions:
             return index
         gathered = converted(value, Element.I32, span) if value.type is Element.BOOL else value
         if gathered not in self._gathers:
-            self._gathers[gathered] = self.scope.generated("gather")
+            self._gathers[gathered] = self.names.generated("gather")
             self.facts.add_integer(self._gathers[gathered], value.type)
         return symbol(self._gathers[gathered])
 
@@ -112,7 +112,7 @@ class Positions:
     def variable_axis(self, name: str) -> Axis:
         span = self.variables[name]
         if name not in self._extents:
-            hint = self.scope.suggestion(name, self.variables)
+            hint = self.names.suggestion(name, self.variables)
             message = f"`{name}` is not declared, and as an index variable it has no length: it never stands alone"
             raise CompileError(f"{message} in a subscript outside `pad`{hint}", span)
         return self.axis(self.symbols[name], self._extents[name][0], span)

@@ -3,8 +3,8 @@
 from tilekernel.compiler.check.arithmetic import Value, as_formula
 from tilekernel.compiler.check.expressions import Expressions, check_depth
 from tilekernel.compiler.check.facts import Facts
+from tilekernel.compiler.check.namespace import Namespace
 from tilekernel.compiler.check.positions import Context, Positions
-from tilekernel.compiler.check.scope import Scope
 from tilekernel.core.elements import Element
 from tilekernel.core.errors import CompileError
 from tilekernel.core.index import Index
@@ -13,13 +13,13 @@ from tilekernel.grammar import limits, syntax
 
 
 class Scalars:
-    def __init__(self, scope: Scope, facts: Facts) -> None:
-        self.scope, self.facts = scope, facts
+    def __init__(self, names: Namespace, facts: Facts) -> None:
+        self.names, self.facts = names, facts
 
     def value(self, node: syntax.Expr) -> tuple[Value, tuple[Gather, ...]]:
         """A single value, and the gathers that it needs. An integer formula is worked out in i64."""
-        names = (self.scope.peek(part.name) for part in node.walk() if isinstance(part, syntax.Read))
-        if not any(isinstance(meaning, Scalar) and meaning.type is Element.U64 for meaning in names):
+        meanings = (self.names.peek(part.name) for part in node.walk() if isinstance(part, syntax.Read))
+        if not any(isinstance(meaning, Scalar) and meaning.type is Element.U64 for meaning in meanings):
             try:
                 value = self._expressions().value(node, (), Context(wide=True))
             except CompileError:
@@ -57,4 +57,4 @@ class Scalars:
         return value
 
     def _expressions(self) -> Expressions:
-        return Expressions(Positions(self.scope, self.facts, in_grid=True, variables={}))
+        return Expressions(Positions(self.names, self.facts, in_grid=True, variables={}))

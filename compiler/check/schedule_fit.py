@@ -2,8 +2,8 @@
 
 import math
 
+from tilekernel.compiler.check.namespace import Buffer
 from tilekernel.compiler.check.schedules import Settings
-from tilekernel.compiler.check.scope import Buffer
 from tilekernel.core.schedule import MAX_ACCESS_BYTES, MAX_BLOCK, Place
 from tilekernel.core.spelling import counted
 from tilekernel.core.statements import Access, Apply, Axis, Dot, Statement, walk

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from tilekernel.compiler.check.arithmetic import Value, converted, type_of
 from tilekernel.compiler.check.facts import Facts
 from tilekernel.compiler.check.kernels import check_kernel
+from tilekernel.compiler.check.namespace import TYPES, Namespace
 from tilekernel.compiler.check.report import Report
 from tilekernel.compiler.check.scalars import Scalars
 from tilekernel.compiler.check.schedules import check_overrides
-from tilekernel.compiler.check.scope import TYPES, Scope
 from tilekernel.compiler.program import Kernel, Program
 from tilekernel.core.elements import Element
 from tilekernel.core.errors import CompileError, Span
@@ -53,7 +53,7 @@ def check(
     return Program(kernels, refused)
 
 
-def _is_right(node: syntax.Kernel, constants: Scope) -> bool:
+def _is_right(node: syntax.Kernel, constants: Namespace) -> bool:
     try:
         check_kernel(node, constants, {})
     except CompileError:
@@ -61,14 +61,14 @@ def _is_right(node: syntax.Kernel, constants: Scope) -> bool:
     return True
 
 
-def _constants(source: syntax.Source, filename: str, defines: Mapping[str, object], report: Report) -> Scope:
+def _constants(source: syntax.Source, filename: str, defines: Mapping[str, object], report: Report) -> Namespace:
     """They come before every kernel, so that a name in a shape means the same wherever its `const` stands."""
-    constants = Scope()
+    constants = Namespace()
     declarations = [node for node in source if isinstance(node, syntax.Const)]
-    names = [node.name.text for node in declarations]
+    declared = [node.name.text for node in declarations]
     for name in defines:
-        if name not in names:
-            hint = suggestion(str(name), names) or (f"; it has {', '.join(names)}" if names else "")
+        if name not in declared:
+            hint = suggestion(str(name), declared) or (f"; it has {', '.join(declared)}" if declared else "")
             report.add(CompileError(f"{filename} has no `const {name}` to define{hint}"))
     for declaration in declarations:
         with report.recovering(), constants.declaring(declaration.name.text, declaration.name.span) as meaning:
@@ -79,7 +79,7 @@ def _constants(source: syntax.Source, filename: str, defines: Mapping[str, objec
     return constants
 
 
-def _constant(node: syntax.Expr, constants: Scope) -> Element | Value:
+def _constant(node: syntax.Expr, constants: Namespace) -> Element | Value:
     if isinstance(node, syntax.Read) and not node.brackets:
         meaning = constants.lookup(node.name, node.span, TYPES)
         if isinstance(meaning, Element):

@@ -34,8 +34,8 @@ class Buffer:
 Meaning = Buffer | Element | Value | None
 
 
-class Scope:
-    def __init__(self, outer: Scope | None = None) -> None:
+class Namespace:
+    def __init__(self, outer: Namespace | None = None) -> None:
         self._visible: ChainMap[str, tuple[Meaning, Span]] = outer._visible.new_child() if outer else ChainMap()
         self._declared: set[str] = set()
         self._axes: set[str] = set()

@@ -4,8 +4,6 @@ Some builds of ROCm, such as conda-forge's, load a shared LLVM. MLIR brings anot
 "unique" symbols whatever their versions, and the second to load aborts with "Option 'pbqp' already exists".
 """
 
-import os
-import pickle
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,28 +11,20 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from tilekernel.compiler.worker import Worker
-from tilekernel.core.errors import CompileError
+from tilekernel.compiler.worker import PICKLE_FRAMES, FunctionWorker
 
 _AMD_DRIVER = Path("/dev/kfd")
 _MAPS = Path("/proc/self/maps")
-_FRAMES = 10000  # pickling recurses through the deepest expression that a source may have
 
-_worker: Worker | None = None
+_worker = FunctionWorker("the compiler")
 
 
 def call_pipeline(function: str, *arguments: Any) -> Any:
     """Calls a function of `pipeline`, in a worker if need be. Not thread-safe."""
-    global _worker
     if not _needs_worker():
         return _call(function, *arguments)
-    if _worker is None or not _worker.usable():
-        _worker = Worker("the compiler", "isolation.py")
     with _room_to_pickle():
-        reply = _worker.ask(function, *arguments)
-    if isinstance(reply, Exception):
-        raise reply
-    return reply
+        return _worker.call(_call, function, *arguments)
 
 
 def _needs_worker() -> bool:
@@ -50,25 +40,8 @@ def _call(function: str, *arguments: Any) -> Any:
 @contextmanager
 def _room_to_pickle() -> Iterator[None]:
     limit = sys.getrecursionlimit()
-    sys.setrecursionlimit(limit + _FRAMES)
+    sys.setrecursionlimit(limit + PICKLE_FRAMES)
     try:
         yield
     finally:
         sys.setrecursionlimit(limit)
-
-
-def _serve() -> None:
-    requests, replies = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)
-    with _room_to_pickle():
-        while requests.peek(1):
-            try:
-                reply = _call(*pickle.load(requests))
-            except (CompileError, ImportError) as error:
-                reply = error
-            pickle.dump(reply, replies)
-            replies.flush()
-
-
-if __name__ == "__main__":
-    _serve()

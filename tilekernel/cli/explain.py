@@ -2,12 +2,14 @@
 
 import argparse
 from collections.abc import Mapping
+from contextlib import closing
 from pathlib import Path
 
 from tilekernel.cli import layout_facts
 from tilekernel.cli.inputs import choose_integers
 from tilekernel.cli.options import add_source_arguments, given_integers, load_source, positive
 from tilekernel.compiler.clauses import clause_lines
+from tilekernel.compiler.worker import FunctionWorker
 from tilekernel.core.errors import Error
 from tilekernel.core.launch_facts import UNITS
 from tilekernel.core.records import Interface
@@ -16,7 +18,7 @@ from tilekernel.explain.page import render_page
 from tilekernel.explain.report import Report, build_report
 from tilekernel.explain.text import render_text
 from tilekernel.runtime.binding import integer_names
-from tilekernel.runtime.description import describe_device
+from tilekernel.runtime.description import Description, describe_device
 from tilekernel.runtime.devices import DEFAULT_TARGET, TARGETS
 from tilekernel.source import Source
 
@@ -57,7 +59,7 @@ def run(options: argparse.Namespace) -> int:
 def _explain(
     source: Source, interface: Interface, layouts: Mapping[str, int], options: argparse.Namespace
 ) -> tuple[Report, list[str]]:
-    name, device = interface.name, describe_device(options.device) if options.device else None
+    name, device = interface.name, _describe(options.device) if options.device else None
     target, units = (device.target, device.units) if device else (options.target, options.cus)
     given = given_integers(interface, options.values)
     integers, _ = choose_integers(interface, given, {}, source.typical_example(name, target, given))
@@ -66,3 +68,9 @@ def _explain(
     clauses = source.winner(name, device, facts) if device and not options.general else ()
     report = build_report(source.tuned(name, clauses), name, target, facts, options.general, bool(options.html))
     return report, [f"{line}, found by `tkc tune`" for line in clause_lines(source.program.kernels[name], clauses)]
+
+
+def _describe(device: str) -> Description:
+    """This process holds MLIR, so it must not load ROCm: see `compiler/isolation.py`."""
+    with closing(FunctionWorker(f"opening {device}")) as worker:
+        return worker.call(describe_device, device)

@@ -1,13 +1,12 @@
 """Compiles candidates in other processes, as the compiler is not thread-safe."""
 
-import multiprocessing
-import signal
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
+from queue import SimpleQueue
 
+from tilekernel.compiler.worker import FunctionWorker, WorkerDied
 from tilekernel.core.errors import CompileError, Error
 from tilekernel.core.records import Variant
 from tilekernel.core.schedule import Clauses
@@ -23,16 +22,27 @@ def compile_pool(source: Source, name: str, target: str, facts: Mapping[str, int
     if jobs == 1:
         yield lambda candidates: map(compile_one, candidates)
         return
-    # A GPU's driver does not survive a fork. Ctrl-C is for the parent to handle.
-    pool = ProcessPoolExecutor(
-        jobs, multiprocessing.get_context("spawn"), signal.signal, (signal.SIGINT, signal.SIG_IGN)
-    )
+    workers = [FunctionWorker("a compiling process") for _ in range(jobs)]
+    idle: SimpleQueue[FunctionWorker] = SimpleQueue()
+    for worker in workers:
+        idle.put(worker)
+
+    def compile_elsewhere(clauses: Clauses) -> Variant | str:
+        worker = idle.get()
+        try:
+            return worker.call(compile_one, clauses)
+        finally:
+            idle.put(worker)
+
+    threads = ThreadPoolExecutor(jobs)
     try:
-        yield lambda candidates: pool.map(compile_one, candidates)
-    except BrokenProcessPool:
+        yield lambda candidates: threads.map(compile_elsewhere, candidates)
+    except WorkerDied:
         raise Error("a compiling process died, perhaps for lack of memory; try fewer --jobs") from None
     finally:
-        pool.shutdown(cancel_futures=True)
+        threads.shutdown(wait=False, cancel_futures=True)
+        for worker in workers:
+            worker.close()
 
 
 def _compile(source: Source, name: str, target: str, facts: Mapping[str, int], clauses: Clauses) -> Variant | str:

@@ -10,7 +10,9 @@ from tilekernel.runtime import cuda, hip
 from tilekernel.runtime.device import Device
 from tilekernel.runtime.gpu import Gpu
 
-SIMULATED_TARGETS = ("gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201", "gfx1250")
+SIMULATED_TARGETS = (
+    "gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1101", "gfx1102", "gfx1150", "gfx1151", "gfx1200", "gfx1201", "gfx1250"
+)  # fmt: skip
 TARGETS = (*SIMULATED_TARGETS, "sm_90")
 DEFAULT_TARGET = "gfx1250"
 

@@ -3,15 +3,16 @@
 import os
 
 import pytest
+from chips import ONE_OF_EACH_FAMILY
 
-from tilekernel.runtime.devices import DEFAULT_TARGET, SIMULATED_TARGETS
+from tilekernel.runtime.devices import DEFAULT_TARGET
 
 
 def pytest_addoption(parser):
     parser.addoption(
         "--device",
         action="append",
-        help="run the execution tests on this device (hip, cuda, sim:TARGET) instead of every simulated target",
+        help="run the execution tests on this device (hip, cuda, sim:TARGET) instead of a chip of each family",
     )
     parser.addoption("--seeds", type=int, default=5, help="random cases for each device, in tests that take `seed`")
 
@@ -25,7 +26,7 @@ def pytest_generate_tests(metafunc):
         for mark in metafunc.definition.iter_markers("parametrize")
         if isinstance(mark.args[0], str)
     ):
-        chosen = metafunc.config.getoption("--device") or [f"sim:{target}" for target in SIMULATED_TARGETS]
+        chosen = metafunc.config.getoption("--device") or [f"sim:{target}" for target in ONE_OF_EACH_FAMILY]
         metafunc.parametrize("device", chosen)
 
 

@@ -38,6 +38,8 @@ _GFX9 = Has.GFX9 | Has.WAITCNT
 _CDNA3 = _GFX9 | Has.CDNA3 | Has.FP8
 _RDNA = Has.WAVE32 | Has.BUFFER_RANGE_MODES
 _GFX12 = Has.WAVE32 | Has.GFX12 | Has.FP8
+_RDNA3 = _RDNA | Has.WAITCNT | Has.WMMA_RDNA3
+_RDNA4 = _RDNA | _GFX12 | Has.WMMA_RDNA4
 
 CHIPS = {
     chip.name: chip
@@ -45,8 +47,8 @@ CHIPS = {
         Chip("gfx90a", 64, 64 << 10, 32, _GFX9 | Has.CDNA2_ONLY, direct_load_sizes=(1, 2, 4)),
         Chip("gfx942", 64, 64 << 10, 32, _CDNA3, fnuz=True, direct_load_sizes=(1, 2, 4)),
         Chip("gfx950", 64, 160 << 10, 64, _CDNA3 | Has.CDNA4 | Has.PERMLANE16_SWAP, False, (1, 2, 4, 12, 16)),
-        Chip("gfx1100", 32, 64 << 10, 32, _RDNA | Has.WAITCNT | Has.WMMA_RDNA3),
-        Chip("gfx1201", 32, 64 << 10, 32, _RDNA | _GFX12 | Has.WMMA_RDNA4),
+        *(Chip(name, 32, 64 << 10, 32, _RDNA3) for name in ("gfx1100", "gfx1101", "gfx1102", "gfx1150", "gfx1151")),
+        *(Chip(name, 32, 64 << 10, 32, _RDNA4) for name in ("gfx1200", "gfx1201")),
         Chip("gfx1250", 32, 320 << 10, 64, _GFX12 | Has.GFX1250 | Has.PERMLANE16_SWAP),
     )
 }

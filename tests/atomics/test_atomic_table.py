@@ -5,6 +5,7 @@ from itertools import product
 from pathlib import Path
 
 import pytest
+from chips import ONE_OF_EACH_FAMILY
 
 from tilekernel.compiler import frontend, pipeline
 from tilekernel.core.launch_facts import Memory
@@ -54,7 +55,7 @@ def instructions(target, memory, prefix, cases):
         yield " ".join(sorted(short))
 
 
-@pytest.mark.parametrize("target", pipeline.TARGET_NAMES)
+@pytest.mark.parametrize("target", [*ONE_OF_EACH_FAMILY, "sm_90"])
 @pytest.mark.parametrize(("heading", "memory", "prefix"), TABLES, ids=[table[0] for table in TABLES])
 def test_table(target, heading, memory, prefix):
     stated = {tuple(case): text for *case, text in cells(heading, target)}

@@ -1,15 +1,15 @@
 """Random kernels, arguments and schedules against the reference. `--seeds N` runs N at each height."""
 
 import pytest
+from chips import ONE_OF_EACH_FAMILY
 
 from fuzz.cases import run_case
-from tilekernel.runtime.devices import SIMULATED_TARGETS
 
 
 @pytest.fixture
 def compared(request, seed):
     """A case costs a compile, so the seeds take the devices in turn."""
-    devices = request.config.getoption("--device") or [f"sim:{target}" for target in SIMULATED_TARGETS]
+    devices = request.config.getoption("--device") or [f"sim:{target}" for target in ONE_OF_EACH_FAMILY]
 
     def run(height, turn):
         if not run_case(seed, devices[(seed + turn) % len(devices)], height):

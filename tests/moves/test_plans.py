@@ -4,11 +4,11 @@ import re
 
 import numpy as np
 import pytest
+from chips import ONE_OF_EACH_FAMILY
 
 import tilekernel as tk
 from tilekernel.compiler import frontend, pipeline
 from tilekernel.core.records import Launch, Scratch
-from tilekernel.runtime.devices import SIMULATED_TARGETS
 
 SOURCE = """
 const T = f16
@@ -51,7 +51,7 @@ UNALIGNED = [
 ]
 
 
-@pytest.mark.parametrize("target", SIMULATED_TARGETS)
+@pytest.mark.parametrize("target", ONE_OF_EACH_FAMILY)
 def test_amd_code_is_wide_and_has_no_scratch(target):
     for name, kind, sizes in ALIGNED + UNALIGNED:
         assembly = compiled(name, target, sizes, "asm", kind)

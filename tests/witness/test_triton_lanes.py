@@ -2,12 +2,11 @@
 
 import numpy as np
 import pytest
+from chips import ONE_OF_EACH_FAMILY
 from ml_dtypes import float8_e4m3fn, float8_e4m3fnuz, float8_e5m2, float8_e5m2fnuz
 
-from tilekernel.runtime.sim import TARGETS
 
-
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", ONE_OF_EACH_FAMILY)
 def test_sum_and_scan(simulate, target):
     src = np.random.default_rng(0).integers(-99, 100, (3, 512)).astype(np.float32)
     sums, scans = np.zeros(3, np.float32), np.zeros_like(src)
@@ -17,7 +16,7 @@ def test_sum_and_scan(simulate, target):
     np.testing.assert_array_equal(scans, src.cumsum(axis=1))
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", ONE_OF_EACH_FAMILY)
 def test_transpose_masked_by_buffer_ranges(simulate, target):
     src = np.random.default_rng(0).integers(-99, 100, (48, 80)).astype(np.float16)
     dst = np.zeros((80, 48), np.float16)

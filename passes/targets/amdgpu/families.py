@@ -142,4 +142,19 @@ CDNA5 = Target(
     buffer_flags=0,
 )
 
-CHIPS = (CDNA2, CDNA3, CDNA4, RDNA3, RDNA4, CDNA5)
+# The smaller RDNA3 chips have two thirds of the registers. RDNA 3.5 (gfx115x) adds nothing that the passes use.
+_SMALL_REGISTER_FILE = replace(RDNA3.compute_unit, registers=1024, granule=16)
+
+CHIPS = (
+    CDNA2,
+    CDNA3,
+    CDNA4,
+    RDNA3,
+    replace(RDNA3, name="gfx1101", typical_units=30),
+    replace(RDNA3, name="gfx1102", typical_units=16, compute_unit=_SMALL_REGISTER_FILE),
+    replace(RDNA3, name="gfx1150", typical_units=8, compute_unit=_SMALL_REGISTER_FILE),
+    replace(RDNA3, name="gfx1151", typical_units=20),
+    replace(RDNA4, name="gfx1200", typical_units=16),
+    RDNA4,
+    CDNA5,
+)

@@ -1,6 +1,6 @@
 """The way down, from a checked kernel to a variant that the runtime can launch."""
 
-import importlib.util
+import importlib
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -28,14 +28,13 @@ __all__ = ["TARGET_NAMES", "compile_variant", "emit_stage", "run_passes", "typic
 
 TARGET_NAMES = tuple(TARGETS)
 
-# Looks at the unit after each pass and each stage, given its name. It must change nothing.
+# Looks at the unit after each pass and at each of `_LISTINGS`, given its name. It must change nothing.
 Observer = Callable[[str, Unit], None]
 
-# Each stage, and the passes that lead to it. The pass `a-b` is `run` in `passes/a_b.py`.
-# One in a vendor's folder runs only for that vendor's chips.
+# Each stage, and the passes that work on it. The pass `a-b` is `run` in `passes/STAGE/a_b.py`. One with a prefix runs
+# only for that vendor or generation of chips, and lies in the vendor's folder under `passes/targets/`.
 STAGES: dict[str, tuple[str, ...]] = {
-    "tensors": (),
-    "tiles": (
+    "tensors": (
         "check-engines",
         "specialize",
         "snapshot-overlaps",
@@ -46,13 +45,13 @@ STAGES: dict[str, tuple[str, ...]] = {
         "tile-atomics",
         "tile-moves",
         "fuse-launches",
+    ),
+    "tiles": (
         "bound-tiles",
         "form-mmas",
         "pipeline-loops",
         "select-engines",
         "nvidia.describe-copies",
-    ),
-    "threads": (
         "nvidia.shape-grids",
         "flatten-grids",
         "assign-layouts",
@@ -62,6 +61,8 @@ STAGES: dict[str, tuple[str, ...]] = {
         "allocate-lds",
         "place-waits",
         "place-barriers",
+    ),
+    "threads": (
         "lower-arrivals",
         "lower-mmas",
         "lower-pipelines",
@@ -71,20 +72,25 @@ STAGES: dict[str, tuple[str, ...]] = {
         "nvidia.lower-staged-stores",
         "lower-maps",
         "lower-transfers",
-        "relax-barriers",
+        "gfx9.relax-barriers",
         "nvidia.lower-roles",
+        "outline-launches",
     ),
-    "functions": ("outline-launches",),
 }
+_VENDORS = {"nvidia": "nvidia", "gfx9": "amdgpu", "gfx12": "amdgpu"}
+# `--emit` prints a stage as it is before this pass. So `tiles` is still close to what a user could have written.
+_LISTINGS = {"check-engines": "tensors", "nvidia.shape-grids": "tiles", "outline-launches": "threads"}
+# The names of earlier releases, which `tkc opt` still takes.
+_FORMER_NAMES = {"relax-barriers": ("gfx9.relax-barriers",)}
 
 
-def _module_of(name: str) -> str:
-    folders = ("targets",) if "." in name else ("tensors", "tiles", "threads", "targets.amdgpu")
-    modules = (f"tilekernel.passes.{folder}.{name.replace('-', '_')}" for folder in folders)
-    return next(filter(importlib.util.find_spec, modules))
+def _load(stage: str, name: str) -> Any:
+    chips, _, stem = name.rpartition(".")
+    folder = f"targets.{_VENDORS[chips]}" if chips else stage
+    return importlib.import_module(f"tilekernel.passes.{folder}.{stem.replace('-', '_')}").run
 
 
-PASSES = {name: importlib.import_module(_module_of(name)).run for names in STAGES.values() for name in names}
+PASSES = {name: _load(stage, name) for stage, names in STAGES.items() for name in names}
 _FRAMES = 5000  # each of 256 operations may bring a conversion, and each of those takes a pass up to 8
 _TO_LLVM = "convert-scf-to-cf,convert-cf-to-llvm,convert-arith-to-llvm"
 # The simulator's reports need source lines on the instructions; the code object does not.
@@ -96,7 +102,7 @@ def compile_variant(kernel: Kernel, target: str, example: Mapping[str, int] | No
 
     With `None`, the general variant. Not thread-safe.
     """
-    with _lowered(kernel, target, example, preload, "functions") as unit:
+    with _lowered(kernel, target, example, preload, "bin") as unit:
         steps = tuple(ops.HostStep.of(operation).step for operation in ops.HostStep.within(unit.kernel))
         optimized, code = backend.generate(_translate(unit), unit.target, "bin")
     simulated = optimized if unit.target.vendor == "amdgpu" else ""
@@ -111,7 +117,7 @@ def emit_stage(
     stage: str,
     preload: bool = True,
     locations: bool = False,
-    observe: Observer | None = None,
+    observe: Observer = lambda name, unit: None,
 ) -> str:
     """The text of one of `STAGES`, or of `llvm` or `asm`. With `locations`, it shows the source's lines."""
     with _lowered(kernel, target, example, preload, stage, observe) as unit:
@@ -124,6 +130,7 @@ def emit_stage(
 
 def run_passes(text: str, filename: str, names: Sequence[str]) -> str:
     """Runs passes on printed IR, verifying it after each."""
+    names = [name for given in names for name in _FORMER_NAMES.get(given, (given,))]
     if unknown := [name for name in names if name not in PASSES]:
         raise CompileError(f"there is no pass {unknown[0]!r}; the passes are {', '.join(PASSES)}")
     with context(), ir.Location.file(filename, 1, 1):
@@ -151,22 +158,20 @@ def _lowered(
     example: Mapping[str, int] | None,
     preload: bool,
     stage: str,
-    observe: Observer | None = None,
+    observe: Observer = lambda name, unit: None,
 ) -> Iterator[Unit]:
     target_named(target)
     backend.start()
     with _guarded(kernel), context(), ir.Location.unknown():
         module = build_module(kernel, target, example, preload)
         unit = _unit_of(module)
-        for reached, names in STAGES.items():
-            for name in names:
-                _run(unit, name)
-                if observe:
-                    observe(name, unit)
-            if observe:
-                observe(reached, unit)
-            if reached == stage:
-                break
+        for name in PASSES:
+            if name in _LISTINGS:
+                observe(_LISTINGS[name], unit)
+                if _LISTINGS[name] == stage:
+                    break
+            _run(unit, name)
+            observe(name, unit)
         yield unit
 
 
@@ -197,7 +202,8 @@ def _unit_of(module: Any) -> Unit:
 
 
 def _run(unit: Unit, name: str) -> None:
-    if name.rpartition(".")[0] in ("", unit.target.vendor):
+    chips, target = name.rpartition(".")[0], unit.target
+    if not chips or (_VENDORS[chips] == target.vendor and chips in (target.vendor, f"gfx{target.generation}")):
         with unit.running_pass():
             PASSES[name](unit)
 

@@ -99,7 +99,7 @@ class _Watcher:
         elif reached == "allocate-lds":
             for body, grid in zip(self.bodies, unit.steps(ops.Grid), strict=True):
                 body.lds += tiles.lds_tiles(grid, body.accesses)
-        elif reached == "functions":
+        elif reached == "outline-launches":
             self.steps = [ops.HostStep.of(operation).step for operation in ops.HostStep.within(unit.kernel)]
             spelled_out: dict[str, Index] = {}
             for name, value in unit.abbreviations.items():

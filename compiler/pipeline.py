@@ -73,6 +73,7 @@ STAGES: dict[str, tuple[str, ...]] = {
         "lower-maps",
         "lower-transfers",
         "gfx9.relax-barriers",
+        "gfx12.limit-tensor-dma",
         "nvidia.lower-roles",
         "outline-launches",
     ),

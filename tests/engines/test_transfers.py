@@ -92,6 +92,22 @@ def test_gathered_rows(engine):
     assert engine.via == "vector" or engine.carried("table")
 
 
+def test_gathered_rows_out_of_range_among_rows_in_any_order(engine):
+    """TDM fills such a row only in a list that never decreases. Each eight rows here are another mix."""
+    source = """
+    kernel k(table: i32[V, 32], rows: i32[T], out dst: i32[T, 32]) {
+      grid i in 0:T:30 with block = 64 {
+        lds t: i32[30, 32]
+        reorder t[r, d] = table[rows[i + r], d]
+        copy dst[i:+30] = t
+      }
+    }"""
+    table = engine.array((9, 32))
+    rows = np.array([8, 7, 6, 5, 4, 3, 2, 1, *[-1, 9] * 4, 9, 5, 4, -3, 2, 2, 1, 0, *[3, 99, 1] * 5], np.int32)
+    assert_array_equal(engine.load(source).k(table, rows), table[rows.clip(0, 8)] * ((rows >= 0) & (rows < 9))[:, None])
+    assert engine.via == "vector" or engine.carried("t")
+
+
 def test_several_transfers_in_flight_are_each_waited_for(engine):
     """`a` takes several instructions, and `b` is so small that most waves issue none for it."""
     source = """

@@ -3,13 +3,18 @@
 The hardware clips a box at its high ends, and a load fills the rest with zeros. A bound or stride of 0 means different
 things to different sources, so none is ever used: a wave with nothing to move issues a descriptor that is switched
 off, and the wave before it fills the zeros.
+
+A gather is sure to fill a row that is out of range only if its row numbers never decrease (CDNA5 ISA 10.11.3.2). So an
+instruction with rows of both kinds is switched off too, and its rows go one to an instruction.
 """
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial, reduce
 
 from mlir.dialects import llvm
 
+from tilekernel.core.elements import Element
 from tilekernel.core.index import Index, IndexLike, at_least, maximum, minimum, product, select, symbol, total
 from tilekernel.core.schedule import MAX_ACCESS_BYTES
 from tilekernel.passes.ir import ops
@@ -52,6 +57,7 @@ class TensorDma(CountedEngine):
     name = "tdm"
     generation = 12
     stores = True
+    most_in_flight = 10  # see `limit_tensor_dma`
 
     @property
     def _waves(self) -> int:
@@ -99,7 +105,7 @@ class TensorDma(CountedEngine):
             code.run_steps([symbol(counter)])
 
     def wait(self, left: int) -> None:
-        emit.intrinsic("amdgcn.s.wait.tensorcnt", None, emit.constant(emit.integer(16), left))
+        wait_for_tensor_dma(left)
 
     def _shares(self, transfer: Transfer) -> dict[int, int]:
         """The length of a wave's share, on the outer axes that the waves divide."""
@@ -145,15 +151,34 @@ class TensorDma(CountedEngine):
         for number in range(steps):
             step, start = Step(code, Index.of(number)), first.substitute({STEP: number})
             step.gather()
-            indices = [
-                code.chip.uniform(
-                    emit.select(emit.test(spot.conditions), emit.index(spot.position), emit.index(outside))
-                )
-                for spot in code.points.spots(transfer.rows.position, transfer.rows.limits, step.number, step.gathered)
-            ]
-            rows = _Dimension(start, minimum(height - start, share), outside, transfer.strides[0])
-            self._describe(transfer, {0: rows, 1: columns}, [height - 1 - start], indices)
+            spots = code.points.spots(transfer.rows.position, transfer.rows.limits, step.number, step.gathered)
+            inside = [emit.test(spot.conditions) for spot in spots]
+            other = emit.index(0 if transfer.loose else outside)
+            indices = [code.chip.uniform(emit.select(i, emit.index(s.position), other)) for i, s in zip(inside, spots)]
+            rows, limits = _Dimension(start, minimum(height - start, share), outside, transfer.strides[0]), []
+            if share > 1 and not transfer.loose and any(spot.conditions for spot in spots):
+                mixed = self._name_flag(code.chip.uniform(emit.resize(_differ(inside), 32)))
+                with ops.If(mixed).build():
+                    self._gather_singly(transfer, rows, columns, indices)
+                limits = [-mixed]
+            self._describe(transfer, {0: rows, 1: columns}, [height - 1 - start, *limits], indices)
         return steps
+
+    def _name_flag(self, value: Value) -> Index:
+        name = self.unit.fresh("mixed")
+        self.scope.bounds[name] = Index.of(2)
+        ops.Bind(name, Element.I32, Index.of(2)).create([value])
+        return symbol(name)
+
+    def _gather_singly(self, transfer: Transfer, rows: _Dimension, columns: _Dimension, indices: list[Value]) -> None:
+        name = self.unit.fresh("row")
+        self.scope.bounds[name] = Index.of(len(indices))
+        with ops.For(name, rows.length).build():
+            index = indices[0]
+            for number, each in enumerate(indices[1:], 1):
+                index = emit.select(emit.test([symbol(name) - number]), each, index)
+            row = replace(rows, start=rows.start + symbol(name), length=Index.of(1))
+            self._describe(transfer, {0: row, 1: columns}, [], [index])
 
     def _describe(
         self, transfer: Transfer, dimensions: dict[int, _Dimension], limits: list[Index], indices: list[Value]
@@ -213,6 +238,10 @@ class TensorDma(CountedEngine):
         return words
 
 
+def wait_for_tensor_dma(left: int) -> None:
+    emit.intrinsic("amdgcn.s.wait.tensorcnt", None, emit.constant(emit.integer(16), left))
+
+
 def _used_axes(transfer: Transfer) -> list[int]:
     last = len(transfer.shape) - 1
     return [k for k, size in enumerate(transfer.shape) if size > 1 or k == last or transfer.rows]
@@ -231,6 +260,11 @@ def _padding(transfer: Transfer) -> int:
 def _something_inside(transfer: Transfer) -> list[Index]:
     predicates = [edge.whole for edge in transfer.edges if edge.axis is None]
     return predicates + [edge.end - 1 for edge in transfer.edges if edge.end is not None]
+
+
+def _differ(truths: list[Value]) -> Value:
+    some, every = (reduce(partial(emit.binary, operator), truths) for operator in ("or", "and"))
+    return emit.binary("xor", some, every)
 
 
 def _word(value: Index) -> Value:

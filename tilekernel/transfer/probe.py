@@ -1,6 +1,5 @@
 """Runs a set of transfers at once, times them and verifies them."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -11,6 +10,7 @@ import numpy as np
 from tilekernel.core.elements import Element
 from tilekernel.core.errors import Error
 from tilekernel.core.records import Launch
+from tilekernel.explain.detours import Detour, detours_of
 from tilekernel.passes.targets.table import target_named
 from tilekernel.runtime.arrays.library import Layout
 from tilekernel.runtime.arrays.resident import ResidentArray
@@ -23,8 +23,6 @@ from tilekernel.transfer.kernels import WORD_BYTES, Settings, TransferKernel
 from tilekernel.transfer.results import Result
 from tilekernel.transfer.routes import Route
 
-_GAVE_WAY = re.compile(r"the copy to (src|dst)\S* goes via (\w+), not \w+: (.*)")
-
 
 @dataclass
 class _Job:
@@ -35,7 +33,7 @@ class _Job:
     members: list[Endpoints]
     start: Callable[[int], None]  # takes the stream
     settings: dict[str, int | str] = field(default_factory=dict)
-    note: str = ""
+    notes: dict[Endpoints, str] = field(default_factory=dict)
 
 
 def refusal(route: Route, executor: str, device: Device) -> str | None:
@@ -69,9 +67,8 @@ class Probe:
         times, results = _run(jobs, repeats), []
         for each in self._endpoints:
             job, seconds = next((job, time) for job, time in zip(jobs, times) if each in job.members)
-            results.append(
-                Result.of(str(each.route), job.executor, nbytes, seconds, each.fault(nbytes), job.note, job.settings)
-            )
+            fault, note = each.fault(nbytes), job.notes.get(each, "")
+            results.append(Result.of(str(each.route), job.executor, nbytes, seconds, fault, note, job.settings))
         if len(results) > 1:
             results.append(Result.total(results))
         return results
@@ -110,13 +107,17 @@ class Probe:
         def start(stream: int) -> None:
             plan.run([array.address for array in arrays], stream)
 
-        detours = (match for note in plan.variant.notes if (match := _GAVE_WAY.search(note)))
-        note = "; ".join(
-            dict.fromkeys(f"{'loads' if m[1] == 'src' else 'stores'} go via {m[2]}: {m[3]}" for m in detours)
-        )
+        notes = {each: _note(detours_of(plan.variant), number) for number, each in enumerate(members)}
         (launch,) = (step for step in plan.variant.steps if isinstance(step, Launch))
         used = {**vars(kernel.settings), "groups": groups, "lds_bytes": launch.lds_bytes}
-        return _Job(device, kernel.executor, members, start, used, note)
+        return _Job(device, kernel.executor, members, start, used, notes)
+
+
+def _note(detours: Sequence[Detour], route: int) -> str:
+    """Of the kernel's detours, those that the route of this number takes."""
+    sides = {f"src{route}": "loads", f"dst{route}": "stores"}
+    own = ((sides.get(detour.buffer.partition("_")[0]), detour) for detour in detours)
+    return "; ".join(dict.fromkeys(f"{side} go via {each.engine}: {each.reason}" for side, each in own if side))
 
 
 def _copy(device: Device, endpoints: Endpoints, nbytes: int, stream: int) -> None:

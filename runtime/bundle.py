@@ -21,6 +21,7 @@ from tilekernel.core.records import (
 from tilekernel.runtime import storage
 from tilekernel.runtime.binding import integer_names
 from tilekernel.runtime.device import Device
+from tilekernel.runtime.devices import require_supported
 
 
 def first_serving(variants: Iterable[Variant], facts: Mapping[str, int]) -> Variant | None:
@@ -64,6 +65,7 @@ class Bundle:
         variants = next(kernel.variants for kernel in self.kernels if kernel.interface.name == name)
         variant = first_serving((variant for variant in variants if variant.target == device.target), facts)
         if variant is None:
+            require_supported(device)
             targets = ", ".join(dict.fromkeys(variant.target for variant in variants))
             raise LaunchError(
                 f"the bundle holds {name} for {targets or 'no target'}, and none of it serves this call on "

@@ -10,7 +10,7 @@ from tilekernel.core.launch_facts import Memory
 from tilekernel.core.records import Launch, Variant
 from tilekernel.runtime.arguments import TENSOR_MAP_BYTES
 from tilekernel.runtime.device import Launcher
-from tilekernel.runtime.gpu import ArgumentBuffer, Gpu
+from tilekernel.runtime.gpu import AFTER_FORK, ArgumentBuffer, Gpu, UnusableGpu
 
 _LDS_WITHOUT_ASKING = 48 * 1024
 _PORTABLE_CLUSTER = 8
@@ -29,14 +29,21 @@ def _driver() -> Any:
     except (RuntimeError, OSError):
         raise LaunchError("the NVIDIA driver (libcuda) is not installed") from None
     if status:
+        _refuse_forked_child(status)
         raise LaunchError(f"the NVIDIA driver found no usable GPU ({status.name})")
     return driver
+
+
+def _refuse_forked_child(status: Any) -> None:
+    if status.name == "CUDA_ERROR_NOT_INITIALIZED":  # which after cuInit has no other cause
+        raise UnusableGpu(AFTER_FORK)
 
 
 def _checked(what: str, result: tuple[Any, ...]) -> Any:
     """The value that follows the status, if there is one."""
     status = result[0]
     if status:
+        _refuse_forked_child(status)
         text = _driver().cuGetErrorString(status)[1] or b"unknown error"
         raise LaunchError(f"{what} failed: {text.decode()} ({status.name})")
     return result[1] if len(result) > 1 else None
@@ -64,6 +71,10 @@ class CudaDevice(Gpu):
             getattr(cu.CUpointer_attribute, f"CU_POINTER_ATTRIBUTE_{name}")
             for name in ("MEMORY_TYPE", "IS_MANAGED", "DEVICE_ORDINAL", "DEVICE_POINTER")
         ]
+
+    def driver_version(self) -> str:
+        number = int(_checked("cuDriverGetVersion", self._cu.cuDriverGetVersion()))
+        return f"CUDA {number // 1000}.{number % 1000 // 10}"
 
     def _attribute(self, name: str) -> int:
         attribute = getattr(self._cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tilekernel.runtime.devices import open_device
+from tilekernel.runtime.devices import open_device, require_supported
 
 
 @dataclass(frozen=True)
@@ -14,4 +14,5 @@ class Description:
 
 def describe_device(name: str) -> Description:
     device = open_device(name)
+    require_supported(device)
     return Description(getattr(device, "model", "simulator"), device.target, device.units)

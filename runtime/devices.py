@@ -8,7 +8,7 @@ from functools import cache
 from tilekernel.core.errors import LaunchError
 from tilekernel.runtime import cuda, hip
 from tilekernel.runtime.device import Device
-from tilekernel.runtime.gpu import Gpu
+from tilekernel.runtime.gpu import Gpu, UnusableGpu
 
 SIMULATED_TARGETS = (
     "gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1101", "gfx1102", "gfx1150", "gfx1151", "gfx1200", "gfx1201", "gfx1250"
@@ -42,7 +42,10 @@ def open_device(name: str | Device) -> Device:
     if isinstance(name, Device):
         return name
     kind, index = split_name(name)
-    return _open(kind, index or 0)
+    device = _open(kind, index or 0)
+    if isinstance(device, Gpu):
+        device.require_usable()
+    return device
 
 
 @cache
@@ -63,6 +66,29 @@ def gpus(driver: str) -> list[Gpu]:
     return [device for device in devices if isinstance(device, Gpu)]
 
 
+def require_supported(device: Device) -> None:
+    """Names the GPU as the cause, where the compiler or a bundle would only miss a target."""
+    if isinstance(device, Gpu) and device.target not in TARGETS:
+        raise UnusableGpu(
+            f"{device.name} ({device.model}) is a {device.target}, and tilekernel does not support that GPU; "
+            f"it supports {', '.join(TARGETS)}"
+        )
+
+
+def unusable_gpus() -> list[str]:
+    """For each driver that is there, what keeps kernels off its GPUs, if anything."""
+    reasons = []
+    for driver in DRIVERS:
+        try:
+            for gpu in gpus(driver):
+                require_supported(gpu)
+        except UnusableGpu as reason:
+            reasons.append(str(reason))
+        except LaunchError:
+            continue
+    return reasons
+
+
 @cache
 def best_device() -> Device:
     """The first GPU that there is a target for, else the simulator."""
@@ -79,9 +105,10 @@ def default_device() -> Device:
     """`best_device`, with one warning if that is no GPU."""
     device = best_device()
     if not isinstance(device, Gpu):
+        why = "; ".join(unusable_gpus()) or "`tkc devices` says why"
         warnings.warn(
             f"tilekernel found no supported GPU, so kernels run on the simulator, {device.name}. "
-            f"`tkc devices` says why; device={device.name!r} silences this",
+            f"{why}; device={device.name!r} silences this",
             stacklevel=2,
         )
     return device

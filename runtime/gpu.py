@@ -11,6 +11,22 @@ from tilekernel.core.records import Launch
 from tilekernel.runtime.arguments import place_arguments
 from tilekernel.runtime.device import Device
 
+AFTER_FORK = (
+    "this process was forked after its parent had started the GPU's driver, which does not survive that: "
+    "start it with multiprocessing's spawn or forkserver method"
+)
+# In CUDA and HIP alike, this one handle names a different stream in each thread.
+_PER_THREAD_STREAM = 2
+
+
+class UnusableGpu(LaunchError):
+    """There is a GPU or its driver, and something that the user should hear of keeps kernels off it."""
+
+
+def queue_of(stream: int) -> tuple[int, int]:
+    """Equal for the work that runs in order on one stream."""
+    return stream, threading.get_native_id() if stream == _PER_THREAD_STREAM else 0
+
 
 class Gpu(Device):
     """Events are integers, as addresses and streams are."""
@@ -45,6 +61,13 @@ class Gpu(Device):
     ) -> bytes:
         """The bytes of a `TensorMapArgument`. `strides` count bytes."""
         raise LaunchError(f"{self.name} has no tensor maps")
+
+    def require_usable(self) -> None:
+        """Raises `UnusableGpu` if this process can no longer use the GPU, and its driver would not say so."""
+
+    @abstractmethod
+    def driver_version(self) -> str:
+        """For a bug report."""
 
     @abstractmethod
     def _allocate(self, nbytes: int, stream: int) -> int | None:

@@ -1,63 +1,31 @@
-"""AMD GPUs, through hip-python."""
+"""AMD GPUs, through hip-python. docs/rocm.md lists the reports behind each workaround here."""
 
 import ctypes
-import os
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache
-from pathlib import Path
+from collections.abc import Hashable
 from typing import Any
 
 from tilekernel.core.errors import LaunchError
 from tilekernel.core.launch_facts import Memory
 from tilekernel.core.records import Launch, Variant
 from tilekernel.runtime.device import Launcher
-from tilekernel.runtime.gpu import ArgumentBuffer, Gpu
+from tilekernel.runtime.gpu import ArgumentBuffer, Gpu, queue_of
+from tilekernel.runtime.memory_pool import MemoryPool
+from tilekernel.runtime.rocm import rocm
 
 # A dispatch packet counts work-items in 32 bits, and HIP drops the bits above them without a word.
 _MOST_WORK_ITEMS = (1 << 32) - 1
-
-
-@contextmanager
-def _preferring_loaded_runtime() -> Iterator[None]:
-    """PyTorch brings its own HIP runtime. Its streams and memory would mean nothing to a second one."""
-    maps = Path("/proc/self/maps")
-    loaded = re.search(rb" (/.*)/lib/libamdhip64\.so", maps.read_bytes()) if maps.exists() else None
-    before = os.environ.get("ROCM_PATH")
-    if loaded:
-        os.environ["ROCM_PATH"] = os.fsdecode(loaded[1])
-    try:
-        yield
-    finally:
-        if before is None:
-            os.environ.pop("ROCM_PATH", None)
-        else:
-            os.environ["ROCM_PATH"] = before
-
-
-@cache
-def _runtime() -> Any:
-    try:
-        from hip import hip
-    except ImportError:
-        raise LaunchError("AMD GPUs need the package hip-python: pip install hip-python") from None
-    try:
-        with _preferring_loaded_runtime():
-            (status,) = hip.hipInit(0)
-    except (RuntimeError, OSError):
-        raise LaunchError("ROCm's libamdhip64 was not found: install ROCm, or set ROCM_PATH to its folder") from None
-    if status:
-        raise LaunchError(f"ROCm found no usable AMD GPU ({status.name})")
-    return hip
+_MOST_IDLE_BYTES = 1 << 30
+_ZEROS_BYTES = 4 << 20
+# The first stepping of gfx1250 may add this to its name (ROCm/rocm-systems#10978).
+_STRICT = "-strict"
 
 
 def _checked(what: str, result: tuple[Any, ...]) -> Any:
     """The value that follows the status, if there is one."""
     status = result[0]
     if status:
-        _runtime().hipGetLastError()  # or the next library to ask would take the failure for its own
-        raise LaunchError(f"{what} failed: {_runtime().hipGetErrorString(status)[1]} ({status.name})")
+        rocm().hip.hipGetLastError()  # or the next library to ask would take the failure for its own
+        raise LaunchError(f"{what} failed: {rocm().hip.hipGetErrorString(status)[1]} ({status.name})")
     return result[1] if len(result) > 1 else None
 
 
@@ -66,24 +34,40 @@ def _text(field: bytes | str) -> str:
 
 
 def device_count() -> int:
-    return int(_checked("hipGetDeviceCount", _runtime().hipGetDeviceCount()))
+    return int(_checked("hipGetDeviceCount", rocm().hip.hipGetDeviceCount()))
 
 
 class HipDevice(Gpu):
     def __init__(self, index: int) -> None:
         super().__init__()
-        self._hip = _runtime()
+        self._rocm, self._hip = rocm(), rocm().hip
+        self._rocm.require_usable()
         self.name, self.index = f"hip:{index}", index
         properties = _checked("hipGetDeviceProperties", self._hip.hipGetDeviceProperties(index))
-        self.target = _text(properties.gcnArchName).partition(":")[0]  # features follow: "gfx942:sramecc+:xnack-"
+        self._chip = _text(properties.gcnArchName).partition(":")[0]  # features follow: "gfx942:sramecc+:xnack-"
+        self.target = self._chip.removesuffix(_STRICT)
         self.model = _text(properties.name)
         self.units = int(properties.multiProcessorCount)
         self.memory_bytes = int(properties.totalGlobalMem)
         self._modules: dict[bytes, Any] = {}
+        # hipMallocAsync's memory can lose stores (ROCm/clr#288), and its failure spoils the heap
+        # (ROCm/rocm-systems#11642). A graph's own allocations are mapped in the same way, at every replay.
+        self._pool = MemoryPool(self._obtain, self._release, min(self.memory_bytes // 16, _MOST_IDLE_BYTES))
+        # Nothing tells when a graph is gone, so its blocks are never released, and serve that capture alone.
+        self._graph_pool = MemoryPool(self._obtain, lambda address: None, self.memory_bytes)
+        self._zeros = 0
+
+    def require_usable(self) -> None:
+        self._rocm.require_usable()
+
+    def driver_version(self) -> str:
+        return f"HIP {'.'.join(map(str, self._rocm.version))} for {self._chip}, from {self._rocm.library}"
 
     def _on_device(self, name: str, *arguments: Any) -> Any:
         """Calls HIP with this GPU current, and leaves the thread's own choice as it was."""
         hip = self._hip
+        if self._rocm.forked:
+            self.require_usable()
         try:
             current = _checked("hipGetDevice", hip.hipGetDevice())
             if current == self.index:
@@ -107,13 +91,34 @@ class HipDevice(Gpu):
         return True
 
     def _allocate(self, nbytes: int, stream: int) -> int | None:
-        result = self._on_device("hipMallocAsync", nbytes, stream)
-        if self._failed_with(result, "hipErrorOutOfMemory"):
-            return None
-        return int(_checked(f"hipMallocAsync on {self.name}", result))
+        pool = self._graph_pool if self.is_capturing(stream) else self._pool
+        return pool.allocate(nbytes, self._queue(pool, stream))
 
     def _free(self, address: int, stream: int) -> None:
-        self._call("hipFreeAsync", address, stream)
+        if not self._rocm.forked:  # or the child's finalizers would complain of its parent's arrays
+            pool = self._graph_pool if address in self._graph_pool else self._pool
+            pool.free(address, self._queue(pool, stream))
+
+    def _queue(self, pool: MemoryPool, stream: int) -> Hashable:
+        if pool is self._pool:
+            return queue_of(stream)
+        result = self._on_device("hipStreamGetCaptureInfo", stream)
+        # A spoiled capture has no number, and its blocks go to no other.
+        status = _checked("hipStreamGetCaptureInfo", result)
+        active = status == self._hip.hipStreamCaptureStatus.hipStreamCaptureStatusActive
+        return queue_of(stream), result[2] if active else object()
+
+    def _obtain(self, nbytes: int) -> int | None:
+        with self._rocm.outside_captures():
+            result = self._on_device("hipMalloc", nbytes)
+        if self._failed_with(result, "hipErrorOutOfMemory"):
+            return None
+        return int(_checked(f"hipMalloc on {self.name}", result))
+
+    def _release(self, address: int) -> None:
+        """hipFree waits for every stream first."""
+        with self._rocm.outside_captures():
+            self._call("hipFree", address)
 
     def allocate_shared(self, nbytes: int, on_host: bool) -> int:
         if on_host:
@@ -136,7 +141,29 @@ class HipDevice(Gpu):
         self._call("hipMemcpyAsync", destination, source, nbytes, self._hip.hipMemcpyKind.hipMemcpyDefault, stream)
 
     def zero(self, address: int, nbytes: int, stream: int) -> None:
-        self._call("hipMemsetAsync", address, 0, nbytes, stream)
+        if not self.is_capturing(stream):
+            self._call("hipMemsetAsync", address, 0, nbytes, stream)
+            return
+        # On ROCm 7.0 a captured hipMemsetAsync fills with other bytes at replay (pytorch/pytorch#197377). A copy of
+        # zeros, doubled until it covers the rest, needs no kernel of ours and so no compiler.
+        self._zeros = self._zeros or self._make_zeros()
+        done = min(nbytes, _ZEROS_BYTES)
+        self.copy(address, self._zeros, done, stream)
+        while done < nbytes:
+            self.copy(address + done, address, min(done, nbytes - done), stream)
+            done *= 2
+
+    def _make_zeros(self) -> int:
+        """On a stream of its own, as the caller's is being captured."""
+        with self._rocm.outside_captures():
+            stream, on_host = self.create_stream(), ctypes.create_string_buffer(_ZEROS_BYTES)
+            try:
+                zeros = self.allocate(_ZEROS_BYTES, stream, label="a buffer of zeros")
+                self.upload(zeros, ctypes.addressof(on_host), _ZEROS_BYTES, stream)
+                self.synchronize(stream)
+            finally:
+                self.destroy_stream(stream)
+        return zeros
 
     def memory_kind(self, address: int) -> Memory | None:
         result = self._on_device("hipPointerGetAttributes", address)
@@ -171,7 +198,7 @@ class HipDevice(Gpu):
             raise LaunchError(f"{launch.symbol} needs clusters of workgroups, which {self.name} cannot launch")
         if variant.code not in self._modules:
             # HIP may read the image later, so the dictionary's key keeps it alive.
-            self._modules[variant.code] = self._call("hipModuleLoadData", variant.code)
+            self._modules[variant.code] = self._load_module(variant.code)
         function = self._call("hipModuleGetFunction", self._modules[variant.code], launch.symbol.encode())
         buffer = ArgumentBuffer(launch)
         extra = (ctypes.c_void_p * 5)(
@@ -193,6 +220,20 @@ class HipDevice(Gpu):
             _checked(what, result)
 
         return start
+
+    def _load_module(self, code: bytes) -> Any:
+        try:
+            with self._rocm.outside_captures():  # a kernel's first call may come during one
+                return self._call("hipModuleLoadData", code)
+        except LaunchError as error:
+            if self._chip == self.target:
+                raise
+            # The stepping lacks some instructions. ROCm rewrites code for it, under the plain name
+            # (ROCm/rocm-systems#8387 and #11575).
+            raise LaunchError(
+                f"{self.name} is a {self._chip}, and ROCm refused code for {self.target} ({error}): "
+                "set HSA_DISABLE_GFX12_STRICT=1, and it adapts that code to this chip"
+            ) from None
 
     def synchronize(self, stream: int) -> None:
         self._call("hipStreamSynchronize", stream)

@@ -11,9 +11,7 @@ from tilekernel.core.errors import LaunchError
 from tilekernel.core.launch_facts import ALIGNMENT
 from tilekernel.runtime.arrays.numpy_arrays import address_of
 from tilekernel.runtime.device import Device
-
-# In CUDA and HIP alike, this one handle names a different stream in each thread.
-_PER_THREAD_STREAM = 2
+from tilekernel.runtime.gpu import queue_of
 
 
 @dataclass(frozen=True)
@@ -58,8 +56,7 @@ def _workspaces(device: Device) -> dict[tuple[int, int], Workspace]:
 
 
 def workspace_of(device: Device, stream: int) -> Workspace:
-    key = stream, threading.get_native_id() if stream == _PER_THREAD_STREAM else 0
-    workspaces = _workspaces(device)
+    key, workspaces = queue_of(stream), _workspaces(device)
     return workspaces.get(key) or workspaces.setdefault(key, Workspace(device, stream))
 
 

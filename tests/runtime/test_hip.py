@@ -39,6 +39,73 @@ def test_rocm_without_a_gpu_says_so(standin):
     assert "none: ROCm found no usable AMD GPU (hipErrorNoDevice)" in done.stdout
 
 
+CALL = """
+import numpy as np, tilekernel as tk
+kernel = tk.loads("kernel k(out y: i32[4]) { copy y = 1 }", "hip").k
+"""
+
+
+def refusal(script, **variables):
+    """The `LaunchError` that a call on the GPU gives, after `script`."""
+    done = python("-c", f"{CALL}\n{script}\ntry: kernel()\nexcept tk.LaunchError as error: print(error)", **variables)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_an_old_rocm_is_refused_by_its_version(standin):
+    old = {"ROCM_PATH": standin.parent.parent, "STANDIN_VERSION": 60140093}
+    assert f"{standin} is of ROCm 6.1, and tilekernel needs ROCm 6.2 or later" in refusal("", **old)
+
+
+def test_an_unsupported_gpu_is_named_as_the_cause(standin, tmp_path):
+    Path(tmp_path, "k.tk").write_text("kernel k(out y: i32[4]) { copy y = 1 }")
+    script = f"""
+import sys
+from tilekernel.cli import main
+sys.stderr = sys.stdout
+for command in ("run", "bench", "tune", "explain"):
+    assert main([command, "{tmp_path}/k.tk", "--device", "hip"]) == 1
+assert main(["selftest", "--device", "hip"]) == main(["transfer", "--device", "hip"]) == 1
+assert main(["run", "{tmp_path}/k.tk"]) == 0
+tk.load("{tmp_path}/k.tk").k()
+assert main(["compile", "{tmp_path}/k.tk", "-o", "{tmp_path}/k.tkb"]) == 0
+try: tk.load("{tmp_path}/k.tkb", "hip").k()
+except tk.LaunchError as error: print(error)
+"""
+    said = refusal(script, ROCM_PATH=standin.parent.parent, STANDIN_CHIP="gfx1030")
+    assert said.count("(Stand-in GPU) is a gfx1030, and tilekernel does not support that GPU; it supports gfx90a") == 10
+
+
+def test_an_early_gfx1250_is_told_what_to_set(standin):
+    said = refusal("", ROCM_PATH=standin.parent.parent, STANDIN_CHIP="gfx1250-strict")
+    assert "hip:0 is a gfx1250-strict, and ROCm refused code for gfx1250" in said
+    assert "HSA_DISABLE_GFX12_STRICT=1" in said
+
+
+def test_pytorchs_runtime_is_taken_before_pytorch_is_imported(standin, tmp_path):
+    own = tmp_path / "torch" / "lib" / "libamdhip64.so.7"
+    own.parent.mkdir(parents=True)
+    shutil.copy(standin, own)
+    (tmp_path / "torch" / "__init__.py").write_text(f"import ctypes; ctypes.CDLL('{own}')")
+    script = f"""
+import sys; sys.path.insert(0, "{tmp_path}")
+from tilekernel.runtime.devices import open_device
+open_device("hip")
+assert "torch" not in sys.modules
+import torch
+print(open_device("hip").driver_version())
+"""
+    assert python("-c", script, ROCM_PATH=standin.parent.parent).stdout.endswith(f"from {own}\n")
+
+
+def test_a_second_runtime_is_refused(standin, tmp_path):
+    other = shutil.copy(standin, tmp_path)
+    (tmp_path / "library.py").write_text(f"import ctypes; ctypes.CDLL('{other}')")
+    script = f"import sys; tk.runtime.devices.open_device('hip'); sys.path.append('{tmp_path}'); import library"
+    said = refusal(script, ROCM_PATH=standin.parent.parent)
+    assert "has loaded two HIP runtimes" in said and str(other) in said and str(standin) in said
+
+
 @pytest.mark.skipif(Path("/opt/rocm").exists(), reason="ROCm is installed")
 def test_missing_rocm_says_so():
     from tilekernel import LaunchError

@@ -13,6 +13,7 @@ from tilekernel.cli.kernel_traits import Traits, traits_of
 from tilekernel.cli.options import (
     add_device_argument,
     add_source_arguments,
+    chosen_device,
     chosen_kernels,
     given_integers,
     load_origin,
@@ -23,7 +24,6 @@ from tilekernel.core.records import Interface
 from tilekernel.kernel import Kernel
 from tilekernel.runtime.arrays.resident import ResidentArray
 from tilekernel.runtime.bundle import Bundle
-from tilekernel.runtime.devices import best_device, open_device
 from tilekernel.runtime.gpu import Gpu
 from tilekernel.runtime.timing import time_on_device
 from tilekernel.source import Source
@@ -40,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     origin = load_origin(options)
     interfaces = chosen_kernels(origin, options)
-    gpu = open_device(options.device) if options.device else best_device()
+    gpu = chosen_device(options.device)
     if not isinstance(gpu, Gpu):
         raise Error(f"timing needs a GPU, and {gpu.name} is simulated; `tkc devices` lists what there is")
     for interface in interfaces:

@@ -1,9 +1,10 @@
 """`tkc devices`."""
 
 import argparse
+import warnings
 
 from tilekernel.core.errors import LaunchError
-from tilekernel.runtime.devices import DRIVERS, SIMULATED_TARGETS, TARGETS, best_device, gpus
+from tilekernel.runtime.devices import DRIVERS, SIMULATED_TARGETS, TARGETS, best_device, gpus, unusable_gpus
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,4 +25,6 @@ def run(options: argparse.Namespace) -> int:
     default = best_device().name
     for name, description in rows.items():
         print(f"{name:<12} {description}{' (default)' if name == default else ''}")
+    for obstacle in unusable_gpus():
+        warnings.warn(obstacle, stacklevel=1)
     return 0

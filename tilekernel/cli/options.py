@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import warnings
 from collections.abc import Iterable, Sequence
 
 from tilekernel.core.errors import Error
@@ -10,6 +11,9 @@ from tilekernel.core.spelling import suggestion
 from tilekernel.module import missing_kernel, read_origin
 from tilekernel.runtime.binding import integer_names
 from tilekernel.runtime.bundle import Bundle
+from tilekernel.runtime.device import Device
+from tilekernel.runtime.devices import best_device, open_device, require_supported, unusable_gpus
+from tilekernel.runtime.gpu import Gpu
 from tilekernel.source import Source
 
 
@@ -60,6 +64,16 @@ def add_source_arguments(parser: argparse.ArgumentParser, values_help: str) -> N
 
 def add_device_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", help="hip, cuda, either with :INDEX, or sim:TARGET; by default a GPU if any")
+
+
+def chosen_device(name: str | None) -> Device:
+    """The one that `--device` names, else the best, with a warning for each GPU that had to be passed over."""
+    device = open_device(name) if name else best_device()
+    require_supported(device)
+    if not name and not isinstance(device, Gpu):
+        for reason in unusable_gpus():
+            warnings.warn(reason, stacklevel=1)
+    return device
 
 
 def load_origin(options: argparse.Namespace) -> Source | Bundle:

@@ -15,6 +15,7 @@ from tilekernel.cli.npy_files import write_tensor
 from tilekernel.cli.options import (
     add_device_argument,
     add_source_arguments,
+    chosen_device,
     chosen_kernels,
     load_origin,
     seed,
@@ -26,7 +27,6 @@ from tilekernel.core.records import Interface
 from tilekernel.kernel import Kernel
 from tilekernel.runtime.bundle import Bundle
 from tilekernel.runtime.device import Device
-from tilekernel.runtime.devices import best_device, open_device
 from tilekernel.runtime.sim import Fault, SimDevice
 from tilekernel.source import Source
 
@@ -52,7 +52,7 @@ def run(options: argparse.Namespace) -> int:
         raise Error(f"--out takes one kernel: pass --kernel, one of {', '.join(origin.interfaces)}")
     if options.out and options.out.exists() and not options.out.is_dir():
         raise Error(f"--out takes a folder, and {options.out} is a file")
-    device = simulation.configured(open_device(options.device) if options.device else best_device(), options)
+    device = simulation.configured(chosen_device(options.device), options)
     matches = [_run_kernel(origin, interface, device, options) for interface in interfaces]
     return int(not all(matches))
 

@@ -9,11 +9,11 @@ from itertools import product
 from pathlib import Path
 from typing import TypeVar
 
-from tilekernel.cli.options import positive
+from tilekernel.cli.options import chosen_device, positive
 from tilekernel.core.errors import Error
 from tilekernel.core.schedule import KEYS, MAX_BLOCK
 from tilekernel.runtime.device import Device
-from tilekernel.runtime.devices import DRIVERS, best_device, open_device, split_name
+from tilekernel.runtime.devices import DRIVERS, split_name
 from tilekernel.runtime.gpu import Gpu
 from tilekernel.transfer.kernels import ORDERS, WORD_BYTES, Settings
 from tilekernel.transfer.probe import Probe, refusal
@@ -85,14 +85,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     routes = [Route.parse(text) for text in options.routes]
-    kind, index = split_name(options.device or best_device().name)
+    kind, index = split_name(options.device or chosen_device(None).name)
     if options.device and index is not None:
         raise Error(f"a transfer names its GPUs, as in G{index}:G{index}, so write --device {kind}")
     simulated = kind not in DRIVERS
     if options.all_to_all:
         routes += all_to_all(options.gpus or (2 if simulated else DRIVERS[kind][0]()))
     routes = routes or [Route((0,), (0,), 0)]
-    devices = {gpu: open_device(f"{kind}:{gpu}") for gpu in sorted({gpu for route in routes for gpu in route.gpus})}
+    devices = {gpu: chosen_device(f"{kind}:{gpu}") for gpu in sorted({gpu for route in routes for gpu in route.gpus})}
     sizes = _sizes(options, _SIMULATOR_POW2 if simulated else _GPU_POW2)
     trials = _trials(options, routes, _executors(options.executor, routes, devices))
     if options.plot and simulated:

@@ -1,6 +1,6 @@
 /* A stand-in for the HIP runtime, with two devices. It is stricter than the real one: every launch is checked against
  * the metadata in its code object, and every address against the live allocations. The test supplies memory and
- * execution through standin_connect. */
+ * execution through standin_connect. It has the faults of docs/rocm.md, and none of the calls that those rule out. */
 #include <elf.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -8,10 +8,13 @@
 #include <string.h>
 
 enum { OK, INVALID_VALUE, OUT_OF_MEMORY, INVALID_CONFIGURATION = 9, NO_DEVICE = 100, INVALID_DEVICE, INVALID_IMAGE = 200,
-       NO_BINARY_FOR_GPU = 209, INVALID_HANDLE = 400, NOT_FOUND = 500, PEER_ALREADY_ENABLED = 704, LAUNCH_FAILURE = 719 };
+       NO_BINARY_FOR_GPU = 209, INVALID_HANDLE = 400, NOT_FOUND = 500, PEER_ALREADY_ENABLED = 704, LAUNCH_FAILURE = 719,
+       CAPTURE_UNSUPPORTED = 900, RELAXED_CAPTURE = 2 };
 enum { HOST = 1, DEVICE, MANAGED };
 enum { DEVICES = 2, MEMORY = 1 << 30, MOST = 1024, METADATA_NOTE = 32 };
-static const char *TARGETS[DEVICES] = {"gfx942:sramecc+:xnack-", "gfx1250"};
+
+static const char *setting(const char *name, const char *usual) { return getenv(name) ? getenv(name) : usual; }
+static const char *chip(int device) { return setting("STANDIN_CHIP", device ? "gfx1250" : "gfx942:sramecc+:xnack-"); }
 
 typedef const uint8_t *Cursor;
 typedef struct { char *start; size_t size; int type, device; unsigned flags; } Allocation;
@@ -20,20 +23,29 @@ typedef struct { Module *module; Cursor metadata; char *name; } Function;
 
 static Allocation allocations[MOST];
 static int current, last_error, peer_enabled[DEVICES];
+static __thread int capture_mode;
 static char reason[200];
-static void *(*obtain)(size_t);
-static void (*release)(void *);
+static void *(*obtain)(size_t) = malloc;
+static void (*release)(void *) = free;
 static int (*execute)(Cursor image, size_t size, const char *name, unsigned groups, void *arguments, size_t nbytes);
 
 /* What the test reads and sets. */
-int standin_allocations, standin_frees, standin_launches, standin_capturing, standin_peers = 1;
-uintptr_t standin_stream;
+int standin_allocations, standin_frees, standin_launches, standin_peers = 1;
+int standin_capture; /* its number, or 0 */
+uintptr_t standin_stream, standin_captured_stream;
 
 void standin_connect(void *o, void *r, void *e) { obtain = o, release = r, execute = e; }
 
 static int fail(int status, const char *why) {
   snprintf(reason, sizeof reason, "%s", why);
   return last_error = status;
+}
+
+static int captured(void *stream) { return standin_capture && (uintptr_t)stream == standin_captured_stream; }
+
+/* For the calls that no thread may make during a capture, unless it has asked to. */
+static int spoils_capture(void) {
+  return standin_capture && capture_mode != RELAXED_CAPTURE ? fail(CAPTURE_UNSUPPORTED, "not during a capture") : OK;
 }
 
 /* MessagePack, as far as LLVM writes it. */
@@ -94,7 +106,10 @@ static Allocation *holder(const void *address, size_t size) {
 }
 
 static int allocate(void **result, size_t size, int type, unsigned flags) {
-  if (size > MEMORY) return fail(OUT_OF_MEMORY, "out of memory");
+  size_t used = 0;
+  for (Allocation *a = allocations; a < allocations + MOST; a++) used += a->start ? a->size : 0;
+  if (spoils_capture()) return last_error;
+  if (size > MEMORY - used) return fail(OUT_OF_MEMORY, "out of memory");
   Allocation *a = allocations;
   while (a->start) a++;
   *a = (Allocation){*result = obtain(size), size, type, current, flags};
@@ -103,6 +118,7 @@ static int allocate(void **result, size_t size, int type, unsigned flags) {
 }
 
 int hipInit(unsigned flags) { return getenv("STANDIN_NO_GPU") ? fail(NO_DEVICE, "no device") : OK; }
+int hipRuntimeGetVersion(int *version) { return *version = atoi(setting("STANDIN_VERSION", "70051831")), OK; }
 int hipGetDeviceCount(int *count) { return *count = DEVICES, OK; }
 int hipGetDevice(int *device) { return *device = current, OK; }
 int hipSetDevice(int device) { return device < DEVICES ? current = device, OK : fail(INVALID_DEVICE, "no such device"); }
@@ -119,18 +135,18 @@ int hipGetDevicePropertiesR0600(char *properties, int device) {
   strcpy(properties, "Stand-in GPU");
   *(size_t *)(properties + 288) = MEMORY;
   *(int *)(properties + 388) = 6 + device;
-  strcpy(properties + 1160, TARGETS[device]);
+  strcpy(properties + 1160, chip(device));
   return OK;
 }
 
-int hipMallocAsync(void **result, size_t size, void *stream) { return allocate(result, size, DEVICE, 0); }
 int hipMalloc(void **result, size_t size) { return allocate(result, size, DEVICE, 0); }
 int hipExtMallocWithFlags(void **result, size_t size, unsigned flags) { return allocate(result, size, DEVICE, flags); }
 int hipHostMalloc(void **result, size_t size, unsigned flags) { return allocate(result, size, HOST, flags); }
 int hipMallocManaged(void **result, size_t size, unsigned flags) { return allocate(result, size, MANAGED, flags); }
 
-int hipFreeAsync(void *address, void *stream) {
+int hipFree(void *address) {
   Allocation *a = holder(address, 1);
+  if (spoils_capture()) return last_error;
   if (!a || a->start != address) return fail(INVALID_VALUE, "not the start of an allocation");
   release(a->start);
   a->start = NULL;
@@ -138,8 +154,7 @@ int hipFreeAsync(void *address, void *stream) {
   return OK;
 }
 
-int hipFree(void *address) { return hipFreeAsync(address, NULL); }
-int hipHostFree(void *address) { return hipFreeAsync(address, NULL); }
+int hipHostFree(void *address) { return hipFree(address); }
 
 int hipMemcpyAsync(void *to, const void *from, size_t size, int kind, void *stream) {
   enum { TO_DEVICE = 1, TO_HOST };
@@ -149,6 +164,7 @@ int hipMemcpyAsync(void *to, const void *from, size_t size, int kind, void *stre
 }
 
 int hipMemsetAsync(void *to, int value, size_t size, void *stream) {
+  if (captured(stream)) value = 0xab; /* as at a replay on ROCm 7.0 */
   return holder(to, size) ? memset(to, value, size), OK : fail(INVALID_VALUE, "a fill leaves its allocation");
 }
 
@@ -179,7 +195,7 @@ int hipModuleLoadData(Module **result, Cursor image) {
   }
   if (!module.metadata) return fail(INVALID_IMAGE, "the code object has no metadata");
   char target[80];
-  snprintf(target, sizeof target, "amdgcn-amd-amdhsa--%.*s", (int)strcspn(TARGETS[current], ":"), TARGETS[current]);
+  snprintf(target, sizeof target, "amdgcn-amd-amdhsa--%.*s", (int)strcspn(chip(current), ":"), chip(current));
   if (!equals(field(module.metadata, "amdhsa.target"), target)) return fail(NO_BINARY_FOR_GPU, "built for another chip");
   *(*result = malloc(sizeof module)) = module;
   return OK;
@@ -231,8 +247,18 @@ int hipModuleLaunchKernel(Function *f, unsigned gx, unsigned gy, unsigned gz, un
 
 int hipStreamCreateWithFlags(void **stream, unsigned flags) { return *stream = malloc(1), OK; }
 int hipStreamDestroy(void *stream) { return OK; }
-int hipStreamSynchronize(void *stream) { return OK; }
-int hipStreamIsCapturing(void *stream, int *status) { return *status = standin_capturing, OK; }
+int hipStreamSynchronize(void *stream) { return captured(stream) ? fail(CAPTURE_UNSUPPORTED, "captured") : spoils_capture(); }
+int hipDeviceSynchronize(void) { return standin_capture ? fail(CAPTURE_UNSUPPORTED, "not during a capture") : OK; }
+int hipStreamIsCapturing(void *stream, int *status) { return *status = captured(stream), OK; }
+
+int hipStreamGetCaptureInfo(void *stream, int *status, unsigned long long *number) {
+  return *number = standin_capture, hipStreamIsCapturing(stream, status);
+}
+
+int hipThreadExchangeStreamCaptureMode(int *mode) {
+  int before = capture_mode;
+  return capture_mode = *mode, *mode = before, OK;
+}
 
 /* The clock counts launches, a millisecond each. */
 int hipEventCreate(int **event) { return *event = malloc(sizeof(int)), OK; }

@@ -4,9 +4,12 @@ A process loads one HIP runtime for good, so `test_hip.py` runs this file in a p
 """
 
 import ctypes
+import itertools
 import json
 import os
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +18,8 @@ from hip import hip
 
 import tilekernel as tk
 from tilekernel.cli import main
+from tilekernel.cli.selftest import runner
+from tilekernel.cli.selftest.cases import cases_for
 from tilekernel.core.elements import Element
 from tilekernel.core.index import Index
 from tilekernel.core.launch_facts import Memory
@@ -38,6 +43,7 @@ X = np.arange(300, dtype=np.float32)
 # Loaded by its path before hip-python looks for it, as PyTorch loads its own.
 STANDIN = ctypes.CDLL(os.environ["STANDIN"])
 LOADED = {}
+CAPTURES = itertools.count(1)
 
 
 @ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)
@@ -65,6 +71,16 @@ STANDIN.standin_connect(obtain, release, execute)
 
 def state(name, kind=ctypes.c_int):
     return kind.in_dll(STANDIN, f"standin_{name}")
+
+
+@contextmanager
+def capturing(stream):
+    """The stand-in carries out captured work at once, as if the graph were replayed."""
+    state("capture").value, state("captured_stream", ctypes.c_size_t).value = next(CAPTURES), stream
+    try:
+        yield
+    finally:
+        state("capture").value = 0
 
 
 @pytest.fixture(autouse=True)
@@ -101,10 +117,30 @@ def test_devices_come_from_the_runtime(capsys):
 
 @pytest.mark.parametrize(("name", "preload"), [(None, True), ("hip:1", True), ("hip:0", False)])
 def test_arguments_of_every_width_lie_where_the_metadata_says(name, preload):
-    src, live = X.reshape(10, 30)[::-1, 1::2], state("allocations").value - state("frees").value
+    src = X.reshape(10, 30)[::-1, 1::2]
     got = tk.loads(SOURCE, name, preload=preload).scale(src, 0.5, 2 - 1j, -3)
     np.testing.assert_array_equal(got, src * 0.5 * (2 - 1j) - 3)
-    assert state("allocations").value - state("frees").value == live
+
+
+def test_freed_memory_serves_the_same_stream_again_and_no_other():
+    gpu, move = open_device("hip"), tk.loads(SOURCE, "hip").move
+    move(X)
+    allocations = state("allocations").value
+    np.testing.assert_array_equal(move(X + 1), X + 1)
+    assert state("allocations").value == allocations
+    first, second = gpu.create_stream(), gpu.create_stream()
+    gpu.free(address := gpu.allocate(5000, first), first)
+    assert gpu.allocate(5000, second) != address
+    assert gpu.allocate(4900, first) == address
+
+
+def test_idle_memory_is_bounded_and_given_up_when_memory_runs_out():
+    gpu = open_device("hip:1")
+    stream, frees = gpu.create_stream(), state("frees").value
+    for address in [gpu.allocate(19 << 20, stream) for _ in range(10)]:
+        gpu.free(address, stream)
+    assert state("frees").value - frees >= 7  # a sixteenth of its memory holds three
+    gpu.free(gpu.allocate((1 << 30) - (20 << 20), stream), stream)
 
 
 def test_a_snapshot_is_copied_on_the_device():
@@ -193,13 +229,74 @@ def test_scratch_is_kept_for_each_stream_and_never_shared_with_a_graph():
 
     first, second = gpu.create_stream(), gpu.create_stream()
     assert [allocations(stream) for stream in (first, first, second, first, second)] == [1, 0, 1, 0, 0]
-    state("capturing").value = 1
-    try:
-        assert [allocations(first), allocations(first)] == [1, 1]
+    with capturing(first):
+        assert allocations(first) and not allocations(first)
         with pytest.raises(tk.LaunchError, match="a graph can capture a call only if"):
             move.on(first)(X)
-    finally:
-        state("capturing").value = 0
+    with capturing(first):
+        assert allocations(first) == 1
+
+
+def test_a_graphs_memory_is_never_freed_or_given_to_others():
+    gpu = open_device("hip:0")
+    stream, frees = gpu.create_stream(), state("frees").value
+    with capturing(stream):
+        gpu.free(address := gpu.allocate(3000, stream), stream)
+    assert gpu.allocate(3000, stream) != address
+    assert state("frees").value == frees
+
+
+def test_allocating_does_not_spoil_another_streams_capture():
+    gpu = open_device("hip:0")
+    with capturing(gpu.create_stream()):
+        stream, frees = gpu.create_stream(), state("frees").value
+        gpu.free(gpu.allocate(100 << 20, stream), stream)
+        assert state("frees").value == frees + 1
+        assert hip.hipMalloc(8)[0] == hip.hipGetLastError()[0] == hip.hipError_t.hipErrorStreamCaptureUnsupported
+
+
+@pytest.mark.parametrize("nbytes", [1, 1000, (4 << 20) + 1, 9_000_001])
+def test_a_graph_zeroes_exactly_what_it_should(nbytes):
+    gpu = open_device("hip:0")
+    stream, array = gpu.create_stream(), ResidentArray.from_numpy(gpu, np.ones(nbytes + 2, np.uint8))
+    with capturing(stream):
+        gpu.zero(array.address + 1, nbytes, stream)
+    assert list(np.flatnonzero(array.to_numpy())) == [0, nbytes + 1]
+
+
+def test_a_bundles_zeroed_scratch_is_zero_in_a_graph(tmp_path):
+    text = "kernel k(a: f16[M, K], b: f16[K, N], out c: f32[M, N]) { gemm c = a @ b with split = streamk }"
+    Path(tmp_path, "k.tkb").write_bytes(Source.of(text, "k").bundle({"k": {}}, ["gfx942"]).to_bytes())
+    gpu, product = open_device("hip:0"), tk.load(tmp_path / "k.tkb").k
+    stream, ones = gpu.create_stream(), np.ones((16, 512), np.float16)
+    a, b = ResidentArray.from_numpy(gpu, ones), ResidentArray.from_numpy(gpu, ones.T)
+    c = ResidentArray.from_numpy(gpu, np.zeros((16, 16), np.float32))
+    with capturing(stream):
+        product.on(stream)(a, b, c=c)
+    assert (c.to_numpy() == 512).all()
+
+
+def test_a_forked_child_is_told_why_it_has_no_gpu():
+    move = tk.loads(SOURCE, "hip").move
+    move(X)
+    if not (child := os.fork()):
+        refusals = 0
+        for call in (move, tk.loads(SOURCE).reverse):
+            try:
+                call(X.copy())
+            except tk.LaunchError as error:
+                refusals += "forked after its parent had started" in str(error)
+        os._exit(refusals)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 2
+    np.testing.assert_array_equal(move(X), X)
+
+
+def test_the_selftest_repeats_and_times_on_a_gpu(monkeypatch):
+    assert "HIP 7.0.51831 for gfx942" in runner.find_subject(None).lines[1]
+    monkeypatch.setattr(runner, "time_on_device", partial(tk.time_on_device, repeats=1, flush=False))
+    case, launches = next(case for case in cases_for("gfx942") if case.timed), state("launches").value
+    outcome = runner.run_case(replace(case, gpu_sizes=case.simulator_sizes), "hip:0", 3)
+    assert (outcome.verdict, outcome.seconds, state("launches").value - launches) == ("ok", 0.001, 3 + 2)
 
 
 def test_bench_times_with_events(tmp_path, capsys):

@@ -24,13 +24,14 @@ from tilekernel.runtime.bundle import Bundle, BundledKernel, first_serving
 from tilekernel.runtime.cache import Shelf, digest
 from tilekernel.runtime.description import Description
 from tilekernel.runtime.device import Device
+from tilekernel.runtime.devices import require_supported
 from tilekernel.tuning.identity import identity
 from tilekernel.tuning.winners import UnusableFile, path_of, read_winner
 
 if TYPE_CHECKING:
     from tilekernel.compiler.program import Program
 
-_COMPILER_PACKAGES = ("lark", "xtc-mlir-python-bindings", "llvmlite", "ziglang")
+COMPILER_PACKAGES = ("lark", "xtc-mlir-python-bindings", "llvmlite", "ziglang")
 _COMPILER_FOLDERS = ("core", "grammar", "compiler", "passes")
 
 # The compiler is not thread-safe.
@@ -49,13 +50,16 @@ class _Contents:
     refusals: tuple[_Refusal, ...]
 
 
+def installed_version(package: str) -> str | None:
+    return next((found.version for found in metadata.distributions(name=package)), None)
+
+
 @cache
 def toolchain() -> str:
     """Changes whenever the code that a source compiles to could."""
     fingerprint = hashlib.sha256()
-    for package in _COMPILER_PACKAGES:
-        found = next(iter(metadata.distributions(name=package)), None)
-        fingerprint.update(f"{package} {found and found.version}\n".encode())
+    for package in COMPILER_PACKAGES:
+        fingerprint.update(f"{package} {installed_version(package)}\n".encode())
     for folder in _COMPILER_FOLDERS:
         for path in sorted((Path(__file__).parent / folder).rglob("*")):
             if path.suffix in (".py", ".lark", ".mlir"):
@@ -155,6 +159,7 @@ class Source:
         return identity(self.text, self.defines, self.schedule, self.interfaces[name], device, facts)
 
     def variant_for(self, name: str, device: Device, facts: Mapping[str, int]) -> Variant:
+        require_supported(device)
         return self.tuned(name, self.winner(name, device, facts))._cached_variant(name, device, facts)
 
     def winner(self, name: str, device: Device | Description, facts: Mapping[str, int]) -> Clauses:

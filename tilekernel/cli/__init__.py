@@ -10,11 +10,12 @@ import sys
 import traceback
 import warnings
 from collections.abc import Sequence
-from importlib import import_module, metadata
+from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
 
 from tilekernel.core.errors import CompileError, Error
+from tilekernel.source import installed_version
 
 COMMANDS = {
     "compile": "compile a source to IR, assembly, a code object or a bundle",
@@ -25,6 +26,7 @@ COMMANDS = {
     "opt": "run passes on a file of MLIR",
     "streamk": "show how Stream-K shares a product among workgroups",
     "transfer": "measure and verify transfers between GPUs and pinned host memory",
+    "selftest": "check each kind of statement on a device, and print a report for a bug",
     "devices": "list the devices that kernels can run on",
 }
 
@@ -35,14 +37,11 @@ class _Parser(argparse.ArgumentParser):
         self.exit(1, f"error: {message}\n")
 
 
-def _version() -> str:
-    found = next(iter(metadata.distributions(name="tilekernel")), None)
-    return f"tilekernel {found.version if found else '(not installed)'}"
-
-
 def _dispatch(arguments: Sequence[str]) -> int:
     parser = _Parser(prog="tkc", description="The tilekernel compiler.")
-    parser.add_argument("--version", action="version", version=_version())
+    parser.add_argument(
+        "--version", action="version", version=f"tilekernel {installed_version('tilekernel') or '(not installed)'}"
+    )
     subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         subparsers.add_parser(name, help=summary)

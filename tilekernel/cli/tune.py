@@ -3,34 +3,22 @@
 import argparse
 import os
 import warnings
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
-from functools import partial
+from collections.abc import Iterator
 
 from tilekernel.cli import layout_facts
-from tilekernel.cli.comparison import difference
-from tilekernel.cli.inputs import make_inputs
-from tilekernel.cli.kernel_traits import traits_of
 from tilekernel.cli.options import (
     add_device_argument,
     add_source_arguments,
-    given_integers,
+    chosen_device,
     load_source,
     positive,
     tolerance,
 )
+from tilekernel.cli.workloads import make_workload
 from tilekernel.compiler.clauses import clause_lines
 from tilekernel.compiler.program import Kernel
-from tilekernel.compiler.reference import run_reference
-from tilekernel.core.launch_facts import UNITS
-from tilekernel.core.records import Interface
-from tilekernel.runtime.binding import integer_names
-from tilekernel.runtime.device import Device
-from tilekernel.runtime.devices import best_device, open_device
-from tilekernel.source import Source
 from tilekernel.tuning.search import Result
 from tilekernel.tuning.tuner import device_timer, prepare_to_store, store, tune
-from tilekernel.tuning.workload import Workload
 
 _MOST_JOBS = 16
 
@@ -56,12 +44,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     source = load_source(options)
     kernels = layout_facts.kernels_with_layouts(source, options)
-    device = open_device(options.device) if options.device else best_device()
+    device = chosen_device(options.device)
     timer = device_timer(device, options.repeats, options.flush)
     for interface, layouts in kernels:
-        kernel, workload = (
-            source.program.kernels[interface.name],
-            _workload(source, interface, layouts, device, options),
+        kernel = source.program.kernels[interface.name]
+        workload = make_workload(
+            source, interface, device, options.values, layouts, reference=options.reference, tolerance=options.tolerance
         )
         if options.store:
             prepare_to_store(source, interface.name, device, workload.facts)
@@ -75,26 +63,6 @@ def run(options: argparse.Namespace) -> int:
         if options.store:
             print(f"  stored in {store(source, workload, result)}", flush=True)
     return 0
-
-
-def _workload(
-    source: Source, interface: Interface, layouts: Mapping[str, int], device: Device, options: argparse.Namespace
-) -> Workload:
-    kernel = source.program.kernels[interface.name]
-    traits = traits_of(kernel)
-    large = source.typical_example(interface.name, device.target, given_integers(interface, options.values))
-    inputs = make_inputs(interface, options.values, traits, preferred=large)
-    checked = timed = inputs.arguments | inputs.sizes
-    if traits.sums:  # these are checked on small whole numbers, which a GPU multiplies at a higher clock
-        timed = checked | make_inputs(interface, options.values, replace(traits, sums=False), preferred=large).arguments
-    integers = {name: checked[name] for name in integer_names(interface)}
-    facts = layout_facts.example_call(source, interface, device.target, integers, {**layouts, str(UNITS): device.units})
-
-    def reference(values: Mapping[str, object]) -> None:
-        run_reference(kernel, {name: values[name] for name in inputs.arguments}, inputs.sizes)
-
-    judge = partial(difference, traits=traits, tolerance=options.tolerance)
-    return Workload(device, interface, facts, checked, timed, reference if options.reference else None, judge)
 
 
 def _report(kernel: Kernel, result: Result, listing: bool) -> Iterator[str]:

@@ -47,6 +47,7 @@ class Problem:
     found: Contraction
     outer_depth: Axes
     k_last: tuple[bool, bool]
+    overwritten: frozenset[str]  # the target, and the tensors that may be the target under another name
 
     @staticmethod
     def of(unit: Unit, found: Contraction) -> "Problem":
@@ -56,12 +57,12 @@ class Problem:
         outer_depth, depth = _flattened(unit, found.depth, lhs + rhs, _LONG_DEPTH)
         batch = found.batch + outer_rows + outer_columns
         found = replace(found, batch=batch, rows=rows, columns=columns, depth=depth)
-        return Problem(
-            found, outer_depth, (found.is_k_last(unit, found.lhs, rows), found.is_k_last(unit, found.rhs, columns))
-        )
+        k_last = found.is_k_last(unit, found.lhs, rows), found.is_k_last(unit, found.rhs, columns)
+        volatile = (read.buffer for read in found.statement.reads() if unit.tensor(read.buffer).volatile)
+        return Problem(found, outer_depth, k_last, frozenset((target.buffer, *volatile)))
 
     def swapped(self) -> "Problem":
-        return Problem(self.found.swapped(), self.outer_depth, (self.k_last[1], self.k_last[0]))
+        return replace(self, found=self.found.swapped(), k_last=(self.k_last[1], self.k_last[0]))
 
     def product(self, m: int, n: int, k: int, block: int) -> Product:
         lhs, rhs = Factor(self.found.lhs.type, m, self.k_last[0]), Factor(self.found.rhs.type, n, self.k_last[1])
@@ -120,8 +121,14 @@ class Problem:
             gathers=tuple(st.Gather(g.name, cut_off(g.value, positions, ends)) for g in statement.gathers),
             schedule={key: value for key, value in statement.schedule.items() if key in _STORE_KEYS},
         )
-        moved = moved.transform(lambda node: total if node == placeholder else node)
-        build_map(moved, unordered=not writes_each_place_once(found.statement))
+
+        def rule(node: st.Expr) -> st.Expr:
+            # A point past an end must not read, even to no purpose, what a point inside writes.
+            if isinstance(node, st.Access) and node.buffer in self.overwritten:
+                return restrict(node, [end.limit for end in ends])
+            return total if node == placeholder else node
+
+        build_map(moved.transform(rule), unordered=not writes_each_place_once(found.statement))
 
 
 def _flattened(unit: Unit, axes: Axes, accesses: Sequence[st.Access], long: int) -> tuple[Axes, Axes]:

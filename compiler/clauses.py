@@ -1,10 +1,10 @@
 """Adds tuned settings to a kernel's `with` clauses, so that they are checked as if the user had written them."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
-from tilekernel.compiler.program import For, Grid, If, Kernel, TileNode
+from tilekernel.compiler.program import For, Grid, Kernel, within
 from tilekernel.core.errors import CompileError, Span
 from tilekernel.core.schedule import KEYS, Clauses, ScheduleValue, clause_text
 from tilekernel.core.statements import Statement
@@ -18,25 +18,15 @@ _ALIKE = ({"groups", "occupancy"}, {"cache", "load_cache"}, {"cache", "store_cac
 
 def sites(kernel: Kernel) -> list[Site]:
     """What `Clauses` counts: each whole-tensor statement, `grid` and `for`, in the order of the source."""
-    found: list[Site] = []
-    for step in kernel.body:
-        found += (
-            [step] if isinstance(step, Statement) else [step, *(n for n in within(step.body) if isinstance(n, For))]
-        )
-    return found
+    return [
+        site for step in kernel.body for site in (step, *(node for node in within([step]) if isinstance(node, For)))
+    ]
 
 
 def clause_lines(kernel: Kernel, clauses: Clauses) -> Iterator[str]:
     for number, site in enumerate(sites(kernel)):
         if schedule := {key: value for at, key, value in clauses if at == number}:
             yield f"line {site.span.line if site.span else '?'}: {clause_text(schedule)}"
-
-
-def within(body: Iterable[TileNode]) -> Iterator[TileNode]:
-    for node in body:
-        yield node
-        if isinstance(node, For | If):
-            yield from within(node.body if isinstance(node, For) else node.then + node.otherwise)
 
 
 def add_clauses(source: syntax.Source, name: str, clauses: Clauses) -> syntax.Source:

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from types import MappingProxyType
 
+from tilekernel.compiler.check.outline import Outline
+from tilekernel.compiler.check.report import Report
 from tilekernel.compiler.check.source import check
 from tilekernel.compiler.clauses import add_clauses
 from tilekernel.compiler.program import Program
@@ -11,6 +13,11 @@ from tilekernel.core.schedule import Clauses
 from tilekernel.grammar.parser import parse
 
 _NONE: Mapping[str, object] = MappingProxyType({})
+
+
+def normalised(text: str) -> str:
+    """The text as the parser takes it: with no byte-order mark, and with `\\n` ending each line."""
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def check_source(
@@ -25,10 +32,10 @@ def check_source(
     A value in `defines` or `schedule` is a Python one, or a string as on the command line. With `tuned`, the
     program has only that kernel, with those clauses.
     """
-    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    text = normalised(text)
     try:
         tree = parse(text, filename)
-        program = check(add_clauses(tree, *tuned) if tuned else tree, filename, defines, schedule)
+        program = check(add_clauses(tree, *tuned) if tuned else tree, filename, defines, schedule, Report(), Outline())
     except CompileError as error:
         raise error.quoting(text) from None
     return Program(program.kernels, {name: error.quoting(text) for name, error in program.refused.items()})

@@ -6,6 +6,7 @@ a `grid` or `for` have one name, and none has that of a parameter, a size or a s
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -75,6 +76,15 @@ class Grid:
     body: tuple[TileNode, ...]
     schedule: Schedule
     span: Span
+
+
+def within(body: Sequence[TileNode | Grid]) -> Iterator[TileNode | Grid]:
+    """The nodes of `body` and all those inside them, in the order of the source."""
+    pending = list(reversed(body))
+    while pending:
+        yield (node := pending.pop())
+        if isinstance(node, Grid | For | If):
+            pending += reversed(node.then + node.otherwise if isinstance(node, If) else node.body)
 
 
 @dataclass(frozen=True)

@@ -17,3 +17,4 @@ FORMULA_OPERATORS = 64  # `//`, `%`, `min` and the like in one factor
 FORMULA_CHARACTERS = 1 << 15
 
 DIAGNOSTICS = 20
+EDITOR_DIAGNOSTICS = 200

@@ -1,151 +1,183 @@
-"""Source text to a syntax tree, or to located syntax errors."""
+"""Source text to a syntax tree. A syntax error becomes a diagnostic and a `Broken` node, and parsing goes on."""
 
 import re
-from functools import cache, lru_cache
-from importlib import resources
+from bisect import bisect_right
+from collections import Counter
+from functools import cached_property, lru_cache
 from typing import cast
 
-from lark import Lark, Token, UnexpectedCharacters, UnexpectedToken
+from lark import Token, UnexpectedCharacters, UnexpectedToken
+from lark.parsers.lalr_analysis import Shift
 
 from tilekernel.core.errors import CompileError, Diagnostic, Span
-from tilekernel.core.spelling import one_of, suggestion
-from tilekernel.grammar import limits, syntax
-from tilekernel.grammar.builder import Builder, current_file, span_of
+from tilekernel.grammar import limits, recovery, syntax, terminals
+from tilekernel.grammar.builder import Progress, progress, span_of
 
-_ITEMS = ("CONST", "KERNEL")
-_STATEMENTS = ("VERB", "SPACE", "REQUIRE", "GRID", "FOR", "LET", "IF")
 _NESTING = {"LPAR": 1, "LSQB": 1, "LBRACE": 1, "RPAR": -1, "RSQB": -1, "RBRACE": -1}
-_NEXT_STATEMENT = re.compile(r"^[ \t]*(copy|reorder|gemm|atomic|lds|reg|require|grid|for|let|if)\b|\}", re.MULTILINE)
-_NEXT_ITEM = re.compile(r"^[ \t]*(kernel|const)\b|\Z", re.MULTILINE)
 _TOO_DEEP = f"this is nested more than {limits.NESTING} levels deep"
-_OPERATORS = ("==", "!=", "<", "<=", ">", ">=", "|", "^", "&", "<<", ">>", "+", "-", "*", "/", "//", "%", "@")
-
-
-@cache
-def _lark() -> Lark:
-    grammar = resources.files(__package__).joinpath("tk.lark").read_text(encoding="utf-8")
-    return Lark(grammar, parser="lalr", transformer=Builder())
 
 
 @lru_cache(maxsize=16)  # one file is often loaded with several sets of defines
 def parse(text: str, filename: str) -> syntax.Source:
-    """Lines end in `\\n`. After a syntax error, the statement is blanked out and the rest is searched for more."""
-    if len(text) > limits.SOURCE_CHARACTERS:
-        message = f"the source has {len(text)} characters; the limit is {limits.SOURCE_CHARACTERS}"
-        raise CompileError(message, Span(filename, 1, 1))
-    current_file.set(filename)
-    text = re.sub(r"#.*", "", text)  # so that no search for a place to resume ends in a comment
-    found: list[Diagnostic] = []
-    budget = limits.SOURCE_CHARACTERS // 8  # of text to read again
-    while len(found) < limits.DIAGNOSTICS and budget > 0:
-        attempt = _Attempt(text)
-        try:
-            source = attempt.run()
-        except (UnexpectedCharacters, UnexpectedToken) as error:
-            found.append(attempt.describe(error))
-            if isinstance(error, UnexpectedToken) and error.token.type == "$END":
-                break
-            text = attempt.without_fault(error.pos_in_stream or 0)
-            budget -= error.pos_in_stream or 0
-        except CompileError as error:
-            found += error.diagnostics
-            break
-        else:
-            if not found:
-                return source
-            break
-    raise CompileError(found)
+    """Raises a `CompileError` if there are syntax errors."""
+    parser = Parser(text, filename)
+    source = parser.tree()
+    if parser.diagnostics:
+        raise CompileError(parser.diagnostics)
+    return source
 
 
-class _Attempt:
-    """One pass of the parser, which knows where the current statement and top-level item began."""
+class Parser:
+    """Reads one text, whose lines end in `\\n`. After the `most`-th error, it skips the rest.
 
-    def __init__(self, text: str) -> None:
-        self.text = text
-        self.parser = _lark().parse_interactive(text)
-        self.item_start = self.statement_start = 0
-        self.last: Token | None = None
+    It recovers as yacc does. What it has of the current statement, parameter or declaration is dropped, and an `ERROR`
+    token stands for the text from there to the next one. Brackets that the next one needs closed are supplied.
+    """
 
-    def run(self) -> syntax.Source:
-        depth = length = 0
-        for token in self.parser.lexer_thread.lex(self.parser.parser_state):  # type: ignore[no-untyped-call]
-            self.parser.feed_token(token)
-            self.last = token
-            depth += _NESTING.get(token.type, 0)
-            length += 1
-            if token.type in _ITEMS or token.type in _STATEMENTS:
-                self.statement_start, length = token.start_pos, 0
-            if token.type in _ITEMS:
-                self.item_start = token.start_pos
-            elif token.type in ("LBRACE", "RBRACE"):
-                self.statement_start = token.end_pos
-            # An `else if` holds the rest of its chain, so it is a level too.
-            if depth > limits.NESTING or (token.type == "ELSE" and self._open("ELSE") > limits.NESTING):
-                raise CompileError(_TOO_DEEP, span_of(token))
-            if length > limits.STATEMENT_TOKENS:
-                raise CompileError(f"this statement has more than {limits.STATEMENT_TOKENS} tokens", span_of(token))
-        source = cast(syntax.Source, self.parser.feed_token(Token("$END", "")))
-        level: list[syntax.Node] = list(source)
-        for _ in range(limits.NESTING):
-            level = [child for node in level for child in node.children]
-        if level:
-            raise CompileError(_TOO_DEEP, level[0].span)
-        return source
+    def __init__(self, text: str, filename: str, most: int = limits.DIAGNOSTICS) -> None:
+        self.diagnostics: list[Diagnostic] = []
+        self.statement: list[Token] = []  # the tokens so far of the current statement, or head of a block
+        self._most, self._depth, self._resumed_at = most, 0, -1
+        if len(text) > limits.SOURCE_CHARACTERS:
+            message = f"the source has {len(text)} characters; the limit is {limits.SOURCE_CHARACTERS}"
+            self.diagnostics.append(Diagnostic(message, Span(filename, 1, 1)))
+            text = ""
+        self._text = re.sub(r"#.*", "", text)  # so that no search for a place to resume ends in a comment
+        self._lark = terminals.grammar().parse_interactive(self._text)
+        self._progress = Progress(filename, Token("", "", 0, 1, 1, 1, 1, 0))
+        progress.set(self._progress)
 
-    def describe(self, error: UnexpectedCharacters | UnexpectedToken) -> Diagnostic:
-        file = current_file.get()
-        if isinstance(error, UnexpectedCharacters):
+    def tree(self) -> syntax.Source:
+        while True:
+            self.read()
+            try:
+                source = cast(syntax.Source, self._lark.feed_token(self._token("$END", len(self._text))))
+            except UnexpectedToken as error:
+                self._recover(error)
+            else:
+                return tuple(map(self._unless_too_deep, source))
+
+    def read(self) -> None:
+        """Takes all the tokens that are left, but not the end of the file."""
+        while True:
+            try:
+                for token in self._lark.lexer_thread.lex(self._lark.parser_state):  # type: ignore[no-untyped-call]
+                    self._take(token)
+                return
+            except (UnexpectedCharacters, UnexpectedToken) as error:
+                self._recover(error)
+
+    def accepted(self) -> set[str]:
+        """The terminals that may come next."""
+        return cast(set[str], self._lark.accepts())  # type: ignore[no-untyped-call]
+
+    def unfinished(self) -> Counter[str]:
+        """Counts, by terminal, the tokens of the constructs that are still being read."""
+        return Counter(item.type for item in self._lark.parser_state.value_stack if isinstance(item, Token))
+
+    def _take(self, token: Token) -> None:
+        position = token.start_pos or 0
+        if token.type == "NUMBER" and (problem := terminals.number_problem(token)):
+            self._skip(Diagnostic(problem, span_of(token)), position)
+            return
+        self._feed(token)
+        # An `else if` holds the rest of its chain, so it is a level too.
+        if self._depth > limits.NESTING or (token.type == "ELSE" and self.unfinished()["ELSE"] > limits.NESTING):
+            self._skip(Diagnostic(_TOO_DEEP, span_of(token)), position, past_a_limit=True)
+        elif len(self.statement) > limits.STATEMENT_TOKENS:
+            message = f"this statement has more than {limits.STATEMENT_TOKENS} tokens"
+            self._skip(Diagnostic(message, span_of(token)), position, past_a_limit=True)
+
+    def _feed(self, token: Token) -> None:
+        self._lark.feed_token(token)
+        self._progress.last = token
+        self._depth += _NESTING.get(token.type, 0)
+        if token.type in terminals.DECLARATIONS or token.type in terminals.STATEMENTS or token.type == "RBRACE":
+            self.statement = []
+        self.statement.append(token)
+
+    def _recover(self, error: UnexpectedCharacters | UnexpectedToken) -> None:
+        position, accepted = error.pos_in_stream or 0, self.accepted()
+        missing = [name for name in ("RPAR", "RBRACE", "LBRACE") if name in accepted]
+        if position == self._resumed_at and missing:
+            self._feed(self._token(missing[0], position))
+            self._seek(position)
+        elif isinstance(error, UnexpectedCharacters):
             shown = f"`{error.char}` " if error.char.isprintable() else ""
             message = f"unexpected character {shown}(U+{ord(error.char):04X})"
-            return Diagnostic(message, Span(file, error.line, error.column))
-        accepted = self.parser.accepts()  # type: ignore[no-untyped-call]
-        spellings = {spelling for name in accepted for spelling in _spellings(name)}
-        token = error.token
-        if token.type == "$END":
-            end = Span(file, self.last.end_line or 1, self.last.end_column or 1) if self.last else Span(file, 1, 1)
-            return Diagnostic(f"expected {_summary(accepted)}, found the end of the file", end)
-        hint = suggestion(token, filter(str.isalpha, spellings))
-        after_operand = self.last is not None and self.last.type in ("NAME", "NUMBER", "RPAR", "RSQB")
-        if token in _OPERATORS[:6] and after_operand and spellings.isdisjoint(("=", "in")):
-            hint = "; comparisons do not chain: write `(a < b) & (b < c)`"
-        elif token in ("and", "or"):
-            hint = "; write `&` or `|`, with each comparison in parentheses"
-        return Diagnostic(f"expected {_summary(accepted)}, found `{token[:40]}`{hint}", span_of(token))
+            self._skip(Diagnostic(message, span_of(self._token("", position)).first(1)), position)
+        else:
+            last = self._progress.last
+            place = self._token("", last.end_pos or 0) if error.token.type == "$END" else error.token
+            self._skip(Diagnostic(terminals.unexpected(error.token, accepted, last), span_of(place)), position)
 
-    def without_fault(self, position: int) -> str:
-        """The text with the statement around `position` blanked out, or its whole item if it is not a simple one."""
-        start = self.statement_start
-        resume = _NEXT_STATEMENT.search(self.text, max(self.text.rfind("\n", 0, position), start + 1))
-        in_body = self.last is not None and start > self.item_start and self._open("LBRACE") > 0
-        if not in_body or not resume or resume.end() <= position or "{" in self.text[start : resume.start()]:
-            start, resume = self.item_start, _NEXT_ITEM.search(self.text, position + 1)
-        stop = resume.start() if resume else len(self.text)
-        return self.text[:start] + re.sub(r"[^\n]", " ", self.text[start:stop]) + self.text[stop:]
+    def _skip(self, diagnostic: Diagnostic, position: int, past_a_limit: bool = False) -> None:
+        """Notes an error at `position`, and moves to the next place where parsing can go on."""
+        start = None if not past_a_limit and self._follows_a_whole(position) else self._drop_unfinished()
+        first = position if start is None else start
+        self._feed(skipped := self._token("ERROR", first))  # this may close blocks, which the next line must see
+        stop = self._next_place(start, position, past_a_limit)
+        skipped.value, end = self._text[first:stop].rstrip(), self._token("", stop)
+        if stop < position and self._text[stop].isalpha():  # the next statement's keyword was taken for a name
+            written = span_of(skipped).through(span_of(self._token("", first + len(skipped.value))))
+            diagnostic = Diagnostic(f"this {'statement' if self._depth else 'declaration'} is not finished", written)
+        skipped.end_line, skipped.end_column = end.line, end.column
+        self.diagnostics.append(diagnostic)
+        self._seek(stop)
 
-    def _open(self, terminal: str) -> int:
-        """How many constructs that hold this terminal are still being read."""
-        return sum(isinstance(item, Token) and item.type == terminal for item in self.parser.parser_state.value_stack)
+    def _follows_a_whole(self, position: int) -> bool:
+        """Whether the statement before an error is complete, and the error more likely belongs to the next."""
+        last = self._progress.last
+        is_apart = last.type in ("RBRACE", "SEMICOLON") or self._token("", position).line != last.end_line
+        return (is_apart or position == len(self._text)) and "ERROR" in self.accepted()
 
+    def _drop_unfinished(self) -> int | None:
+        """Goes back to where an `ERROR` can stand. Gives the start of the text that this drops, if it drops any."""
+        state, start = self._lark.parser_state, None
+        while self._lark.choices().get("ERROR", (None,))[0] is not Shift:  # type: ignore[no-untyped-call]
+            state.state_stack.pop()
+            if isinstance(dropped := state.value_stack.pop(), Token):
+                self._depth -= _NESTING.get(dropped.type, 0)
+                start = dropped.start_pos
+        return start
 
-def _spellings(terminal: str) -> list[str]:
-    if terminal in ("$END", "NAME", "NUMBER"):
-        return []
-    pattern = _lark().get_terminal(terminal).pattern
-    return [pattern.value] if pattern.type == "str" else re.findall(r"\w+", pattern.value.split("\\b")[0])
+    def _next_place(self, start: int | None, position: int, past_a_limit: bool) -> int:
+        if len(self.diagnostics) + 1 >= self._most:
+            return len(self._text)
+        unfinished = self.unfinished()
+        if past_a_limit or not unfinished["KERNEL"]:
+            pattern = recovery.NEXT_DECLARATION
+        else:
+            pattern = recovery.NEXT_STATEMENT if unfinished["RPAR"] else recovery.NEXT_PARAMETER
+        # The patterns take in a line's indentation, so the search starts in the space before the error.
+        after = start + 1 if start is not None else len(self._text[:position].rstrip(" \t"))
+        match = pattern.search(self._text, after)
+        assert match
+        return match.end() - len(match[0].lstrip())
 
+    def _seek(self, position: int) -> None:
+        assert self._lark.lexer_thread.state
+        counter, place = self._lark.lexer_thread.state.line_ctr, self._token("", position)
+        counter.char_pos, counter.line, counter.column = position, place.line or 1, place.column or 1
+        counter.line_start_pos = self._line_starts[counter.line - 1]
+        self._resumed_at = position
 
-def _summary(accepted: set[str]) -> str:
-    """What may come next, in a few words."""
-    spellings = {spelling for name in accepted - set(_STATEMENTS) for spelling in _spellings(name)} - {";"}
-    kinds = []
-    if "NUMBER" in accepted:
-        kinds.append("an expression")
-        spellings -= {"(", "-", "~"}
-    elif "NAME" in accepted:
-        kinds.append("a name")
-    elif "+" in spellings:
-        kinds.append("an operator")
-        spellings -= {*_OPERATORS, "(", "["}
-    if "VERB" in accepted:
-        kinds.append("a statement")
-    return one_of(kinds + [f"`{spelling}`" for spelling in sorted(spellings)])
+    def _token(self, terminal: str, position: int) -> Token:
+        """An empty token, which the text does not hold."""
+        line = bisect_right(self._line_starts, position)
+        column = position - self._line_starts[line - 1] + 1
+        return Token(terminal, "", position, line, column, line, column, position)
+
+    @cached_property
+    def _line_starts(self) -> list[int]:
+        return [0, *(match.end() for match in re.finditer("\n", self._text))]
+
+    def _unless_too_deep(self, node: syntax.Declaration) -> syntax.Declaration:
+        """Operators nest too, which only the tree shows."""
+        level: list[syntax.Node] = [node]
+        for _ in range(limits.NESTING):
+            if not (level := [child for parent in level for child in parent.children]):
+                return node
+        if not any(diagnostic.span and node.span.touches(*diagnostic.span.start) for diagnostic in self.diagnostics):
+            self.diagnostics.append(Diagnostic(_TOO_DEEP, level[0].span))
+        return syntax.Broken(node.span, "", (), (), ())

@@ -11,6 +11,8 @@ from tilekernel.core.errors import Span
 
 @dataclass(frozen=True, eq=False)
 class Node:
+    """The `span` is all of a node's text, without parentheses around it. That of a `MatMul` is its `@`."""
+
     span: Span
 
     @cached_property
@@ -72,6 +74,10 @@ class Read(Node):
 
     name: str
     brackets: tuple[tuple[Expr | Slice | Window, ...], ...]
+
+    @property
+    def name_span(self) -> Span:
+        return self.span.first(len(self.name))
 
     def __str__(self) -> str:
         return self.name + "".join(f"[{', '.join(map(str, subscripts))}]" for subscripts in self.brackets)
@@ -164,6 +170,9 @@ class Range(Node):
     stop: Expr
     step: Expr | None
 
+    def __str__(self) -> str:
+        return f"{self.name} in {Slice(self.span, self.start, self.stop, self.step)}"
+
 
 @dataclass(frozen=True, eq=False)
 class Grid(Node):
@@ -199,9 +208,20 @@ class If(Node):
     condition: Expr
     then: Block
     otherwise: Block
+    before_else: Span
 
 
-Statement = Assignment | Require | Grid | For | Tile | Let | If
+@dataclass(frozen=True, eq=False)
+class Broken(Node):
+    """A declaration, parameter or statement with a syntax error, and what its text was probably meant to do."""
+
+    keyword: str
+    declared: tuple[Word, ...]
+    subscripts: tuple[Word, ...]  # the names in square brackets
+    blocks: tuple[Block, ...]
+
+
+Statement = Assignment | Require | Grid | For | Tile | Let | If | Broken
 Block = tuple[Statement, ...]
 
 
@@ -216,7 +236,7 @@ class Parameter(Node):
 @dataclass(frozen=True, eq=False)
 class Kernel(Node):
     name: Word
-    parameters: tuple[Parameter, ...]
+    parameters: tuple[Parameter | Broken, ...]
     body: Block
 
 
@@ -226,4 +246,5 @@ class Const(Node):
     value: Expr
 
 
-Source = tuple[Const | Kernel, ...]
+Declaration = Const | Kernel | Broken
+Source = tuple[Declaration, ...]

@@ -105,8 +105,9 @@ def _to_field(kind: Any, value: Any) -> Any:
 
 @cache
 def _field_types(kind: Any) -> dict[str, Any]:
+    """A field that takes no part in equality, such as a span's end, is not stored."""
     hints = typing.get_type_hints(kind)
-    return {field.name: hints[field.name] for field in dataclasses.fields(kind)}
+    return {field.name: hints[field.name] for field in dataclasses.fields(kind) if field.compare}
 
 
 def _expect(value: Any, kind: type) -> Any:

@@ -6,7 +6,8 @@ from tilekernel.compiler.check import arithmetic
 from tilekernel.compiler.check.broadcasting import Slot
 from tilekernel.compiler.check.expressions import Expressions, check_depth
 from tilekernel.compiler.check.facts import Facts
-from tilekernel.compiler.check.namespace import Buffer, Namespace
+from tilekernel.compiler.check.namespace import Namespace
+from tilekernel.compiler.check.outline import Buffer
 from tilekernel.compiler.check.positions import Context, Positions, index_variables
 from tilekernel.core.errors import CompileError
 from tilekernel.core.index import symbol
@@ -20,13 +21,19 @@ _OPERATORS = {"copy": ("=",), "reorder": ("=",), "gemm": ("=", "+="), "atomic": 
 
 def check_assignment(node: syntax.Assignment, names: Namespace, facts: Facts, in_grid: bool) -> Statement:
     """The statement, as yet with no schedule."""
-    buffer = _target_buffer(node, names)
     variables = index_variables(names, node.target, node.value)
     if variables and node.verb == "copy":
         name, span = next(iter(variables.items()))
         hint = names.suggestion(name) or "; for an index variable, write `reorder` in place of `copy`"
         raise CompileError(f"`{name}` is not declared{hint}", span)
     positions = Positions(names, facts, in_grid, variables)
+    try:
+        return _statement(node, _target_buffer(node, names), positions)
+    finally:
+        names.outline.symbols += positions.variable_symbols(node.span)
+
+
+def _statement(node: syntax.Assignment, buffer: Buffer, positions: Positions) -> Statement:
     expressions = Expressions(positions, node.verb)
     view = expressions.view(node.target, buffer, Context())
     axes = tuple(positions.axis(f"axis.{n}", extent, node.target.span) for n, extent in enumerate(view.shape))
@@ -40,7 +47,7 @@ def check_assignment(node: syntax.Assignment, names: Namespace, facts: Facts, in
     if node.verb == "gemm" and not expressions.product:
         raise CompileError("a `gemm` needs a product, `a @ b` or `dot(x, y)`", node.value.span)
     summed = expressions.summed
-    if variables or isinstance(expressions.product, syntax.Call):
+    if positions.variables or isinstance(expressions.product, syntax.Call):
         axes, summed = _variable_axes(node, expressions, target)
     positions.check_bounds(axes, summed)
 
@@ -55,7 +62,7 @@ def check_assignment(node: syntax.Assignment, names: Namespace, facts: Facts, in
 
 
 def _target_buffer(node: syntax.Assignment, names: Namespace) -> Buffer:
-    name, span, operator = node.target.name, node.target.span, node.operator.text
+    name, span, operator = node.target.name, node.target.name_span, node.operator.text
     if operator not in _OPERATORS[node.verb]:
         allowed = one_of(f"`{text}`" for text in _OPERATORS[node.verb])
         raise CompileError(f"`{node.verb}` takes {allowed}, not `{operator}`", node.operator.span)

@@ -2,22 +2,23 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, NoReturn
 
 from tilekernel.compiler.check import formulas, schedules
 from tilekernel.compiler.check.arithmetic import as_formula, converted
 from tilekernel.compiler.check.assignments import check_assignment
 from tilekernel.compiler.check.facts import Facts
-from tilekernel.compiler.check.namespace import Buffer, Namespace
+from tilekernel.compiler.check.namespace import Namespace
+from tilekernel.compiler.check.outline import Buffer
 from tilekernel.compiler.check.report import Report
 from tilekernel.compiler.check.scalars import Scalars
 from tilekernel.compiler.check.schedule_fit import fit_schedule
 from tilekernel.compiler.check.views import require_step
 from tilekernel.compiler.program import For, Grid, If, Let, Range, Tile, TileNode
 from tilekernel.core.elements import Element
-from tilekernel.core.errors import CompileError
+from tilekernel.core.errors import CompileError, Span
 from tilekernel.core.index import Index, symbol
 from tilekernel.core.schedule import KEYS, Place, Schedule
 from tilekernel.core.statements import Constant, Expr, Gather, IndexValue, Scalar, Statement
@@ -49,16 +50,17 @@ class Blocks:
                             message = "outside a `grid`, a `let` must be an integer formula that is not too large"
                             raise CompileError(message, node.span)
                     case syntax.Tile():
-                        self.names.declare(node.name.text, node.name.span)
+                        self.names.declare(node.name.text, node.name.span, "tile")
                         raise CompileError("a tile belongs inside a `grid`", node.span)
+                    case syntax.Broken():
+                        self._broken(node)
                     case _:
-                        keyword = "for" if isinstance(node, syntax.For) else "if"
-                        raise CompileError(f"`{keyword}` belongs inside a `grid`", node.span)
+                        self._misplaced(node, "belongs inside a `grid`")
         return tuple(body)
 
-    def _tile_body(self, block: syntax.Block) -> tuple[TileNode, ...]:
+    def _tile_body(self, block: syntax.Block, region: Span) -> tuple[TileNode, ...]:
         body: list[TileNode] = []
-        with self.names.nested():
+        with self.names.nested(region):
             for node in block:
                 with self.report.recovering():
                     body += self._tile_statement(node)
@@ -78,7 +80,34 @@ class Blocks:
                 return self._if(node)
             case syntax.Require():
                 raise CompileError("`require` is checked before launch, so it belongs outside the `grid`", node.span)
-        raise CompileError("a `grid` cannot stand inside another; `for` loops inside a workgroup", node.span)
+            case syntax.Broken():
+                self._broken(node)
+        self._misplaced(node, "cannot stand inside another; `for` loops inside a workgroup")
+
+    def _misplaced(self, node: syntax.Grid | syntax.For | syntax.If, problem: str) -> NoReturn:
+        """Refuses a block. It is still read for the names in it, but its errors may only follow from this one."""
+        quiet = Blocks(self.names, self.facts, {}, Report(self.report.most))
+        with suppress(CompileError):
+            if isinstance(node, syntax.Grid):
+                quiet._grid(node)
+            else:
+                quiet._tile_statement(node)
+        keyword = type(node).__name__.lower()
+        article = "a " if isinstance(node, syntax.Grid) else ""
+        raise CompileError(f"{article}`{keyword}` {problem}", node.span.first(len(keyword)))
+
+    def _broken(self, node: syntax.Broken) -> NoReturn:
+        """Checks the blocks of a statement whose syntax error the parser has reported."""
+        is_loop = node.keyword in ("grid", "for") or bool(node.blocks)
+        if not is_loop:
+            self.names.declare_guesses(node.declared, "let" if node.keyword == "let" else "tile")
+        with self.names.nested(node.span):
+            self.names.declare_guesses(node.declared, "loop variable")
+            if not is_loop:
+                self.names.declare_guesses(node.subscripts, "index variable")
+            for block in node.blocks:
+                self._tile_body(block, node.span)
+        raise CompileError([])
 
     def _settings(
         self, node: syntax.Assignment | syntax.Grid | syntax.For, place: Place
@@ -106,7 +135,7 @@ class Blocks:
         with self.report.recovering():
             settings, self._inherited = self._settings(node, place)
         try:
-            with self.names.nested():
+            with self.names.nested(node.span):
                 yield settings
         finally:
             self._inherited = outer
@@ -118,7 +147,7 @@ class Blocks:
             for written in node.ranges:
                 with self.report.recovering():
                     ranges.append(self._range(written, lets=None))
-            return Grid(tuple(ranges), self._tile_body(node.body), settings.values, node.span)
+            return Grid(tuple(ranges), self._tile_body(node.body, node.span), settings.values, node.span)
 
     def _for(self, node: syntax.For) -> list[TileNode]:
         nodes: list[TileNode] = []
@@ -126,7 +155,7 @@ class Blocks:
             ranges = []
             with self.report.recovering():
                 ranges.append(self._range(node.range, nodes))
-            body = self._tile_body(node.body)
+            body = self._tile_body(node.body, node.span)
         return nodes + [For(checked, body, settings.values, node.span) for checked in ranges]
 
     def _range(self, node: syntax.Range, lets: list[TileNode] | None) -> Range:
@@ -147,18 +176,19 @@ class Blocks:
             lets.append(let := self._shared(self.names.generated("bound"), integer, gathers, written))
             return symbol(let.name)
 
-        with self.names.declaring(node.name, node.span) as meaning:
+        with self.names.declaring(node.name, node.span, "loop variable") as declared:
+            declared.values = node
             start, stop, step = bound(node.start), bound(node.stop), bound(node.step) if node.step else Index.of(1)
             require_step(self.facts, step, node.step or node)
             name, count = self.names.unique(node.name), self.facts.count(start, stop, step)
             if not formulas.within_limits(count):
                 raise CompileError(formulas.TOO_LARGE, node.span)
             self.facts.add_range(name, start, stop, step, count)
-            meaning.append(IndexValue(symbol(name)))
+            declared.meaning = IndexValue(symbol(name))
         return Range(name, start, step, count)
 
     def _tile(self, node: syntax.Tile) -> list[TileNode]:
-        with self.names.declaring(node.name.text, node.name.span) as meaning:
+        with self.names.declaring(node.name.text, node.name.span, "tile") as declared:
             element, shape = self.names.element(node.type), tuple(map(self.scalars.constant, node.shape))
             if len(shape) > limits.RANK:
                 raise CompileError(f"a tile has at most {limits.RANK} axes, not {len(shape)}", node.name.span)
@@ -170,20 +200,20 @@ class Blocks:
                 raise CompileError(message, node.name.span)
             space: Literal["lds", "reg"] = "lds" if node.space == "lds" else "reg"
             tile = Tile(self.names.unique(node.name.text), space, element, shape, node.span)
-            meaning.append(Buffer(tile.name, element, tuple(map(Index.of, shape)), space))
+            declared.meaning = Buffer(tile.name, element, tuple(map(Index.of, shape)), space)
         if node.value is None:
             return [tile]
         target, equals = syntax.Read(node.name.span, node.name.text, ()), syntax.Word(node.span, "=")
         return [tile, self._assignment(syntax.Assignment(node.span, "copy", target, equals, node.value, ()), True)]
 
     def _let(self, node: syntax.Let) -> list[TileNode]:
-        with self.names.declaring(node.name.text, node.name.span) as meaning:
+        with self.names.declaring(node.name.text, node.name.span, "let") as declared:
             value, gathers = self.scalars.value(node.value)
             if isinstance(value, int | float | Constant | Scalar) or as_formula(value) is not None:
-                meaning.append(value)
+                declared.meaning = value
                 return []
             let = self._shared(self.names.unique(node.name.text), value, gathers, node)
-            meaning.append(Scalar(let.name, value.type))
+            declared.meaning = Scalar(let.name, value.type)
         return [let]
 
     def _shared(self, name: str, value: Expr, gathers: tuple[Gather, ...], node: syntax.Node) -> Let:
@@ -202,4 +232,5 @@ class Blocks:
                 nodes.append(let := self._shared(self.names.generated("condition"), as_integer, gathers, node))
                 formula = symbol(let.name)
             condition = formula
-        return [*nodes, If(condition, self._tile_body(node.then), self._tile_body(node.otherwise), node.span)]
+        then, otherwise = self._tile_body(node.then, node.before_else), self._tile_body(node.otherwise, node.span)
+        return [*nodes, If(condition, then, otherwise, node.span)]

@@ -18,7 +18,8 @@ from tilekernel.compiler.check.broadcasting import (
     trailing,
 )
 from tilekernel.compiler.check.facts import Facts
-from tilekernel.compiler.check.namespace import TYPES, Buffer
+from tilekernel.compiler.check.namespace import TYPES
+from tilekernel.compiler.check.outline import Buffer
 from tilekernel.compiler.check.positions import Context, Positions
 from tilekernel.compiler.check.views import View
 from tilekernel.core.elements import Element
@@ -78,6 +79,7 @@ class Expressions:
     def view(self, node: syntax.Read, buffer: Buffer, context: Context) -> View:
         if node not in self._views:
             self._views[node] = View(buffer, node, _Subscripts(self, context, self.facts, self.positions.in_grid))
+            self.names.outline.views[node] = self._views[node].shape
         view = self._views[node]
         if view.axes:
             left = f"`{node}` has {counted(len(view.axes), 'axis', 'axes')} left"
@@ -132,14 +134,15 @@ class Expressions:
     def _function(self, node: syntax.Call) -> str | Element:
         """The built-in function that is called, or the type that is converted to, once the arguments fit it."""
         function: str | Element = node.name
+        name_span = node.span.first(len(node.name))
         if node.name in self.names or node.name in TYPES:
             meaning = self.names.lookup(node.name, node.span)
             if not isinstance(meaning, Element):
-                raise CompileError(f"`{node.name}` is not a function here; subscripts go in `[...]`", node.span)
+                raise CompileError(f"`{node.name}` is not a function here; subscripts go in `[...]`", name_span)
             function = meaning
         elif node.name not in FUNCTIONS:
             hint = suggestion(node.name, [*FUNCTIONS, *TYPES])
-            raise CompileError(f"there is no function `{node.name}`{hint}", node.span)
+            raise CompileError(f"there is no function `{node.name}`{hint}", name_span)
         least, most = (1, 1) if isinstance(function, Element) else FUNCTIONS[function]
         if not least <= len(node.arguments) <= most:
             takes = counted(least, "argument") if least == most else f"{least} to {most} arguments"

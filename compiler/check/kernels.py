@@ -1,15 +1,16 @@
 """A kernel: its signature, its body, and the interface that a launch sees."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Literal
 
 from tilekernel.compiler.check.blocks import Blocks
 from tilekernel.compiler.check.facts import Facts
-from tilekernel.compiler.check.namespace import NUMBERS, Buffer, Namespace
+from tilekernel.compiler.check.namespace import NUMBERS, Namespace
+from tilekernel.compiler.check.outline import Buffer
 from tilekernel.compiler.check.report import Report
 from tilekernel.compiler.check.scalars import Scalars
-from tilekernel.compiler.program import For, Grid, If, Kernel, Let, TileNode
+from tilekernel.compiler.program import Grid, Kernel, Let, within
 from tilekernel.core.errors import CompileError
 from tilekernel.core.index import Index, symbol
 from tilekernel.core.records import Interface, Parameter
@@ -20,11 +21,11 @@ from tilekernel.grammar import limits, syntax
 _MODES: dict[str | None, Literal["in", "out", "inout"]] = {None: "in", "out": "out", "inout": "inout"}
 
 
-def check_kernel(node: syntax.Kernel, constants: Namespace, overrides: Schedule) -> Kernel:
+def check_kernel(node: syntax.Kernel, constants: Namespace, overrides: Schedule, report: Report) -> Kernel:
     if len(node.parameters) > limits.INPUTS:
         message = f"`{node.name.text}` has {len(node.parameters)} parameters; the limit is {limits.INPUTS}"
         raise CompileError(message, node.name.span)
-    names, facts, report = Namespace(constants), Facts(), Report()
+    names, facts = Namespace(node.span, constants.outline, constants), Facts()
     parameters, sizes = _signature(node.parameters, names, facts, report)
     body = Blocks(names, facts, overrides, report).kernel_body(node.body)
     report.raise_if_any()
@@ -34,8 +35,9 @@ def check_kernel(node: syntax.Kernel, constants: Namespace, overrides: Schedule)
 
 
 def _signature(
-    nodes: tuple[syntax.Parameter, ...], names: Namespace, facts: Facts, report: Report
+    written: tuple[syntax.Parameter | syntax.Broken, ...], names: Namespace, facts: Facts, report: Report
 ) -> tuple[list[Parameter], tuple[str, ...]]:
+    nodes = tuple(node for node in written if isinstance(node, syntax.Parameter))
     # Types first, as a parameter may take a type's name; then scalars, as any shape may use them.
     declared: dict[syntax.Parameter, Parameter] = {}
     for node in nodes:
@@ -44,7 +46,7 @@ def _signature(
     for node in nodes:
         parameter = declared.pop(node, None)
         with report.recovering():
-            names.declare(node.name, node.span)
+            names.declare(node.name, node.span, "parameter")
             names.unique(node.name)
             if node.mode and node.shape is None:
                 raise CompileError(f"a scalar cannot be `{node.mode}`; give `{node.name}` the shape `[1]`", node.span)
@@ -54,11 +56,15 @@ def _signature(
                     names.define(node.name, Scalar(node.name, parameter.type))
                     if parameter.type.is_integer:
                         facts.add_integer(node.name, parameter.type, at_launch=True)
-    sizes = _declare_sizes(nodes, names, facts)
+    for broken in (node for node in written if isinstance(node, syntax.Broken)):
+        names.declare_guesses(broken.declared, "parameter")
+        report.add(CompileError([]))
+    sizes = _declare_sizes(written, names, facts)
+    tensors = {node.name for node in nodes if node.shape}
     for node, parameter in declared.items():
         if node.shape is not None:
             with report.recovering():
-                shape = _shape(node, node.shape, {other.name for other in nodes if other.shape}, names, facts)
+                shape = _shape(node, node.shape, tensors, names, facts)
                 declared[node] = replace(parameter, shape=shape)
                 names.define(node.name, Buffer(node.name, parameter.type, shape, parameter.mode))
     return list(declared.values()), sizes
@@ -68,15 +74,20 @@ def _names_in(shape: tuple[syntax.Expr, ...]) -> Iterator[syntax.Read]:
     return (part for length in shape for part in length.walk() if isinstance(part, syntax.Read))
 
 
-def _declare_sizes(nodes: tuple[syntax.Parameter, ...], names: Namespace, facts: Facts) -> tuple[str, ...]:
+def _declare_sizes(
+    nodes: tuple[syntax.Parameter | syntax.Broken, ...], names: Namespace, facts: Facts
+) -> tuple[str, ...]:
     sizes = []
     for node in nodes:
-        for read in _names_in(node.shape or ()):
-            if read.name not in names and read.name not in NUMBERS:
-                sizes.append(names.unique(read.name))
-                names.declare(read.name, read.span)
-                names.define(read.name, IndexValue(symbol(read.name)))
-                facts.add_size(read.name)
+        if isinstance(node, syntax.Broken):
+            used = [(word.text, word.span) for word in node.subscripts]
+        else:
+            used = [(read.name, read.span) for read in _names_in(node.shape or ())]
+        for name, span in used:
+            if name not in names and name not in NUMBERS:
+                sizes.append(names.unique(name))
+                names.declare(name, span, "size").meaning = IndexValue(symbol(name))
+                facts.add_size(name)
     return tuple(sizes)
 
 
@@ -94,23 +105,13 @@ def _shape(
     return shape
 
 
-def _leaves(body: Iterable[TileNode | Grid]) -> Iterator[Statement | Let]:
-    for node in body:
-        if isinstance(node, Statement | Let):
-            yield node
-        elif isinstance(node, Grid | For):
-            yield from _leaves(node.body)
-        elif isinstance(node, If):
-            yield from _leaves(node.then + node.otherwise)
-
-
 def _with_usage(parameters: list[Parameter], body: tuple[Statement | Grid, ...]) -> tuple[Parameter, ...]:
     shapes = {parameter.name: parameter.shape for parameter in parameters}
     atomic: set[str] = set()
     read: set[str] = set()
     filled: set[str] = set()
     for node in body:
-        for leaf in _leaves([node]):
+        for leaf in (part for part in within([node]) if isinstance(part, Statement | Let)):
             roots = [leaf.value, *(gather.value for gather in leaf.gathers)]
             read.update(part.buffer for root in roots for part in walk(root) if isinstance(part, Access))
             if isinstance(leaf, Statement) and leaf.combine:

@@ -6,37 +6,27 @@ import math
 from collections import ChainMap, Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Literal
 
 from tilekernel.compiler.check.arithmetic import Value
+from tilekernel.compiler.check.outline import Buffer, Kind, Meaning, Outline, Symbol
 from tilekernel.core.elements import Element
 from tilekernel.core.errors import CompileError, Span
-from tilekernel.core.index import Index
 from tilekernel.core.spelling import suggestion
 from tilekernel.grammar import syntax
 
 TYPES = {str(element): element for element in Element}
 NUMBERS = {"inf": math.inf, "nan": math.nan}
-
-
-@dataclass(frozen=True)
-class Buffer:
-    """A tensor parameter or a tile."""
-
-    name: str
-    type: Element
-    shape: tuple[Index, ...]
-    kind: Literal["in", "out", "inout", "lds", "reg"]
-
-
-# `None` stands for a name whose declaration was wrong.
-Meaning = Buffer | Element | Value | None
+# Names of these kinds can be used before the place that declares them.
+_HOISTED = ("constant", "parameter", "size")
 
 
 class Namespace:
-    def __init__(self, outer: Namespace | None = None) -> None:
-        self._visible: ChainMap[str, tuple[Meaning, Span]] = outer._visible.new_child() if outer else ChainMap()
+    """The names of a file or, with that as `outer`, of a kernel. No name shadows another, so one table holds them."""
+
+    def __init__(self, region: Span, outline: Outline, outer: Namespace | None = None) -> None:
+        self.outline, self._region = outline, region
+        self._own: dict[str, Symbol] = {}
+        self._visible = ChainMap(self._own, outer._own if outer else {})
         self._declared: set[str] = set()
         self._axes: set[str] = set()
         self._serial: Counter[str] = Counter()
@@ -45,41 +35,59 @@ class Namespace:
         return name in self._visible
 
     @contextmanager
-    def nested(self) -> Iterator[None]:
-        self._visible = self._visible.new_child()
+    def nested(self, region: Span) -> Iterator[None]:
+        """The names that the block declares are forgotten after it."""
+        count, outer, self._region = len(self._own), self._region, region
         try:
             yield
         finally:
-            self._visible = self._visible.parents
+            self._region = outer
+            while len(self._own) > count:
+                self._own.popitem()
 
-    def declare(self, name: str, span: Span) -> None:
-        """Until `define` follows, a use of the name fails without a second message."""
-        if name in self._visible:
-            raise CompileError(f"`{name}` is already declared, on line {self._visible[name][1].line}", span)
-        self._visible[name] = None, span
+    def declare(self, name: str, span: Span, kind: Kind) -> Symbol:
+        """Until it is given a meaning, a use of the name fails without a second message."""
+        return self._add(self._symbol(name, span, kind))
 
     def define(self, name: str, meaning: Meaning) -> None:
-        self._visible[name] = meaning, self._visible[name][1]
+        self._visible[name].meaning = meaning
 
     @contextmanager
-    def declaring(self, name: str, span: Span) -> Iterator[list[Meaning]]:
-        """Declares `name` after the block, as what that put in the list, and also if it failed."""
-        meanings: list[Meaning] = [None]
+    def declaring(self, name: str, span: Span, kind: Kind) -> Iterator[Symbol]:
+        """Declares `name` after the block, which gives it its meaning, and also if that failed."""
+        symbol = self._symbol(name, span, kind)
         try:
-            yield meanings
+            yield symbol
         finally:
-            self.declare(name, span)
-            self.define(name, meanings[-1])
+            self._add(symbol)
+
+    def declare_guesses(self, words: Iterable[syntax.Word], kind: Kind) -> None:
+        """Declares what a piece of text with a syntax error was probably meant to, so that its uses are no errors."""
+        for word in words:
+            if word.text not in self and word.text not in NUMBERS:
+                self.declare(word.text, word.span, kind)
+
+    def _symbol(self, name: str, span: Span, kind: Kind) -> Symbol:
+        return Symbol(
+            name, kind, span.first(len(name)), self._region if kind in _HOISTED else span.through(self._region)
+        )
+
+    def _add(self, symbol: Symbol) -> Symbol:
+        if earlier := self._visible.get(symbol.name):
+            raise CompileError(f"`{symbol.name}` is already declared, on line {earlier.span.line}", symbol.span)
+        self._own[symbol.name] = symbol
+        self.outline.symbols.append(symbol)
+        return symbol
 
     def peek(self, name: str) -> Meaning:
-        return self._visible[name][0] if name in self._visible else NUMBERS.get(name, TYPES.get(name))
+        return self._visible[name].meaning if name in self._visible else NUMBERS.get(name, TYPES.get(name))
 
     def lookup(self, name: str, span: Span, near: Iterable[str] = ()) -> Buffer | Element | Value:
         if (meaning := self.peek(name)) is not None:
             return meaning
         if name in self._visible:
             raise CompileError([])
-        raise CompileError(f"`{name}` is not declared{self.suggestion(name, near)}", span)
+        raise CompileError(f"`{name}` is not declared{self.suggestion(name, near)}", span.first(len(name)))
 
     def suggestion(self, name: str, near: Iterable[str] = ()) -> str:
         return suggestion(name, [*self._visible, *near])

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from tilekernel.compiler.check import formulas
 from tilekernel.compiler.check.arithmetic import Value, as_formula, converted, type_of
 from tilekernel.compiler.check.facts import Facts
 from tilekernel.compiler.check.namespace import NUMBERS, Namespace
+from tilekernel.compiler.check.outline import Symbol
 from tilekernel.compiler.check.views import limits_within
 from tilekernel.core.elements import Element
 from tilekernel.core.errors import CompileError, Span
 from tilekernel.core.index import Index, equal, symbol
 from tilekernel.core.records import BoundsCheck
-from tilekernel.core.statements import Access, Apply, Axis, Convert, Expr, Gather, Pad
+from tilekernel.core.statements import Access, Apply, Axis, Convert, Expr, Gather, IndexValue, Pad
 from tilekernel.grammar import limits, syntax
 
 
@@ -116,6 +118,12 @@ class Positions:
             message = f"`{name}` is not declared, and as an index variable it has no length: it never stands alone"
             raise CompileError(f"{message} in a subscript outside `pad`{hint}", span)
         return self.axis(self.symbols[name], self._extents[name][0], span)
+
+    def variable_symbols(self, statement: Span) -> Iterator[Symbol]:
+        """Each index variable for the outline, with its length if that is known by now."""
+        for name, span in self.variables.items():
+            length = self._extents[name][0] if name in self._extents else None
+            yield Symbol(name, "index variable", span, statement, IndexValue(symbol(self.symbols[name])), length)
 
     def axis(self, name: str, extent: Index, span: Span) -> Axis:
         if not extent.symbols.isdisjoint([*self._gathers.values(), *self.symbols.values()]):

@@ -8,7 +8,8 @@ from tilekernel.grammar import limits
 
 
 class Report:
-    def __init__(self) -> None:
+    def __init__(self, most: int = limits.DIAGNOSTICS) -> None:
+        self.most = most
         self._diagnostics: dict[Diagnostic, None] = {}
         self._failed = False  # an error that follows from an earlier one has no diagnostic
 
@@ -24,9 +25,9 @@ class Report:
         """Raises all the errors if there are too many by now."""
         self._failed = True
         for diagnostic in error.diagnostics:
-            if len(self._diagnostics) < limits.DIAGNOSTICS:
+            if len(self._diagnostics) < self.most:
                 self._diagnostics[diagnostic] = None
-        if len(self._diagnostics) == limits.DIAGNOSTICS:
+        if len(self._diagnostics) == self.most:
             self.raise_if_any()
 
     def raise_if_any(self) -> None:

@@ -2,7 +2,7 @@
 
 import math
 
-from tilekernel.compiler.check.namespace import Buffer
+from tilekernel.compiler.check.outline import Buffer
 from tilekernel.compiler.check.schedules import Settings
 from tilekernel.core.schedule import MAX_ACCESS_BYTES, MAX_BLOCK, Place
 from tilekernel.core.spelling import counted

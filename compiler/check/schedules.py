@@ -76,7 +76,7 @@ def combine(
 def _key(name: str, span: Span | None) -> Key:
     if name not in KEYS:
         hint = suggestion(str(name), KEYS) or f"; the keys are {', '.join(KEYS)}"
-        raise CompileError(f"there is no schedule key `{name}`{hint}", span)
+        raise CompileError(f"there is no schedule key `{name}`{hint}", span and span.first(len(name)))
     return KEYS[name]
 
 

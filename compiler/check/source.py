@@ -8,6 +8,7 @@ from tilekernel.compiler.check.arithmetic import Value, converted, type_of
 from tilekernel.compiler.check.facts import Facts
 from tilekernel.compiler.check.kernels import check_kernel
 from tilekernel.compiler.check.namespace import TYPES, Namespace
+from tilekernel.compiler.check.outline import Outline, Symbol
 from tilekernel.compiler.check.report import Report
 from tilekernel.compiler.check.scalars import Scalars
 from tilekernel.compiler.check.schedules import check_overrides
@@ -22,25 +23,31 @@ from tilekernel.grammar.builder import parse_number
 
 
 def check(
-    source: syntax.Source, filename: str, defines: Mapping[str, object], schedule: Mapping[str, object]
+    source: syntax.Source,
+    filename: str,
+    defines: Mapping[str, object],
+    schedule: Mapping[str, object],
+    report: Report,
+    outline: Outline,
 ) -> Program:
-    report = Report()
+    """Raises the errors in `report`. Whether or not there are any, `outline` gains what could be found out."""
     overrides: Schedule = {}
     with report.recovering():
         overrides = check_overrides(schedule)
-    constants = _constants(source, filename, defines, report)
-    as_written = _constants(source, filename, {}, Report()) if defines else constants
+    constants = _constants(source, filename, defines, report, outline)
+    as_written = _constants(source, filename, {}, Report(), Outline()) if defines else constants
     kernels: dict[str, Kernel] = {}
     refused: dict[str, CompileError] = {}
-    lines: dict[str, int] = {}
+    first: dict[str, syntax.Kernel] = {}
     for node in (node for node in source if isinstance(node, syntax.Kernel)):
         name = node.name.text
+        if first.setdefault(name, node) is not node:
+            message = f"there is already a kernel `{name}`, on line {first[name].span.line}"
+            report.add(CompileError(message, node.name.span))
+        outline.symbols.append(Symbol(name, "kernel", node.name.span, node.name.span))
         with report.recovering():
-            if name in lines:
-                raise CompileError(f"there is already a kernel `{name}`, on line {lines[name]}", node.name.span)
-            lines[name] = node.span.line
             try:
-                kernels[name] = check_kernel(node, constants, overrides)
+                kernels[name] = check_kernel(node, constants, overrides, Report(report.most))
             except CompileError as error:
                 if not (defines or overrides) or not _is_right(node, as_written):
                     raise
@@ -55,27 +62,30 @@ def check(
 
 def _is_right(node: syntax.Kernel, constants: Namespace) -> bool:
     try:
-        check_kernel(node, constants, {})
+        check_kernel(node, constants, {}, Report())
     except CompileError:
         return False
     return True
 
 
-def _constants(source: syntax.Source, filename: str, defines: Mapping[str, object], report: Report) -> Namespace:
+def _constants(
+    source: syntax.Source, filename: str, defines: Mapping[str, object], report: Report, outline: Outline
+) -> Namespace:
     """They come before every kernel, so that a name in a shape means the same wherever its `const` stands."""
-    constants = Namespace()
-    declarations = [node for node in source if isinstance(node, syntax.Const)]
-    declared = [node.name.text for node in declarations]
+    constants = Namespace(Span(filename, 1, 1, sys.maxsize, 1), outline)
+    declared = dict.fromkeys(node.name.text for node in source if isinstance(node, syntax.Const))
     for name in defines:
         if name not in declared:
             hint = suggestion(str(name), declared) or (f"; it has {', '.join(declared)}" if declared else "")
             report.add(CompileError(f"{filename} has no `const {name}` to define{hint}"))
-    for declaration in declarations:
-        with report.recovering(), constants.declaring(declaration.name.text, declaration.name.span) as meaning:
-            value = _constant(declaration.value, constants)
-            if declaration.name.text in defines:
-                value = _defined(declaration.name, value, defines[declaration.name.text])
-            meaning.append(value)
+    for node in source:
+        if isinstance(node, syntax.Const):
+            with report.recovering(), constants.declaring(node.name.text, node.name.span, "constant") as symbol:
+                value = _constant(node.value, constants)
+                symbol.meaning = _defined(node.name, value, defines[symbol.name]) if symbol.name in defines else value
+        elif isinstance(node, syntax.Broken):
+            constants.declare_guesses(node.declared[:1] if node.keyword == "const" else (), "constant")
+            report.add(CompileError([]))
     return constants
 
 

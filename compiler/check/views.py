@@ -8,7 +8,7 @@ from typing import Protocol
 
 from tilekernel.compiler.check import formulas
 from tilekernel.compiler.check.facts import Facts
-from tilekernel.compiler.check.namespace import Buffer
+from tilekernel.compiler.check.outline import Buffer
 from tilekernel.core.errors import CompileError, Span
 from tilekernel.core.index import Index, at_least, equal
 from tilekernel.core.spelling import counted

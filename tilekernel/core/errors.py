@@ -1,21 +1,46 @@
 """The errors that users see, and the places in a source that they point to."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 _QUOTED_COLUMNS = 160  # on each side of the caret; a generated source may be one long line
 
 
 @dataclass(frozen=True)
 class Span:
-    """A place in a source file. Lines and columns count from 1."""
+    """A range of a source file, known by where it starts. Lines and columns count from 1, and the end is outside.
+
+    Only the parser knows ends. A span that comes from IR or from a stored file has none, and is empty.
+    """
 
     file: str
     line: int
     column: int
+    end_line: int = field(default=0, compare=False, repr=False)
+    end_column: int = field(default=0, compare=False, repr=False)
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}:{self.column}"
+
+    @property
+    def start(self) -> tuple[int, int]:
+        return self.line, self.column
+
+    @property
+    def end(self) -> tuple[int, int]:
+        return max(self.start, (self.end_line, self.end_column))
+
+    def first(self, characters: int) -> "Span":
+        """The range of the word or operator that this one starts with."""
+        return Span(self.file, *self.start, self.line, self.column + characters)
+
+    def through(self, last: "Span") -> "Span":
+        """The range from the start of this one to the end of `last`."""
+        return Span(self.file, *self.start, *last.end)
+
+    def touches(self, line: int, column: int) -> bool:
+        """Whether a cursor at this place is in the range or at one of its ends."""
+        return self.start <= (line, column) <= self.end
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from tilekernel.compiler.clauses import Site, sites, within
-from tilekernel.compiler.program import For, Grid, Kernel
+from tilekernel.compiler.clauses import Site, sites
+from tilekernel.compiler.program import For, Grid, Kernel, within
 from tilekernel.core import launch_facts
 from tilekernel.core.index import total
 from tilekernel.core.schedule import ScheduleValue

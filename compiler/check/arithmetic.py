@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tilekernel.compiler.check import formulas
+from tilekernel.compiler.check import advice, formulas
 from tilekernel.core.conversion import convert_number
 from tilekernel.core.elements import Element
 from tilekernel.core.errors import CompileError, Span
@@ -36,15 +36,10 @@ _ON_REAL_LITERALS: dict[str, Callable[..., Any]] = {
 _INTEGER_RANKS = (Element.I32, Element.U32, Element.I64, Element.U64)
 
 
-def integer_range(element: Element) -> range:
-    low = -(1 << element.bits - 1) if element.is_signed else 0
-    return range(2) if element is Element.BOOL else range(low, low + (1 << element.bits))
-
-
 def type_of(value: Value) -> Element:
     """For a literal, the type that it has when nothing decides."""
     if isinstance(value, int):
-        return next(e for e in (Element.I32, Element.I64, Element.U64) if value in integer_range(e))
+        return next(e for e in (Element.I32, Element.I64, Element.U64) if value in e.integers)
     return Element.F32 if isinstance(value, float) else value.type
 
 
@@ -59,7 +54,7 @@ def as_formula(value: Value) -> Index | None:
     """The index that `value` is, if it is an integer or a bool that reads no data."""
     match value:
         case int():
-            return Index.of(value) if value in integer_range(Element.I64) else None
+            return Index.of(value) if value in Element.I64.integers else None
         case Constant() if isinstance(value.value, int):
             return as_formula(value.value)
         case IndexValue():
@@ -78,7 +73,7 @@ def converted(value: Value, to: Element, span: Span) -> Expr:
     if value.type is to:
         return value
     if value.type.is_complex and not to.is_complex:
-        raise CompileError(f"a {value.type} cannot be converted to {to}, which is real; `abs` gives a real", span)
+        raise CompileError(f"a {value.type} cannot be converted to {to}, which has no imaginary part", span)
     if isinstance(value, Constant):
         return converted(value.value, to, span)
     if to is Element.BOOL and isinstance(value, IndexValue):
@@ -170,11 +165,11 @@ def where(condition: Value, arms: Sequence[Value], wanted: Element | None, span:
 def _operands(op: str, operands: Sequence[Value], element: Element, span: Span) -> list[Expr]:
     if element.is_integer:
         bits = element.bits
-        allowed = range(-(1 << bits - 1), 1 << bits) if op in _SIGN_BLIND else integer_range(element)
-        for operand in operands:
-            if isinstance(operand, int) and operand not in allowed:
-                message = f"{operand} does not fit {element}, which this arithmetic is in; convert the other operand"
-                raise CompileError(message, span)
+        allowed = range(-(1 << bits - 1), 1 << bits) if op in _SIGN_BLIND else element.integers
+        literals = [operand for operand in operands if isinstance(operand, int)]
+        if unfit := [literal for literal in literals if literal not in allowed]:
+            hint = advice.for_wide_literal(literals, element)
+            raise CompileError(f"{unfit[0]} does not fit {element}, which this arithmetic is in{hint}", span)
     return [converted(operand, element, span) for operand in operands]
 
 

@@ -24,8 +24,7 @@ def check_assignment(node: syntax.Assignment, names: Namespace, facts: Facts, in
     variables = index_variables(names, node.target, node.value)
     if variables and node.verb == "copy":
         name, span = next(iter(variables.items()))
-        hint = names.suggestion(name) or "; for an index variable, write `reorder` in place of `copy`"
-        raise CompileError(f"`{name}` is not declared{hint}", span)
+        raise CompileError(f"`{name}` is not declared{_why_undeclared(name, node, names)}", span)
     positions = Positions(names, facts, in_grid, variables)
     try:
         return _statement(node, _target_buffer(node, names), positions)
@@ -61,6 +60,15 @@ def _statement(node: syntax.Assignment, buffer: Buffer, positions: Positions) ->
     return Statement(axes, finished_target, stored, positions.gathers, combine, span=node.span).transform(finish)
 
 
+def _why_undeclared(name: str, node: syntax.Assignment, names: Namespace) -> str:
+    """A subscript `n` beside a size `N` is an index variable, and no misspelling."""
+    reads = (part for part in node.walk() if isinstance(part, syntax.Read))
+    subscripts = (subscript for read in reads for bracket in read.brackets for subscript in bracket)
+    if not any(isinstance(subscript, syntax.Read) and subscript.name == name for subscript in subscripts):
+        return names.suggestion(name)
+    return names.suggestion(name, but="size") or "; for an index variable, write `reorder` in place of `copy`"
+
+
 def _target_buffer(node: syntax.Assignment, names: Namespace) -> Buffer:
     name, span, operator = node.target.name, node.target.name_span, node.operator.text
     if operator not in _OPERATORS[node.verb]:
@@ -70,7 +78,8 @@ def _target_buffer(node: syntax.Assignment, names: Namespace) -> Buffer:
     if not isinstance(buffer, Buffer):
         raise CompileError(f"`{name}` is not a tensor or a tile, so it cannot be written", span)
     if buffer.kind == "in":
-        raise CompileError(f"`{name}` is only read; to write it, declare it `out` or `inout`", span)
+        hint = "declare it `inout`, or `out` if what it holds is not needed"
+        raise CompileError(f"`{name}` is only read; to write it, {hint}", span)
     if node.verb == "atomic":
         element = buffer.type
         if buffer.kind == "reg":
@@ -107,10 +116,9 @@ def _variable_axes(
     in_product = set(uses(product)) if product else set()
     for use in uses(node.value):
         if use.name in missing and use not in in_product and node.verb != "atomic":
-            advice = (
-                "it is summed over, and can stand only inside `dot`" if product else "`atomic +=` would sum over it"
-            )
-            raise CompileError(f"`{use.name}` is missing from the target; {advice}", use.span)
+            summed = "it is summed over, and can stand only inside `dot`"
+            reason = summed if product else "only `dot` and `atomic` combine values over such a variable"
+            raise CompileError(f"`{use.name}` is missing from the target; {reason}", use.span)
     if not product:
         return tuple(axes[name] for name in kept + missing), ()
     if not missing:
@@ -123,4 +131,5 @@ def _why_nothing_is_summed(product: syntax.Node, positions: Positions) -> str:
     for subscript in (subscript for read in reads if read.brackets for subscript in read.brackets[-1]):
         if isinstance(subscript, syntax.Read) and not subscript.brackets and subscript.name in positions.names:
             return f": `{subscript}` is already declared, so it is not an index variable"
-    return ": it needs an index variable that the target lacks; `a @ b` multiplies by position"
+    hint = "" if positions.variables else "; `a @ b` multiplies by position"
+    return f": it needs an index variable that the target lacks{hint}"

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import accumulate
 
-from tilekernel.compiler.check import arithmetic
+from tilekernel.compiler.check import advice, arithmetic
 from tilekernel.compiler.check.arithmetic import Value, converted, type_of, unify
 from tilekernel.compiler.check.broadcasting import (
     Frame,
@@ -25,7 +25,7 @@ from tilekernel.compiler.check.views import View
 from tilekernel.core.elements import Element
 from tilekernel.core.errors import CompileError, Span
 from tilekernel.core.index import Index, symbol, total
-from tilekernel.core.spelling import counted, suggestion
+from tilekernel.core.spelling import counted
 from tilekernel.core.statements import Axis, Dot, Expr, IndexValue, Join, Pad, children
 from tilekernel.grammar import limits, syntax
 
@@ -138,10 +138,11 @@ class Expressions:
         if node.name in self.names or node.name in TYPES:
             meaning = self.names.lookup(node.name, node.span)
             if not isinstance(meaning, Element):
-                raise CompileError(f"`{node.name}` is not a function here; subscripts go in `[...]`", name_span)
+                hint = "; subscripts go in `[...]`" if isinstance(meaning, Buffer) else ""
+                raise CompileError(f"`{node.name}` is not a function here{hint}", name_span)
             function = meaning
         elif node.name not in FUNCTIONS:
-            hint = suggestion(node.name, [*FUNCTIONS, *TYPES])
+            hint = advice.for_unknown_function(node.name, FUNCTIONS, TYPES)
             raise CompileError(f"there is no function `{node.name}`{hint}", name_span)
         least, most = (1, 1) if isinstance(function, Element) else FUNCTIONS[function]
         if not least <= len(node.arguments) <= most:
@@ -223,6 +224,8 @@ class Expressions:
         return shapes, axis % rank
 
     def _enter_product(self, node: syntax.Call | syntax.MatMul, context: Context) -> Context:
+        if self.verb == "atomic":  # a `gemm` in its place would lose updates that meet
+            raise CompileError("an `atomic` cannot hold a product", node.span)
         if self.verb != "gemm":
             raise CompileError("a product belongs in a `gemm` statement", node.span)
         if self.product:
@@ -283,7 +286,7 @@ def _product(lhs: Value, rhs: Value, node: syntax.Expr) -> Dot:
     left, right = type_of(lhs), type_of(rhs)
     if left is not right and not (left.is_fp8 and right.is_fp8):
         message = f"a product's operands must have one type, but are {left} and {right}"
-        raise CompileError(f"{message}; convert one, as in `{right}(...)`", node.span)
+        raise CompileError(message + advice.for_product_operands((left, right)), node.span)
     if left not in _SUM_TYPES:
         raise CompileError(f"a product's operands must be floating or i8, but are {left}", node.span)
     return Dot(converted(lhs, left, node.span), converted(rhs, right, node.span), (), _SUM_TYPES[left])
@@ -295,4 +298,5 @@ def check_depth(value: Value, most: int, span: Span) -> None:
     for _ in range(most + 1):
         if not (level := [child for node in level for child in children(node)]):
             return
-    raise CompileError(f"more than {most} operations feed one another here; group or split them", span)
+    hint = "store the result of the first ones, in the type of their arithmetic, and go on from it"
+    raise CompileError(f"more than {most} operations feed one another here; {hint}", span)

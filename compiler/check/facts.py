@@ -3,7 +3,6 @@
 import math
 
 from tilekernel.compiler.check import formulas
-from tilekernel.compiler.check.arithmetic import integer_range
 from tilekernel.core.elements import Element
 from tilekernel.core.errors import CompileError, Span
 from tilekernel.core.index import Index, at_least, ceildiv, equal, maximum, symbol
@@ -33,7 +32,7 @@ class Facts:
 
     def add_integer(self, name: str, element: Element, at_launch: bool = False) -> None:
         """A scalar parameter, a `let` or a gather."""
-        values = integer_range(Element.I64 if element is Element.U64 else element)
+        values = (Element.I64 if element is Element.U64 else element).integers
         self._intervals[name] = values.start, values.stop - 1
         self._data.add(name)
         if at_launch:

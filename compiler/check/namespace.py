@@ -7,6 +7,7 @@ from collections import ChainMap, Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from tilekernel.compiler.check import advice
 from tilekernel.compiler.check.arithmetic import Value
 from tilekernel.compiler.check.outline import Buffer, Kind, Meaning, Outline, Symbol
 from tilekernel.core.elements import Element
@@ -89,14 +90,13 @@ class Namespace:
             raise CompileError([])
         raise CompileError(f"`{name}` is not declared{self.suggestion(name, near)}", span.first(len(name)))
 
-    def suggestion(self, name: str, near: Iterable[str] = ()) -> str:
-        return suggestion(name, [*self._visible, *near])
+    def suggestion(self, name: str, near: Iterable[str] = (), but: Kind | None = None) -> str:
+        return suggestion(name, [*(other for other, symbol in self._visible.items() if symbol.kind != but), *near])
 
     def element(self, word: syntax.Word) -> Element:
         if word.text not in self._visible and word.text not in TYPES:
             known = [*TYPES, *(name for name in self._visible if isinstance(self.peek(name), Element))]
-            known_as = {element.dtype.name: name for name, element in TYPES.items()}.get(word.text)
-            hint = f"; did you mean `{known_as}`?" if known_as else suggestion(word.text, known)
+            hint = advice.for_unknown_type(word.text, known)
             raise CompileError(f"`{word.text}` is not a type{hint}", word.span)
         meaning = self.lookup(word.text, word.span)
         if not isinstance(meaning, Element):

@@ -66,7 +66,7 @@ class Positions:
         """`value` as a position. The parts of it that are not integer arithmetic become gathers."""
         element = type_of(value)
         if element.is_float or element.is_complex:
-            hint = "; `//` divides integers" if "/" in str(node).split() else ""
+            hint = "; `/` gives a real, while `//` rounds the quotient down" if "/" in str(node).split() else ""
             raise CompileError(f"`{node}` must be an integer, but is {element}{hint}", node.span)
         index = as_formula(value) if isinstance(value, int | float) else self._split(value, node.span)
         if index is None:

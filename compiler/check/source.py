@@ -4,6 +4,7 @@ import numbers
 import sys
 from collections.abc import Mapping
 
+from tilekernel.compiler.check import advice
 from tilekernel.compiler.check.arithmetic import Value, converted, type_of
 from tilekernel.compiler.check.facts import Facts
 from tilekernel.compiler.check.kernels import check_kernel
@@ -108,7 +109,7 @@ def _defined(name: syntax.Word, default: Element | Value, given: object) -> Elem
         for element in Element:
             if text in (str(element), element.dtype.name):
                 return element
-        hint = suggestion(text, TYPES)
+        hint = advice.for_unknown_type(text, TYPES)
         raise CompileError(f"`{name.text}` is a type, and cannot be defined as `{given}`{hint}", name.span)
     number = _defined_number(name, given, is_real=type_of(default).is_float or type_of(default).is_complex)
     if isinstance(default, Constant):

@@ -65,6 +65,12 @@ class Element(Enum):
         return self.bits // 8
 
     @property
+    def integers(self) -> range:
+        """The values of an integer type, or of `bool`."""
+        low = -(1 << self.bits - 1) if self.is_signed else 0
+        return range(2) if self is Element.BOOL else range(low, low + (1 << self.bits))
+
+    @property
     def part(self) -> "Element":
         """The type of a complex number's two parts. A real type is its own."""
         return Element(f"f{self.bits // 2}") if self.is_complex else self

@@ -1,5 +1,6 @@
 """The host's time for a warm call, beside a warm Triton launch: python benchmarks/launch_overhead.py"""
 
+import itertools
 import statistics
 import sys
 import time
@@ -21,7 +22,8 @@ kernel count(keys: i32[N], inout bins: i32[B]) {
 }
 """
 LENGTH = 1024
-CALLS, ROUNDS = 500, 21
+CALLS, ROUNDS = 500, 41
+GOAL = 0.6  # of Triton's time
 
 
 @triton.jit
@@ -50,12 +52,14 @@ def main() -> int:
     module = tk.loads(SOURCE)
     x, y, z = (torch.randn(LENGTH, device="cuda") for _ in range(3))
     keys, bins = (torch.zeros(LENGTH, dtype=torch.int32, device="cuda") for _ in range(2))
+    in_turn = itertools.cycle([(x, y), (x[: LENGTH // 2], y[: LENGTH // 2])])
     times = microseconds(
         {
             "tilekernel": lambda: module.axpy(x, y, 2.0, z=z),
             "Triton": lambda: triton_axpy[(1,)](x, y, 2.0, z, LENGTH, BLOCK=LENGTH),
             "tilekernel, allocating": lambda: module.axpy(x, y, 2.0),
             "Triton, allocating": lambda: triton_axpy[(1,)](x, y, 2.0, torch.empty_like(x), LENGTH, BLOCK=LENGTH),
+            "tilekernel, two shapes in turn": lambda: module.axpy(*next(in_turn), 2.0),
             "tilekernel, atomic": lambda: module.count(keys, bins),
             "tilekernel.ops.copy": lambda: tk.ops.copy(x, out=z),
             "torch.add": lambda: torch.add(y, x, alpha=2.0, out=z),
@@ -65,7 +69,8 @@ def main() -> int:
     for name, each in times.items():
         report.row(name, microseconds=each)
     for case in ("", ", allocating"):
-        report.goal(f"no more host time than Triton{case}", times[f"tilekernel{case}"] <= times[f"Triton{case}"])
+        share = times[f"tilekernel{case}"] / times[f"Triton{case}"]
+        report.goal(f"at most {GOAL} of the time of Triton{case}: {share:.2f}", share <= GOAL)
     return report.finish()
 
 

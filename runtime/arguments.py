@@ -6,8 +6,6 @@ from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from typing import Any
 
-import numpy as np
-
 from tilekernel.core.conversion import convert_number
 from tilekernel.core.elements import Element
 from tilekernel.core.records import Argument, IndexArgument, PointerArgument, ScalarArgument
@@ -15,8 +13,7 @@ from tilekernel.core.records import Argument, IndexArgument, PointerArgument, Sc
 TENSOR_MAP_BYTES = 128
 _TENSOR_MAP_ALIGNMENT = 64
 _SMALLEST_ARGUMENT = 4
-_F32 = struct.Struct("<f")
-_F32_MAX = float(np.finfo(np.float32).max)
+_pack_f32 = struct.Struct("<f").pack
 
 
 def size_of(argument: Argument) -> int:
@@ -54,8 +51,12 @@ def scalar_encoder(element: Element) -> Callable[[Any], bytes]:
         return convert_number(value, element).tobytes()
 
     def encode(value: Any) -> bytes:
-        if type(value) is float and element is Element.F32 and -_F32_MAX <= value <= _F32_MAX:
-            return _F32.pack(value)
         return rounded(value, math.copysign(1, value))
 
-    return encode
+    def encode_f32(value: Any) -> bytes:
+        try:
+            return _pack_f32(value) if type(value) is float else encode(value)
+        except OverflowError:  # where a store gives an infinity
+            return encode(value)
+
+    return encode_f32 if element is Element.F32 else encode

@@ -1,32 +1,33 @@
 """All that calls with one signature share: their checks are done, and their device and outputs are known.
 
-What remains for each call depends on addresses: alignment, overlap and the kind of memory. Those pick the `Plan`.
+What remains for each call depends on addresses. A `Planner` picks the `Plan` by those.
 """
 
 import ctypes
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
-from tilekernel.core import launch_facts
 from tilekernel.core.errors import LaunchError
-from tilekernel.core.launch_facts import ALIGNMENT, Memory
-from tilekernel.core.records import Interface, Variant
-from tilekernel.runtime.arrays import library_of
-from tilekernel.runtime.arrays.library import Layout, UnusableArray
+from tilekernel.core.records import Interface
+from tilekernel.runtime.arrays import INTEGERS, library_of
+from tilekernel.runtime.arrays.library import Layout, Library, UnusableArray
 from tilekernel.runtime.binding import Binding, bind
 from tilekernel.runtime.device import Device
 from tilekernel.runtime.devices import default_device, open_device, split_name
+from tilekernel.runtime.function_builder import FunctionBuilder, argument, list_of, tuple_of, word
 from tilekernel.runtime.gpu import Gpu
-from tilekernel.runtime.overlap import Footprint, may_share
+from tilekernel.runtime.placement import Operand, Planner, VariantFinder
 from tilekernel.runtime.plan import Plan, Words
-from tilekernel.runtime.staging import HostTensor, staged
+from tilekernel.runtime.staging import staged
 
-# Gives a variant whose guards hold, for a device and the values of a call's sizes, scalars and launch facts.
-VariantFinder = Callable[[Device, Mapping[str, int]], Variant]
+# Takes a call's positional arguments, its keywords and its stream, and gives its result. For a call that is not like
+# the one that it was made from, it does nothing and gives `NotImplemented`.
+FastPath = Callable[[Sequence[Any], Mapping[str, Any], int | None], Any]
 
-_PLANS_KEPT = 256
+_PLANNERS_KEPT = 16
 
 
 class Call:
@@ -37,16 +38,24 @@ class Call:
     ) -> None:
         binding = bind(interface, arguments)
         self._parameters = {parameter.name: parameter for parameter in interface.parameters}
-        self._values, self._find = binding.values, find
         self._slots = {name: slot for slot, name in enumerate(arguments)}
         self._slots |= {name: len(arguments) + count for count, name in enumerate(binding.missing)}
         self.device = _choose_device(device, interface, binding, arguments)
-        self._layouts = dict(binding.layouts)
+        self._given: dict[Library, list[Operand]] = {}
+        for name, layout in binding.layouts.items():
+            self._given.setdefault(binding.libraries[name], []).append(self._operand(name, layout, is_new=False))
         self._prepare_outputs(binding, arguments)
         self._prepare_streams(binding)
-        self._prepare_placement(binding)
+        given = (operand for operands in self._given.values() for operand in operands)
+        self._operands = (*given, *(operand for operand, _ in self._outputs))
+        self._waits = bool(self._others) or any(operand.layout.place is None for operand in self._operands)
         self._results = [self._slots[p.name] for p in interface.parameters if p.mode == "out"]
-        self._plans: dict[Hashable, Plan] = {}
+        new_planner = partial(Planner, self.device, slots=self._slots, values=binding.values, find=find)
+        self._planner = new_planner(self._operands)
+        self._planner_for = lru_cache(maxsize=_PLANNERS_KEPT)(new_planner)  # for operands that staging has packed
+
+    def _operand(self, name: str, layout: Layout, is_new: bool) -> Operand:
+        return Operand(self._parameters[name], layout, self._slots[name], is_new)
 
     def _prepare_outputs(self, binding: Binding, arguments: Mapping[str, Any]) -> None:
         """They are of the library of the first array on this device, else on any, else on the host."""
@@ -56,15 +65,14 @@ class Call:
         assert library is not None
         self._library = library
         self._place = self.device.name if like is not None and places[like] else None
-        self._outputs: list[tuple[str, Callable[[], tuple[Any, int]], int]] = []  # with the bytes to zero
+        self._outputs: list[tuple[Operand, Callable[[], tuple[Any, int]]]] = []
         for name, shape in binding.missing.items():
-            parameter = self._parameters[name]
-            layout = self._layouts[name] = Layout.of(parameter.type, shape, place=self._place)
+            layout = Layout.of(self._parameters[name].type, shape, place=self._place)
             try:
                 allocate = library.allocator(layout, None if like is None else arguments[like])
             except UnusableArray as reason:
                 raise LaunchError(f"{name} {reason}") from None
-            self._outputs.append((name, allocate, 0 if parameter.fully_written else layout.span[1]))
+            self._outputs.append((self._operand(name, layout, is_new=True), allocate))
 
     def _prepare_streams(self, binding: Binding) -> None:
         """Arrays whose own work is not on the stream of the launch are waited for, and then the launch is."""
@@ -77,108 +85,125 @@ class Call:
             for library, place in owners
             if not library.has_streams or (library, place) != (self._library, self._place)
         ]
-        self._on_host = [
-            HostTensor(self._parameters[name], layout, self._slots[name], name in binding.missing)
-            for name, layout in self._layouts.items()
-            if layout.place is None
-        ]
-
-    def _prepare_placement(self, binding: Binding) -> None:
-        filled = {name: layout for name, layout in self._layouts.items() if layout.count}
-        self._address_slots = [self._slots[name] for name in filled]
-        self._atomic_slots = [self._slots[name] for name in filled if self._parameters[name].atomic_target]
-        # Two tensors' spans meet where the gap between their addresses lies strictly between the two numbers.
-        spans = {name: layout.span for name, layout in filled.items() if name not in binding.missing}
-        self._pairs = [
-            (self._slots[written], self._slots[other], other_low - high, other_high - low)
-            for written, (low, high) in spans.items()
-            if self._parameters[written].mode != "in"
-            for other, (other_low, other_high) in spans.items()
-            if other != written
-        ]
 
     def run(self, arguments: Sequence[Any], words: Words, given_stream: int | None) -> Any:
         """Returns the `out` tensors: one, a tuple, or `None`."""
+        self._check_memory(arguments)
+        return self._run_checked(list(arguments), words, given_stream)
+
+    def _run_checked(self, arguments: list[Any], words: Words, given_stream: int | None) -> Any:
         stream = self._current_stream() if given_stream is None else given_stream
-        if self._outputs:
-            arguments = list(arguments)
-            if given_stream is None or self._place is None:
+        if given_stream is None or self._place is None or not self._outputs:
+            self._allocate(arguments, words, stream)
+        else:
+            with self._library.using_stream(stream, self._place):
                 self._allocate(arguments, words, stream)
-            else:
-                with self._library.using_stream(stream, self._place):
-                    self._allocate(arguments, words, stream)
-        if self._on_host or self._others:
+        if self._waits:
             self._run_and_wait(words, stream)
         else:
             self.plan(words).run(words, stream)
-        results = self._results
-        if len(results) == 1:
-            return arguments[results[0]]
-        return tuple(arguments[slot] for slot in results) or None
+        for library in self._given:
+            library.mark_written(list(self._written(library, arguments).values()))
+        results = tuple(arguments[slot] for slot in self._results)
+        return results[0] if len(results) == 1 else results or None
+
+    def plan(self, words: Words) -> Plan:
+        """For tensors that the device can reach where they are."""
+        return self._planner.plan(words)
+
+    def _written(self, library: Library, arguments: Sequence[Any]) -> dict[int, Any]:
+        return {operand.slot: arguments[operand.slot] for operand in self._given[library] if operand.is_written}
+
+    def _check_memory(self, arguments: Sequence[Any]) -> None:
+        for library, operands in self._given.items():
+            for operand in operands:
+                try:
+                    if operand.layout.count:
+                        library.check_memory(arguments[operand.slot], operand.layout)
+                except UnusableArray as reason:
+                    raise LaunchError(f"{operand.name} {reason}") from None
 
     def _allocate(self, arguments: list[Any], words: Words, stream: int) -> None:
-        for name, allocate, bytes_to_zero in self._outputs:
+        for operand, allocate in self._outputs:
+            name, layout = operand.name, operand.layout
             try:
                 array, address = allocate()
             except UnusableArray as reason:
                 raise LaunchError(f"{name} {reason}") from None
             except Exception as error:  # each library has its own error for lack of memory
-                layout = self._layouts[name]
                 raise LaunchError(f"cannot allocate {name} as {layout.element}{list(layout.shape)}: {error}") from error
             arguments.append(array)
             words.append(address)
-            if bytes_to_zero and self._place:
-                self.device.zero(address, bytes_to_zero, stream)
-            elif bytes_to_zero:
-                ctypes.memset(address, 0, bytes_to_zero)
+            if (nbytes := _bytes_to_zero(operand)) and self._place:
+                self.device.zero(address, nbytes, stream)
+            elif nbytes:
+                ctypes.memset(address, 0, nbytes)
 
     def _run_and_wait(self, words: Words, stream: int) -> None:
         if isinstance(self.device, Gpu) and self.device.is_capturing(stream):
             raise LaunchError("a graph can capture a call only if its arrays are all of one library and on one GPU")
         for device, current_stream in self._others:
             device.synchronize(current_stream())
-        with staged(self.device, self._on_host, words, stream):
-            self.plan(words).run(words, stream)
+        with staged(self.device, self._operands, words, stream) as operands:
+            planner = self._planner if operands == self._operands else self._planner_for(operands)
+            planner.plan(words).run(words, stream)
 
-    def plan(self, words: Words) -> Plan:
-        placement: list[Hashable] = []
-        for slot in self._address_slots:
-            placement.append(words[slot] % ALIGNMENT)
-        for written, other, below, above in self._pairs:
-            if below < words[written] - words[other] < above:
-                placement.append((written, other, words[written] - words[other]))
-        for slot in self._atomic_slots:
-            placement.append(self.device.memory_kind(words[slot]))
-        key = tuple(placement)
-        plan = self._plans.get(key)
-        if plan is None:
-            facts = self._facts(words)
-            plan = Plan(self.device, self._find(self.device, facts), facts, self._layouts, self._slots, words)
-            if len(self._plans) >= _PLANS_KEPT:
-                self._plans.clear()
-            self._plans[key] = plan
-        return plan
+    def fast_path(self, positional: Sequence[Any], keywords: Mapping[str, Any]) -> FastPath:
+        """Does what `run` does, for calls like this one, in a function that is written for them."""
+        arguments, code = [*positional, *keywords.values()], FunctionBuilder("positional", "keywords", "stream")
+        with code.block("try:"):
+            self._write_guard(code, arguments, list(keywords))
+        code.add("except Exception: return NotImplemented")
+        given = (list_of(map(variable, range(len(arguments)))) for variable in (argument, word))
+        as_usual = f"return {code.call(self._run_checked, *given, 'stream')}"
+        if self._waits:
+            code.add(as_usual)
+        else:
+            self._write_allocation(code, as_usual)
+            self._write_launch(code, arguments)
+        return code.build()
 
-    def _facts(self, words: Words) -> dict[str, int]:
-        facts = {**self._values, str(launch_facts.UNITS): self.device.units}
-        footprints = {}
-        for name, layout in self._layouts.items():
-            address, size = words[self._slots[name]] if layout.count else 0, layout.element.whole_bytes
-            if address % size:
-                raise LaunchError(
-                    f"{name} is at the address {address:#x}, which is not aligned to its {size}-byte elements"
+    def _write_guard(self, code: FunctionBuilder, arguments: list[Any], keywords: list[str]) -> None:
+        first = len(arguments) - len(keywords)
+        code.add(f"{list_of(map(argument, range(first)))} = positional")
+        code.add(f"if len(keywords) != {len(keywords)}: return NotImplemented")
+        code.add(*(f"{argument(slot)} = keywords[{code.constant(name)}]" for slot, name in enumerate(keywords, first)))
+        tensors = {operand.slot for operand in self._operands}
+        for slot, value in enumerate(arguments):
+            if slot not in tensors:
+                code.add(f"if type({argument(slot)}) is not {code.constant(type(value))}: return NotImplemented")
+                if isinstance(value, INTEGERS):
+                    code.add(f"if {argument(slot)} != {code.constant(value)}: return NotImplemented")
+                code.add(f"{word(slot)} = {argument(slot)}")
+        for library, operands in self._given.items():
+            library.write_guard(code, {operand.slot: (arguments[operand.slot], operand.layout) for operand in operands})
+
+    def _write_allocation(self, code: FunctionBuilder, as_usual: str) -> None:
+        """The ordinary way takes over to allocate on another stream than the current one, and to report a failure."""
+        if self._outputs:
+            code.add(f"if stream is not None: {as_usual}")
+            with code.block("try:"):
+                code.add(
+                    *(f"{argument(o.slot)}, {word(o.slot)} = {code.call(allocate)}" for o, allocate in self._outputs)
                 )
-            footprints[self._slots[name]] = Footprint.of(layout, address)
-            facts[str(launch_facts.misalignment(name))] = address % ALIGNMENT // size
-            facts |= {str(launch_facts.stride(name, axis)): stride for axis, stride in enumerate(layout.strides)}
-            if self._parameters[name].atomic_target:
-                kind = self.device.memory_kind(address) if layout.count else Memory.DEVICE
-                if kind is None:
-                    raise LaunchError(f"{name} is in memory that {self.device.name} cannot reach")
-                facts[str(launch_facts.memory(name))] = int(kind)
-        aliased = any(may_share(footprints[written], footprints[other]) for written, other, _, _ in self._pairs)
-        facts[str(launch_facts.ALIASED)] = int(aliased)
-        return facts
+            code.add(f"except Exception: {as_usual}")
+        code.add(f"if stream is None: stream = {code.call(self._current_stream)}")
+        for operand, _ in self._outputs:
+            if nbytes := _bytes_to_zero(operand):
+                code.add(code.call(self.device.zero, word(operand.slot), code.constant(nbytes), "stream"))
+
+    def _write_launch(self, code: FunctionBuilder, arguments: list[Any]) -> None:
+        code.add(f"words = {list_of(map(word, range(len(arguments) + len(self._outputs))))}")
+        code.add(f"{self._planner.write_lookup(code)}.run(words, stream)")
+        for library in self._given:
+            if written := self._written(library, arguments):
+                library.write_marking(code, written)
+        results = [argument(slot) for slot in self._results]
+        code.add(f"return {results[0] if len(results) == 1 else tuple_of(results) if results else None}")
+
+
+def _bytes_to_zero(output: Operand) -> int:
+    return 0 if output.parameter.fully_written else output.layout.span[1]
 
 
 def _choose_device(

@@ -53,6 +53,14 @@ def device_count() -> int:
     return int(_checked("cuDeviceGetCount", _driver().cuDeviceGetCount()))
 
 
+class _LaunchBuffer(ArgumentBuffer):
+    """With the configuration that `cuLaunchKernelEx` takes, and the values that it holds, which are slow to set."""
+
+    def __init__(self, launch: Launch, config: Any) -> None:
+        super().__init__(launch)
+        self.config, self.groups, self.stream = config, 0, 0
+
+
 class CudaDevice(Gpu):
     def __init__(self, index: int) -> None:
         super().__init__()
@@ -166,45 +174,43 @@ class CudaDevice(Gpu):
         return True
 
     def load(self, variant: Variant, launch: Launch) -> Launcher:
-        cu, in_context = self._cu, self._in_context
+        cu = self._cu
         if variant.code not in self._modules:
             self._modules[variant.code] = self._load_module(variant.code)
         function = self._call("cuModuleGetFunction", self._modules[variant.code], launch.symbol.encode())
         attributes = cu.CUfunction_attribute
-        block, lds_bytes = launch.block, launch.lds_bytes
-        if lds_bytes > _LDS_WITHOUT_ASKING:
+        if launch.lds_bytes > _LDS_WITHOUT_ASKING:
             attribute = attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-            self._call("cuFuncSetAttribute", function, attribute, lds_bytes)
+            self._call("cuFuncSetAttribute", function, attribute, launch.lds_bytes)
         if launch.cluster > _PORTABLE_CLUSTER:
             attribute = attributes.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
             self._call("cuFuncSetAttribute", function, attribute, 1)
-        # A pointer to each argument, as the driver alone knows where it pads before a tensor map.
-        buffer = ArgumentBuffer(launch)
-        what = f"launching {launch.symbol} on {self.name}"
-        current, launch_kernel, context = cu.cuCtxGetCurrent, cu.cuLaunchKernel, self._context
+        return self._launcher(function, launch)
+
+    def _launcher(self, function: Any, launch: Launch) -> Launcher:
+        cu, context = self._cu, self._context
+        current, launch_kernel = cu.cuCtxGetCurrent, cu.cuLaunchKernelEx
+        idle: list[_LaunchBuffer] = []
 
         def start(groups: int, arguments: bytes, stream: int) -> None:
             if int(current()[1] or 0) != context:  # asked here, so that the usual call saves a frame
-                in_context(start, groups, arguments, stream)
+                self._in_context(start, groups, arguments, stream)
                 return
-            with buffer.lock:
-                buffer.bytes[:] = arguments
-                result = launch_kernel(function, groups, 1, 1, block, 1, 1, lds_bytes, stream, buffer.pointers, 0)
+            try:
+                buffer = idle.pop()
+            except IndexError:
+                buffer = _LaunchBuffer(launch, self._launch_config(launch))
+            buffer.bytes[:] = arguments
+            if groups != buffer.groups or stream != buffer.stream:
+                buffer.config.gridDimX, buffer.config.hStream = groups, cu.CUstream(stream)
+                buffer.groups, buffer.stream = groups, stream
+            # A pointer to each argument, as the driver alone knows where it pads before a tensor map.
+            result = launch_kernel(buffer.config, function, buffer.pointers, 0)
+            idle.append(buffer)
             if result[0]:
-                _checked(what, result)
+                _checked(f"launching {launch.symbol} on {self.name}", result)
 
-        if launch.cluster == 1 and not launch.early:
-            return start
-        config = self._launch_config(launch)
-
-        def start_with_attributes(groups: int, arguments: bytes, stream: int) -> None:
-            with buffer.lock:
-                buffer.bytes[:] = arguments
-                config.gridDimX, config.hStream = groups, cu.CUstream(stream)
-                result = in_context(cu.cuLaunchKernelEx, config, function, buffer.pointers, 0)
-            _checked(what, result)
-
-        return start_with_attributes
+        return start
 
     def _load_module(self, ptx: bytes) -> Any:
         text = ptx + b"\0"

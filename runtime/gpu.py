@@ -118,12 +118,12 @@ class Gpu(Device):
 class ArgumentBuffer:
     """A launch's packed arguments at a fixed address, in the two forms that drivers take.
 
-    Drivers copy the bytes before their launch call returns, but release the GIL first: hold `lock` until then.
+    Drivers copy the bytes before their launch call returns, but release the GIL first. So a launcher takes a buffer
+    out of a list of idle ones, or makes one, and puts it back afterwards, which costs less than a lock.
     """
 
     def __init__(self, launch: Launch) -> None:
         offsets, size = place_arguments(launch.arguments)
-        self.lock = threading.Lock()
         self._storage = ctypes.create_string_buffer(size + ALIGNMENT)
         start = -ctypes.addressof(self._storage) % ALIGNMENT
         self.bytes = memoryview(self._storage).cast("B")[start : start + size]

@@ -37,6 +37,21 @@ def device_count() -> int:
     return int(_checked("hipGetDeviceCount", rocm().hip.hipGetDeviceCount()))
 
 
+class _LaunchBuffer(ArgumentBuffer):
+    """With the list that points `hipModuleLaunchKernel` at it, and room for the answer of `hipGetDevice`."""
+
+    def __init__(self, launch: Launch, hip: Any) -> None:
+        super().__init__(launch)
+        self.device = (ctypes.c_int * 1)()
+        self.extra = (ctypes.c_void_p * 5)(
+            hip.HIP_LAUNCH_PARAM_BUFFER_POINTER,
+            self.address,
+            hip.HIP_LAUNCH_PARAM_BUFFER_SIZE,
+            ctypes.addressof(self.size),
+            hip.HIP_LAUNCH_PARAM_END,
+        )
+
+
 class HipDevice(Gpu):
     def __init__(self, index: int) -> None:
         super().__init__()
@@ -193,31 +208,36 @@ class HipDevice(Gpu):
         return True
 
     def load(self, variant: Variant, launch: Launch) -> Launcher:
-        hip, on_device, block = self._hip, self._on_device, launch.block
         if launch.cluster != 1:
             raise LaunchError(f"{launch.symbol} needs clusters of workgroups, which {self.name} cannot launch")
         if variant.code not in self._modules:
             # HIP may read the image later, so the dictionary's key keeps it alive.
             self._modules[variant.code] = self._load_module(variant.code)
         function = self._call("hipModuleGetFunction", self._modules[variant.code], launch.symbol.encode())
-        buffer = ArgumentBuffer(launch)
-        extra = (ctypes.c_void_p * 5)(
-            hip.HIP_LAUNCH_PARAM_BUFFER_POINTER,
-            buffer.address,
-            hip.HIP_LAUNCH_PARAM_BUFFER_SIZE,
-            ctypes.addressof(buffer.size),
-            hip.HIP_LAUNCH_PARAM_END,
-        )
-        what = f"launching {launch.symbol} on {self.name}"
+        return self._launcher(function, launch)
+
+    def _launcher(self, function: Any, launch: Launch) -> Launcher:
+        """Calls the runtime through ctypes, since hip-python's wrappers would cost nearly as much as all our checks."""
+        runtime, library, index, block = self._rocm, ctypes.CDLL(self._rocm.library), self.index, launch.block
+        get_device, launch_kernel = library.hipGetDevice, library.hipModuleLaunchKernel
+        pointer = ctypes.c_void_p.from_param
+        handle = pointer(int(function))
+        idle: list[_LaunchBuffer] = []
 
         def start(groups: int, arguments: bytes, stream: int) -> None:
-            with buffer.lock:
-                buffer.bytes[:] = arguments
-                result = on_device(
-                    "hipModuleLaunchKernel",
-                    *(function, groups, 1, 1, block, 1, 1, 0, stream, None, ctypes.addressof(extra)),
-                )
-            _checked(what, result)
+            try:
+                buffer = idle.pop()
+            except IndexError:
+                buffer = _LaunchBuffer(launch, self._hip)
+            buffer.bytes[:] = arguments
+            if runtime.forked or get_device(buffer.device) or buffer.device[0] != index:
+                rest = stream, None, ctypes.addressof(buffer.extra)
+                (status,) = self._on_device("hipModuleLaunchKernel", function, groups, 1, 1, block, 1, 1, 0, *rest)
+            else:
+                status = launch_kernel(handle, groups, 1, 1, block, 1, 1, 0, pointer(stream), None, buffer.extra)
+            idle.append(buffer)
+            if status:
+                _checked(f"launching {launch.symbol} on {self.name}", (self._hip.hipError_t(status),))
 
         return start
 

@@ -1,10 +1,12 @@
 """Whether strided views share memory, decided from their addresses alone."""
 
+import math
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tilekernel.runtime.arrays.library import Layout
 
@@ -36,16 +38,33 @@ class Footprint:
         """The extent and stride of each axis longer than 1."""
         return [(extent, stride) for extent, stride in zip(self.extents, self.strides) if extent > 1]
 
-    def _as_array_interface(self) -> SimpleNamespace:
+    @property
+    def start(self) -> int:
+        return self.address + sum((extent - 1) * stride for extent, stride in self.moving_axes if stride < 0)
+
+    @property
+    def end(self) -> int:
+        """One past the last byte."""
+        return (
+            self.address + sum((extent - 1) * stride for extent, stride in self.moving_axes if stride > 0) + self.size
+        )
+
+    @property
+    def nbytes(self) -> int:
+        """Of the elements, not counting what a broadcast repeats."""
+        return self.size * math.prod(extent for extent, stride in self.moving_axes if stride)
+
+    def elements(self, base: int = 0) -> NDArray[np.void]:
+        """A NumPy view of the raw elements, `base` bytes further on. It keeps no memory alive, and drops broadcasts."""
         axes = [(extent, stride) for extent, stride in self.moving_axes if stride]
         interface = {
             "version": 3,
             "typestr": f"|V{self.size}",
-            "data": (self.address + _BIAS, True),
+            "data": (self.address + base, False),
             "shape": tuple(extent for extent, _ in axes),
             "strides": tuple(stride for _, stride in axes),
         }
-        return SimpleNamespace(__array_interface__=interface)
+        return np.asarray(SimpleNamespace(__array_interface__=interface))
 
 
 def may_share(a: Footprint, b: Footprint) -> bool:
@@ -54,11 +73,7 @@ def may_share(a: Footprint, b: Footprint) -> bool:
         return False
     try:
         # These arrays point at nothing that the host may read, so they are never named, let alone printed.
-        return bool(
-            np.shares_memory(
-                np.asarray(a._as_array_interface()), np.asarray(b._as_array_interface()), max_work=_MOST_WORK
-            )
-        )
+        return bool(np.shares_memory(a.elements(_BIAS), b.elements(_BIAS), max_work=_MOST_WORK))
     except (np.exceptions.TooHardError, OverflowError, ValueError):
         return True
 

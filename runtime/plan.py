@@ -1,13 +1,12 @@
 """A variant's steps, evaluated for one call, so that the next call like it only fills in addresses and launches.
 
-A plan works on a list of *words*: the call's addresses and scalars, then the plan's own buffers and constants.
+A plan works on a list of *words*: the call's addresses and scalars, then the addresses of the plan's own buffers.
 """
 
 import ctypes
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
-from operator import itemgetter
 from typing import Any
 
 from tilekernel.core.errors import LaunchError
@@ -29,13 +28,14 @@ from tilekernel.core.records import (
 from tilekernel.runtime.arguments import TENSOR_MAP_BYTES, place_arguments, scalar_encoder, size_of
 from tilekernel.runtime.arrays.library import Layout
 from tilekernel.runtime.device import Device, Launcher
+from tilekernel.runtime.function_builder import FunctionBuilder, list_of, word
 from tilekernel.runtime.gpu import Gpu
 from tilekernel.runtime.overlap import Footprint, may_overlap_itself, may_share, same_elements_in_order
 from tilekernel.runtime.workspace import ScratchNeed, check_left_zeroed, pack_needs, workspace_of
 
 Words = list[Any]
 
-_TENSOR_MAPS_KEPT = 256
+_TENSOR_MAPS_KEPT = 1024  # one plan may serve the weights of every layer of a model
 _TENSOR_MAP_STRIDE_UNIT = 16
 
 
@@ -62,12 +62,11 @@ class Plan:
         self.variant = variant
         self._device, self._facts, self._layouts, self._slots = device, variant.completed(facts), layouts, dict(slots)
         self._known: dict[str, Any] = {}
-        self._first_own_slot = len(words)
-        self._own_words: Words = []
+        self._word_count = len(words)
         self._scratch: list[ScratchNeed] = []
         self._snapshots: list[tuple[str, int, Layout, int]] = []  # tensor, slot, layout, misalignment of the span
-        self._derived: list[tuple[int, int, Callable[[Any], bytes]]] = []  # slot, the slot it comes from, how
-        self._steps: list[Callable[[Words, int], None]] = []
+        self._code = FunctionBuilder("words", "stream")
+        self._lines: list[str] = []
         self._has_table = any(isinstance(step, ArgumentTable) for step in variant.steps)
         for step in variant.steps:
             match step:
@@ -80,8 +79,11 @@ class Plan:
                 case Launch():
                     self._add_launch(step)
         self._packed_scratch = pack_needs(self._scratch)
+        self._own_words = [0] * (self._word_count - len(words))
+        self._code.add(f"{list_of(map(word, range(self._word_count)))} = words", *self._lines)
+        self._run_steps: Callable[[Words, int], None] = self._code.build()
         # Takes the call's words and a stream.
-        self.run = self._run_with_memory if self._scratch or self._snapshots else self._run_steps
+        self.run = self._run_with_memory if self._own_words else self._run_steps
 
     def _run_with_memory(self, words: Words, stream: int) -> None:
         words = words + self._own_words
@@ -89,14 +91,6 @@ class Plan:
             self._run_in_workspace(words, stream)
         else:
             self._run_with_own_memory(words, stream)
-
-    def _run_steps(self, words: Words, stream: int) -> None:
-        if len(words) == self._first_own_slot:
-            words = words + self._own_words
-        for slot, source, derive in self._derived:
-            words[slot] = derive(words[source])
-        for step in self._steps:
-            step(words, stream)
 
     def _run_in_workspace(self, words: Words, stream: int) -> None:
         workspace = workspace_of(self._device, stream)
@@ -140,9 +134,9 @@ class Plan:
     def _value(self, formula: Index) -> int:
         return int(formula.evaluate(self._facts, self._known))
 
-    def _new_slot(self, word: Any = 0) -> int:
-        self._own_words.append(word)
-        return self._first_own_slot + len(self._own_words) - 1
+    def _new_slot(self) -> int:
+        self._word_count += 1
+        return self._word_count - 1
 
     def _add_scratch(self, step: Scratch) -> None:
         slot = self._slots[step.name] = self._new_slot()
@@ -174,18 +168,20 @@ class Plan:
         slot = self._slots[step.name] = self._new_slot()
         low, high = layout.span
         self._snapshots.append((tensor, slot, layout, (words[source] + low) % ALIGNMENT))
-        self._steps.append(lambda now, stream: device.copy(now[slot] + low, now[source] + low, high - low, stream))
+        starts = (f"{word(each)} + {self._code.constant(low)}" for each in (slot, source))
+        self._lines.append(self._code.call(device.copy, *starts, self._code.constant(high - low), "stream"))
 
     def _add_table(self, table: ArgumentTable) -> None:
         device, nbytes = self._device, place_arguments(table.arguments)[1]
         self._add_scratch(Scratch(table.name, Index.of(nbytes)))
-        slot, (pack, pick) = self._slots[table.name], self._packer(table.arguments)
 
-        def fill(words: Words, stream: int) -> None:
-            packed = ctypes.create_string_buffer(pack(*pick(words)), nbytes)
-            device.upload(words[slot], ctypes.addressof(packed), nbytes, stream)
+        def fill(address: int, arguments: bytes, stream: int) -> None:
+            packed = ctypes.create_string_buffer(arguments, nbytes)
+            device.upload(address, ctypes.addressof(packed), nbytes, stream)
 
-        self._steps.append(fill)
+        self._lines.append(
+            self._code.call(fill, word(self._slots[table.name]), self._packed(table.arguments), "stream")
+        )
 
     def _add_launch(self, launch: Launch) -> None:
         device, groups = self._device, self._value(launch.groups)
@@ -197,12 +193,12 @@ class Plan:
                 f"{launch.symbol} needs {groups} workgroups of {launch.block} threads, "
                 f"and one launch on {device.name} holds at most {most}"
             )
-        start, (pack, pick) = _load(device, self.variant, launch), self._packer(launch.arguments)
-        self._steps.append(lambda words, stream: start(groups, pack(*pick(words)), stream))
+        start, code = _load(device, self.variant, launch), self._code
+        self._lines.append(code.call(start, code.constant(groups), self._packed(launch.arguments), "stream"))
 
-    def _packer(self, arguments: Sequence[Argument]) -> tuple[Callable[..., bytes], Callable[[Words], Any]]:
-        """Arguments that are the same in every call are packed now, each run of them into one word."""
-        form, slots, fixed, end = "<", [], b"", 0
+    def _packed(self, arguments: Sequence[Argument]) -> str:
+        """Gives an expression for their bytes. Those that are the same in every call are packed now."""
+        form, fields, fixed, end = "<", [], b"", 0
         for argument, offset in zip(arguments, place_arguments(arguments)[0]):
             size = size_of(argument)
             fixed += bytes(offset - end)
@@ -212,23 +208,19 @@ class Plan:
                 continue
             if fixed:
                 form += f"{len(fixed)}s"
-                slots.append(self._new_slot(fixed))
+                fields.append(self._code.constant(fixed))
                 fixed = b""
             form += "Q" if isinstance(argument, PointerArgument) else f"{size}s"
-            slots.append(self._slot_of(argument))
-        # Ending on two words, empty or not, makes `itemgetter` give a tuple.
-        slots += [self._new_slot(fixed), self._new_slot(b"")]
-        return struct.Struct(f"{form}{len(fixed)}s0s").pack, itemgetter(*slots)
+            fields.append(self._field(argument))
+        return self._code.call(struct.Struct(f"{form}{len(fixed)}s").pack, *fields, self._code.constant(fixed))
 
-    def _slot_of(self, argument: PointerArgument | ScalarArgument | TensorMapArgument) -> int:
-        if isinstance(argument, PointerArgument):
-            return self._slots[argument.buffer]
-        slot = self._new_slot()
+    def _field(self, argument: PointerArgument | ScalarArgument | TensorMapArgument) -> str:
         if isinstance(argument, ScalarArgument):
-            self._derived.append((slot, self._slots[argument.name], scalar_encoder(argument.type)))
-        else:
-            self._derived.append((slot, self._slots[argument.buffer], self._tensor_map_encoder(argument)))
-        return slot
+            return self._code.call(scalar_encoder(argument.type), word(self._slots[argument.name]))
+        address = word(self._slots[argument.buffer])
+        if isinstance(argument, PointerArgument):
+            return address
+        return self._code.call(self._tensor_map_encoder(argument), address)
 
     def _tensor_map_encoder(self, argument: TensorMapArgument) -> Callable[[int], bytes]:
         device, size = self._device, argument.element_size

@@ -50,6 +50,18 @@ def describe(name: str, value: Any) -> tuple[Library, Layout]:
     return library, layout
 
 
+def is_host_scalar(value: Any) -> bool:
+    """Whether it is an array of rank 0 on the host, which stands for its number. Indexing a tensor gives one."""
+    return (
+        getattr(value, "ndim", None) == 0
+        and str(getattr(value, "device", None)) == "cpu"
+        and not isinstance(value, np.generic)
+    )
+
+
+# A scalar of these types may shape a tensor or bound a loop, so its value is part of a call's signature.
+INTEGERS = (int, np.integer, np.bool_)
+
 Inspector = Callable[[Any], tuple[Signature, Any]]
 
 
@@ -57,8 +69,8 @@ class _Inspectors(dict[type, Inspector]):
     """For each type of argument, what gives a value's signature and the word that a launch takes from it."""
 
     def __missing__(self, kind: type) -> Inspector:
-        if issubclass(kind, int | np.integer | np.bool_):
-            self[kind] = lambda value: (int(value), int(value))  # may shape a tensor or bound a loop
+        if issubclass(kind, INTEGERS):
+            self[kind] = lambda value: (int(value), int(value))
         elif not issubclass(kind, np.generic) and (library := library_of(kind)):
             self[kind] = library.inspect
         else:

@@ -2,14 +2,16 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from tilekernel.core.elements import Element
+from tilekernel.runtime.function_builder import FunctionBuilder, argument, word
 
 # Hashable, and never a string.
 Signature = object
@@ -53,7 +55,7 @@ class Layout:
     def byte_strides(self) -> tuple[int, ...]:
         return tuple(self.element.nbytes(stride) for stride in self.strides)
 
-    @property
+    @cached_property
     def span(self) -> tuple[int, int]:
         """The first byte and the one past the last, counted from the element at position 0."""
         if 0 in self.shape:
@@ -78,6 +80,27 @@ class Library(ABC):
     @abstractmethod
     def allocator(self, layout: Layout, like: Any) -> Callable[[], tuple[Any, int]]:
         """Makes dense arrays that hold anything, with their addresses. It keeps no hold on `like`."""
+
+    def check_memory(self, array: Any, layout: Layout) -> None:  # noqa: B027 (optional)
+        """Raises if an array that is not empty lacks the memory for its elements, which no signature tells."""
+
+    def mark_written(self, arrays: Sequence[Any]) -> None:  # noqa: B027 (optional)
+        """Tells the library that a kernel has changed these arrays."""
+
+    def write_guard(self, code: FunctionBuilder, arrays: Mapping[int, tuple[Any, Layout]]) -> None:
+        """Adds lines that take the words of the arguments in these slots, with all the checks of an ordinary call.
+
+        They raise, or return `NotImplemented`, unless the arguments differ from `arrays` only in their addresses.
+        """
+        for slot, (array, _) in arrays.items():
+            code.add(
+                f"if type({argument(slot)}) is not {code.constant(type(array))}: return NotImplemented",
+                f"signature, {word(slot)} = {code.call(self.inspect, argument(slot))}",
+                f"if signature != {code.constant(self.inspect(array)[0])}: return NotImplemented",
+            )
+
+    def write_marking(self, code: FunctionBuilder, arrays: Mapping[int, Any]) -> None:  # noqa: B027 (optional)
+        """Adds lines that do as `mark_written` does, for arguments that have passed `write_guard` for `arrays`."""
 
     def stream_getter(self, place: str) -> Callable[[], int]:
         """Gives the library's current stream on a device."""

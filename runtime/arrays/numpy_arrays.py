@@ -14,11 +14,11 @@ def address_of(array: NDArray[Any]) -> int:
 
 
 def is_irregular(value: Any) -> bool:
-    """Whether it is an array that only a copy can bring to a device: byte-swapped, or not aligned to its elements."""
-    if not isinstance(value, np.ndarray) or value.size == 0 or value.itemsize == 0:
-        return isinstance(value, np.ndarray) and not value.dtype.isnative
-    steps = [stride for length, stride in zip(value.shape, value.strides) if length > 1]
-    return not value.dtype.isnative or any(step % value.itemsize for step in (address_of(value), *steps))
+    """Whether it is an array that no `Layout` describes: byte-swapped, or with strides of no whole elements."""
+    if not isinstance(value, np.ndarray):
+        return False
+    steps = [stride for length, stride in zip(value.shape, value.strides) if length > 1] if value.nbytes else []
+    return not value.dtype.isnative or any(step % value.itemsize for step in steps)
 
 
 def regular_copy(array: NDArray[Any]) -> NDArray[Any]:
@@ -27,9 +27,7 @@ def regular_copy(array: NDArray[Any]) -> NDArray[Any]:
 
 class NumpyLibrary(Library):
     def inspect(self, array: Any) -> tuple[Signature, int]:
-        address = array.ctypes.data
-        aligned = address % (array.itemsize or 1) == 0
-        return (type(array), array.dtype, array.shape, array.strides, array.flags.writeable, aligned), address
+        return (type(array), array.dtype, array.shape, array.strides, array.flags.writeable), array.ctypes.data
 
     def layout(self, array: Any) -> Layout:
         if hasattr(array, "mask"):

@@ -25,19 +25,11 @@ def test_tensors_go_in_and_come_out(one_device, dtype):
     assert got.to(torch.complex64).tolist() == x.to(torch.complex64).tolist()
 
 
-@pytest.mark.parametrize(
-    ("make", "message"),
-    [
-        (lambda x: x.conj(), "src is a lazily conjugated"),
-        (lambda x: x.to_sparse(), "src is a sparse"),
-        (lambda x: x.to("meta"), "src is on the device meta"),
-    ],
-)
-def test_tensors_whose_memory_is_not_their_value_are_refused(one_device, make, message):
+def test_a_lazily_conjugated_view_is_refused(one_device):
     move, x = tk.loads(SOURCE, one_device, {"T": "c64"}).move, torch.ones(2, 2, dtype=torch.complex64)
     move(x)
-    with pytest.raises(tk.LaunchError, match=message):
-        move(make(x))
+    with pytest.raises(tk.LaunchError, match="src is a lazily conjugated"):
+        move(x.conj())
 
 
 def test_custom_ops_trace_once_for_all_sizes(one_device):

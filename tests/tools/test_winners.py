@@ -37,7 +37,7 @@ def block_of(text=TEXT, x=X, **options):
     kernel = tk.loads(text, DEVICE, **options).flip
     assert np.array_equal(kernel(x), x[::-1])
     (call,) = kernel._calls.values()
-    (plan,) = call._plans.values()
+    plan = call.plan([0, 0])
     return next(step.block for step in plan.variant.steps if isinstance(step, Launch))
 
 
@@ -68,7 +68,7 @@ import sys, numpy as np, tilekernel as tk
 kernel = tk.loads({TEXT!r}, {DEVICE!r}).flip
 kernel(np.ones((6, 40), np.float32))
 (call,) = kernel._calls.values()
-print(next(iter(call._plans.values())).variant.steps[-1].block, sys.modules.keys() & {{"mlir", "lark", "tqdm"}})
+print(call.plan([0, 0]).variant.steps[-1].block, sys.modules.keys() & {{"mlir", "lark", "tqdm"}})
 """
     done = subprocess.run([sys.executable, "-c", script], env=os.environ, capture_output=True, text=True, check=True)
     assert done.stdout.split() == [str(TUNED_BLOCK), "set()"]

@@ -1,0 +1,107 @@
+"""Picks the `Plan` for a call from what its addresses decide: alignment, overlap and the kind of memory."""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+
+from tilekernel.core import launch_facts
+from tilekernel.core.errors import LaunchError
+from tilekernel.core.launch_facts import ALIGNMENT, Memory
+from tilekernel.core.records import Parameter, Variant
+from tilekernel.runtime.arrays.library import Layout
+from tilekernel.runtime.device import Device
+from tilekernel.runtime.function_builder import FunctionBuilder, list_of, tuple_of, word
+from tilekernel.runtime.overlap import Footprint, may_share
+from tilekernel.runtime.plan import Plan, Words
+
+# Gives a variant whose guards hold, for a device and the values of a call's sizes, scalars and launch facts.
+VariantFinder = Callable[[Device, Mapping[str, int]], Variant]
+
+_PLANS_KEPT = 256
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A tensor of a call."""
+
+    parameter: Parameter
+    layout: Layout
+    slot: int  # of its address among the call's words
+    is_new: bool  # allocated for the caller, so it overlaps nothing
+
+    @property
+    def name(self) -> str:
+        return self.parameter.name
+
+    @property
+    def is_written(self) -> bool:
+        return self.parameter.mode != "in"
+
+    def footprint(self, words: Words) -> Footprint:
+        return Footprint.of(self.layout, words[self.slot])
+
+
+class Planner:
+    """Makes and keeps the plans of calls that differ only in their addresses and floating scalars."""
+
+    def __init__(
+        self,
+        device: Device,
+        operands: tuple[Operand, ...],
+        slots: Mapping[str, int],
+        values: Mapping[str, int],
+        find: VariantFinder,
+    ) -> None:
+        self._device, self._operands, self._slots, self._values, self._find = device, operands, slots, values, find
+        given = [operand for operand in operands if operand.layout.count and not operand.is_new]
+        self._pairs = [
+            (written, other) for written in given if written.is_written for other in given if other is not written
+        ]
+        self._plans: dict[Hashable, Plan] = {}
+        code = FunctionBuilder("words")
+        code.add(f"{list_of(map(word, range(max(slots.values(), default=-1) + 1)))} = words")
+        code.add(f"return {self.write_lookup(code)}")
+        self.plan: Callable[[Words], Plan] = code.build()
+
+    def write_lookup(self, code: FunctionBuilder) -> str:
+        """Gives an expression for the plan, in a function that has `words` and a variable for each of them."""
+        filled = [operand for operand in self._operands if operand.layout.count]
+        parts = [f"{word(operand.slot)} % {ALIGNMENT}" for operand in filled]
+        for written, other in self._pairs:
+            # Two spans meet where the gap between their addresses lies strictly between these two numbers.
+            (low, high), (other_low, other_high) = written.layout.span, other.layout.span
+            below, above = code.constant(other_low - high), code.constant(other_high - low)
+            parts.append(f"gap if {below} < (gap := {word(written.slot)} - {word(other.slot)}) < {above} else None")
+        parts += [code.call(self._device.memory_kind, word(o.slot)) for o in filled if o.parameter.atomic_target]
+        code.add(f"placement = {tuple_of(parts)}")
+        return f"({code.call(self._plans.get, 'placement')} or {code.call(self._new_plan, 'placement', 'words')})"
+
+    def _new_plan(self, placement: Hashable, words: Words) -> Plan:
+        facts, layouts = self._facts(words), {operand.name: operand.layout for operand in self._operands}
+        plan = Plan(self._device, self._find(self._device, facts), facts, layouts, self._slots, words)
+        if len(self._plans) >= _PLANS_KEPT:
+            self._plans.clear()
+        self._plans[placement] = plan
+        return plan
+
+    def _facts(self, words: Words) -> dict[str, int]:
+        facts = {**self._values, str(launch_facts.UNITS): self._device.units}
+        for operand in self._operands:
+            facts |= self._facts_of(operand, words[operand.slot] if operand.layout.count else 0)
+        aliased = any(may_share(written.footprint(words), other.footprint(words)) for written, other in self._pairs)
+        facts[str(launch_facts.ALIASED)] = int(aliased)
+        return facts
+
+    def _facts_of(self, operand: Operand, address: int) -> dict[str, int]:
+        name, layout, size = operand.name, operand.layout, operand.layout.element.whole_bytes
+        if address % size:
+            raise LaunchError(
+                f"{name} is at the address {address:#x}, which is not aligned to its {size}-byte elements"
+            )
+        facts = {str(launch_facts.stride(name, axis)): stride for axis, stride in enumerate(layout.strides)}
+        facts[str(launch_facts.misalignment(name))] = address % ALIGNMENT // size
+        if operand.parameter.atomic_target:
+            kind = self._device.memory_kind(address) if layout.count else Memory.DEVICE
+            if kind is None:
+                raise LaunchError(f"{name} is in memory that {self._device.name} cannot reach")
+            facts[str(launch_facts.memory(name))] = int(kind)
+        return facts

@@ -118,7 +118,7 @@ class Blocks:
         return schedules.combine(place, node.span, own, spans, self._inherited, self.overrides), inherited
 
     def _assignment(self, node: syntax.Assignment, in_grid: bool) -> Statement:
-        place = Place[("TILE_" if in_grid else "") + node.verb.upper()]
+        place = Place.of(node.verb, in_grid)
         settings = schedules.Settings(node.span)
         with self.report.recovering():
             settings, _ = self._settings(node, place)

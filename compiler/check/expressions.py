@@ -146,8 +146,7 @@ class Expressions:
             raise CompileError(f"there is no function `{node.name}`{hint}", name_span)
         least, most = (1, 1) if isinstance(function, Element) else FUNCTIONS[function]
         if not least <= len(node.arguments) <= most:
-            takes = counted(least, "argument") if least == most else f"{least} to {most} arguments"
-            raise CompileError(f"`{node.name}` takes {takes}, not {len(node.arguments)}", node.span)
+            raise CompileError(f"`{node.name}` takes {takes(least, most)}, not {len(node.arguments)}", node.span)
         for number, setting in enumerate(node.settings):
             if function != "join" or setting.key != "axis" or number:
                 known = "one keyword, `axis`" if function == "join" else "no keyword"
@@ -279,6 +278,11 @@ class Expressions:
                 later = replace(context, in_arm=True) if function == "where" else context
                 parts = [(node.arguments[0], context), *((argument, later) for argument in node.arguments[1:])]
         return common_shape([self.shape(*part) for part in parts], node)
+
+
+def takes(least: int, most: int) -> str:
+    """How many arguments a function takes, in words."""
+    return counted(least, "argument") if least == most else f"{least} to {most} arguments"
 
 
 def _product(lhs: Value, rhs: Value, node: syntax.Expr) -> Dot:

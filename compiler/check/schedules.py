@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from tilekernel.core.errors import CompileError, Span
 from tilekernel.core.schedule import KEYS, Key, Place, Schedule, ScheduleValue
-from tilekernel.core.spelling import one_of, suggestion
+from tilekernel.core.spelling import suggestion
 from tilekernel.grammar import syntax
 
 _RIVALS = {"groups": "occupancy", "occupancy": "groups"}
@@ -44,7 +44,7 @@ def check_clause(
         key, written = _key(setting.key, setting.span), setting.value
         if setting.key in values:
             raise CompileError(f"`{setting.key}` is set twice", setting.span)
-        if place not in key.places and not key.inherited:
+        if not key.may_stand_on(place):
             raise CompileError(f"`{setting.key}` belongs on {key.places_in_words}", setting.span)
         value: object
         if isinstance(written, tuple):
@@ -101,12 +101,8 @@ def _checked(name: str, value: object, span: Span | None) -> ScheduleValue:
         return (value,) if key.is_list else value
     if key.is_list and isinstance(value, tuple) and value and all(type(n) is int and n in key.numbers for n in value):
         return value
-    choices = [f"`{word}`" for word in key.words]
-    if key.numbers:
-        kind = "a list of integers" if key.is_list else "an integer"
-        choices.append(f"{kind} from {key.numbers[0]} to {key.numbers[-1]}")
     shown = list(value) if isinstance(value, tuple) else value
-    raise CompileError(f"`{name}` takes {one_of(choices)}, not `{shown}`{suggestion(str(value), key.words)}", span)
+    raise CompileError(f"`{name}` takes {key.values_in_words}, not `{shown}`{suggestion(str(value), key.words)}", span)
 
 
 def _expanded(values: dict[str, ScheduleValue], span: Span | None) -> Schedule:

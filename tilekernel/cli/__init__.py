@@ -27,6 +27,7 @@ COMMANDS = {
     "streamk": "show how Stream-K shares a product among workgroups",
     "transfer": "measure and verify transfers between GPUs and pinned host memory",
     "selftest": "check each kind of statement on a device, and print a report for a bug",
+    "lsp": "serve an editor, by the Language Server Protocol",
     "devices": "list the devices that kernels can run on",
 }
 

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Flag, auto
 
+from tilekernel.core.spelling import one_of
+
 ScheduleValue = int | str | tuple[int, ...]
 Schedule = Mapping[str, ScheduleValue]
 # Tuned settings, sorted, as (site, key, value). `compiler.clauses` says how sites are numbered.
@@ -31,6 +33,12 @@ class Place(Flag):
     WHOLE_TENSOR = COPY | REORDER | GEMM | ATOMIC
     STATEMENT = WHOLE_TENSOR | TILE_COPY | TILE_REORDER | TILE_GEMM | TILE_ATOMIC
 
+    @staticmethod
+    def of(keyword: str, in_grid: bool) -> "Place":
+        """The place of a `grid`, a `for`, or a statement with this verb."""
+        name = keyword.upper()
+        return Place[f"TILE_{name}" if in_grid and Place[name] in Place.WHOLE_TENSOR else name]
+
 
 @dataclass(frozen=True)
 class Key:
@@ -43,6 +51,17 @@ class Key:
     is_list: bool = False
     inherited: bool = False  # may be written on a `grid` or `for`, for the statements in it
     promise: bool = False  # a false one changes the result
+
+    def may_stand_on(self, place: Place) -> bool:
+        return place in self.places or self.inherited
+
+    @property
+    def values_in_words(self) -> str:
+        choices = [f"`{word}`" for word in self.words]
+        if self.numbers:
+            kind = "a list of integers" if self.is_list else "an integer"
+            choices.append(f"{kind} from {self.numbers[0]} to {self.numbers[-1]}")
+        return one_of(choices)
 
 
 _STATEMENTS = Place.STATEMENT, "a statement"

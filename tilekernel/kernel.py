@@ -15,14 +15,14 @@ from tilekernel.runtime.arrays import INSPECTORS, is_host_scalar
 from tilekernel.runtime.arrays.numpy_arrays import address_of, is_irregular, regular_copy
 from tilekernel.runtime.binding import bind, name_arguments, signature_text
 from tilekernel.runtime.bundle import Bundle
-from tilekernel.runtime.call import Call, FastPath
+from tilekernel.runtime.call import Call
 from tilekernel.runtime.device import Device
+from tilekernel.runtime.fast_paths import FastPaths
 from tilekernel.runtime.overlap import Footprint, may_share
 from tilekernel.source import Source
 from tilekernel.tracing import dynamo_is_watching, hidden_from_dynamo, intercept
 
 _SIGNATURES_KEPT = 1024
-_PATHS_FOR_SHAPES = 4  # more would take longer to try than an ordinary call takes
 
 
 class Kernel:
@@ -37,36 +37,19 @@ class Kernel:
         self._origin, self._device = origin, device
         self._stream: int | None = None
         self._calls: dict[Hashable, Call] = {}
-        self._fast_paths: dict[Hashable, list[FastPath]] = {}  # by the shapes and integers of a call
-        self._last_path: FastPath = _no_path
+        self._fast_paths = FastPaths()
 
     def __call__(self, /, *positional: Any, **keywords: Any) -> Any:
         if "torch._dynamo" in sys.modules and dynamo_is_watching():  # `never_traced`, without the cost of its frame
-            return hidden_from_dynamo(self._call_by_shapes)(positional, keywords)
-        result = self._last_path(positional, keywords, self._stream)
-        return self._call_by_shapes(positional, keywords) if result is NotImplemented else result
+            return hidden_from_dynamo(self._call)(positional, keywords)
+        result = self._fast_paths.last(positional, keywords, self._stream)
+        return self._call(positional, keywords) if result is NotImplemented else result
 
-    def _call_by_shapes(self, positional: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-        arguments = (*positional, *keywords.values())
-        try:
-            shapes = tuple([each if type(each) is int else getattr(each, "shape", None) for each in arguments])
-            paths = self._fast_paths.get(shapes, [])
-        except Exception:  # the ordinary call names the argument
-            shapes, paths = (), []
-        for path in paths:
-            if (result := path(positional, keywords, self._stream)) is not NotImplemented:
-                self._last_path = path
-                return result
-        result, repeated = self._call_by_signature(positional, keywords)
-        if repeated and len(paths) < _PATHS_FOR_SHAPES:
-            self._last_path = repeated.fast_path(positional, keywords)
-            _keep(self._fast_paths, shapes, [*paths, self._last_path])
-        return result
-
-    def _call_by_signature(self, positional: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Any, Call | None]:
-        """Gives the result, and the `Call` if an earlier one had the same signature."""
+    def _call(self, positional: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        if (result := self._fast_paths.run(positional, keywords, self._stream)) is not NotImplemented:
+            return result
         if (result := intercept(self, positional, keywords)) is not NotImplemented:
-            return result, None
+            return result
         arguments = (*positional, *keywords.values())
         try:
             inspected = [INSPECTORS[type(argument)](argument) for argument in arguments]
@@ -74,19 +57,24 @@ class Kernel:
             bind(self.interface, name_arguments(self.interface, positional, keywords))  # names the parameter
             raise
         signature, words = (*keywords, *[part for part, _ in inspected]), [word for _, word in inspected]
-        if call := self._calls.get(signature):
-            return call.run(arguments, words, self._stream), call
-        named = name_arguments(self.interface, positional, keywords)
+        if (call := self._calls.get(signature)) is None:
+            return self._first_call(name_arguments(self.interface, positional, keywords), signature, words)
+        result = call.run(arguments, words, self._stream)
+        self._fast_paths.add(call, positional, keywords)
+        return result
+
+    def _first_call(self, named: dict[str, Any], signature: Hashable, words: list[Any]) -> Any:
         tensors = {parameter.name for parameter in self.interface.parameters if parameter.shape is not None}
-        if numbers := {
-            name: each.item() for name, each in named.items() if name not in tensors and is_host_scalar(each)
-        }:
-            return self(**named | numbers), None
+        scalars = {name: value for name, value in named.items() if name not in tensors}
+        if numbers := {name: value.item() for name, value in scalars.items() if is_host_scalar(value)}:
+            return self(**named | numbers)
         if copied := [name for name, value in named.items() if is_irregular(value)]:
-            return self._call_on_copies(named, copied), None
+            return self._call_on_copies(named, copied)
         call = Call(self.interface, named, self._device, partial(self._origin.variant_for, self.name))
-        _keep(self._calls, signature, call)
-        return call.run(arguments, words, self._stream), None
+        if len(self._calls) >= _SIGNATURES_KEPT:
+            self._calls.clear()
+        self._calls[signature] = call
+        return call.run(list(named.values()), words, self._stream)
 
     def on(self, stream: Any) -> Kernel:
         """The same kernel, launching on a stream: PyTorch's, CuPy's, or a handle as an integer."""
@@ -125,16 +113,6 @@ class Kernel:
     def __reduce__(self) -> tuple[Any, ...]:
         """A stream means nothing in another process, so it stays behind."""
         return Kernel, (self._origin, self.name, device_name(self._device))
-
-
-def _no_path(*_: Any) -> Any:
-    return NotImplemented
-
-
-def _keep(known: dict[Hashable, Any], key: Hashable, value: Any) -> None:
-    if len(known) >= _SIGNATURES_KEPT:
-        known.clear()
-    known[key] = value
 
 
 def device_name(device: str | Device | None) -> str | None:

@@ -1,10 +1,12 @@
 """The way down, from a checked kernel to a variant that the runtime can launch."""
 
 import importlib
+import os
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +18,13 @@ from tilekernel.compiler.build import build_module
 from tilekernel.compiler.codegen import backend
 from tilekernel.compiler.examples import typical_example
 from tilekernel.compiler.program import Kernel
-from tilekernel.core.errors import CompileError, Span
+from tilekernel.core.errors import CompileError, Diagnostic, Span
 from tilekernel.core.records import Abbreviation, Variant
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import context
-from tilekernel.passes.ir.unit import Unit
+from tilekernel.passes.ir.rules import Stage
+from tilekernel.passes.ir.unit import Unit, set_stages, stages_of
+from tilekernel.passes.ir.verifier import Watch, verify
 from tilekernel.passes.targets.table import TARGETS, target_named
 from tilekernel.passes.targets.vendors import IMPLEMENTATIONS
 
@@ -92,6 +96,7 @@ def _load(stage: str, name: str) -> Any:
 
 
 PASSES = {name: _load(stage, name) for stage, names in STAGES.items() for name in names}
+_STAGE_OF = {name: Stage[stage.upper()] for stage, names in STAGES.items() for name in names}
 _FRAMES = 5000  # each of 256 operations may bring a conversion, and each of those takes a pass up to 8
 _TO_LLVM = "convert-scf-to-cf,convert-cf-to-llvm,convert-arith-to-llvm"
 # The simulator's reports need source lines on the instructions; the code object does not.
@@ -130,26 +135,37 @@ def emit_stage(
 
 
 def run_passes(text: str, filename: str, names: Sequence[str]) -> str:
-    """Runs passes on printed IR, verifying it after each."""
+    """Runs passes on printed IR, verifying it first and after each."""
     names = [name for given in names for name in _FORMER_NAMES.get(given, (given,))]
     if unknown := [name for name in names if name not in PASSES]:
         raise CompileError(f"there is no pass {unknown[0]!r}; the passes are {', '.join(PASSES)}")
     with context(), ir.Location.file(filename, 1, 1):
         try:
             module = ir.Module.parse(text)
+            verify(module.operation)
             unit = _unit_of(module)
             for name in names:
+                # Passes may have been left out, so the ops of earlier stages stay legal.
+                set_stages(unit.module, stages_of(unit.module) | _STAGE_OF[name])
                 _run(unit, name)
-                module.operation.verify()
+                verify(unit.module)
         except ir.MLIRError as error:
             first = error.error_diagnostics[0]
             place = first.location
             raise CompileError(
                 first.message, Span(filename, place.start_line, place.start_col) if place.is_a_file() else None
             ) from None
+        except CompileError as error:
+            raise CompileError([_in_file(each, filename) for each in error.diagnostics]) from None
         except (AssertionError, AttributeError, LookupError, TypeError, ValueError) as error:
             raise CompileError(f"{filename} is not IR that these passes can take: {error!r}") from error
         return str(module)
+
+
+def _in_file(diagnostic: Diagnostic, filename: str) -> Diagnostic:
+    """MLIR calls the text that it parsed `-`."""
+    span = diagnostic.span
+    return replace(diagnostic, span=replace(span, file=filename)) if span and span.file == "-" else diagnostic
 
 
 @contextmanager
@@ -166,12 +182,17 @@ def _lowered(
     with _guarded(kernel), context(), ir.Location.unknown():
         module = build_module(kernel, target, example, preload)
         unit = _unit_of(module)
+        set_stages(unit.module, Stage.TENSORS)
+        check = Watch(unit).check if os.environ.get("TILEKERNEL_VERIFY") else lambda step: None
+        check("building the module")
         for name in PASSES:
             if name in _LISTINGS:
                 observe(_LISTINGS[name], unit)
                 if _LISTINGS[name] == stage:
                     break
-            _run(unit, name)
+            set_stages(unit.module, _STAGE_OF[name])
+            if _run(unit, name):
+                check(name)
             observe(name, unit)
         yield unit
 
@@ -202,11 +223,14 @@ def _unit_of(module: Any) -> Unit:
     return Unit(module.operation, target, IMPLEMENTATIONS[target.vendor])
 
 
-def _run(unit: Unit, name: str) -> None:
+def _run(unit: Unit, name: str) -> bool:
+    """Runs a pass if it is one for the unit's chip, and says whether it was."""
     chips, target = name.rpartition(".")[0], unit.target
-    if not chips or (_VENDORS[chips] == target.vendor and chips in (target.vendor, f"gfx{target.generation}")):
+    applies = not chips or (_VENDORS[chips] == target.vendor and chips in (target.vendor, f"gfx{target.generation}"))
+    if applies:
         with unit.running_pass():
             PASSES[name](unit)
+    return applies
 
 
 def _translate(unit: Unit, lines_in_assembly: bool = False) -> Any:

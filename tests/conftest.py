@@ -7,6 +7,9 @@ from chips import ONE_OF_EACH_FAMILY
 
 from tilekernel.runtime.devices import DEFAULT_TARGET
 
+# Everything that the tests compile, in any process, is verified after each pass.
+os.environ["TILEKERNEL_VERIFY"] = "1"
+
 
 def pytest_addoption(parser):
     parser.addoption(

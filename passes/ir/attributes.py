@@ -3,7 +3,7 @@
 import dataclasses
 import types
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from typing import Any
 
@@ -11,11 +11,13 @@ from mlir import ir
 
 from tilekernel.core.elements import Element
 from tilekernel.core.index import Index
+from tilekernel.core.spelling import one_of
 
 # MLIR has one copy of each attribute, so what one means can be remembered. Keys are a record's type, a field's name
 # and the attribute. This spares parsing the formulas that a pass has just written.
 _meanings: dict[tuple[type, str, Any], Any] = {}
 _MEANINGS_KEPT = 1 << 15
+_PLAIN = {str: ir.StringAttr, int: ir.IntegerAttr, bool: ir.BoolAttr}
 
 
 def _field_types(record: type) -> dict[str, Any]:
@@ -51,6 +53,20 @@ def decode_fields(attributes: Any, record: type) -> Any:
     return record(**values)
 
 
+def decode_record(attributes: Mapping[str, Any], record: type) -> Any:
+    """Like `decode_fields`, but raises `ValueError` unless these are exactly the attributes of a `record`."""
+    for name in attributes.keys() - field_types(record):
+        raise ValueError(f"a {record.__name__} has no attribute {name}")
+    for field in dataclasses.fields(record):
+        if is_required(field) and field.name not in attributes:
+            raise ValueError(f"a {record.__name__} needs the attribute {field.name}")
+    return decode_fields(attributes, record)
+
+
+def is_required(field: dataclasses.Field[Any]) -> bool:
+    return field.default is dataclasses.MISSING and field.default_factory is dataclasses.MISSING
+
+
 def encode(value: Any, hint: Any = None) -> Any:
     match value:
         case str() | Index() | Element():
@@ -69,29 +85,59 @@ def encode(value: Any, hint: Any = None) -> Any:
 
 
 def decode(attribute: Any, hint: Any) -> Any:
+    """Raises `ValueError` if the attribute is not one that `encode` could give for this type."""
+    origin, choices = typing.get_origin(hint), _choices(hint)
     if hint is Index:
-        return Index.parse(attribute.value)
+        return Index.parse(decode(attribute, str))
     if hint is Element:
-        return Element(attribute.value)
-    if hint in (str, int, bool) or typing.get_origin(hint) is typing.Literal:
-        return attribute.value
-    if typing.get_origin(hint) is tuple:
-        return tuple(decode(item, typing.get_args(hint)[0]) for item in attribute)
-    if typing.get_origin(hint) is Mapping:
-        return {entry.name: _decode_plain(entry.attr) for entry in attribute}
-    choices = _choices(hint)
+        return Element(decode(attribute, str))
+    if hint in _PLAIN:
+        return _expect(attribute, _PLAIN[hint]).value
+    if origin is typing.Literal:
+        if (word := getattr(attribute, "value", None)) not in typing.get_args(hint):
+            raise ValueError(f"{attribute} is not {one_of(map(str, typing.get_args(hint)))}")
+        return word
+    if origin is tuple:
+        return tuple(decode(item, typing.get_args(hint)[0]) for item in _expect(attribute, ir.ArrayAttr))
+    if len(choices) == 1 and choices[0] is not hint:
+        return decode(attribute, choices[0])
+    entries = {entry.name: entry.attr for entry in _expect(attribute, ir.DictAttr)}
+    if origin is Mapping:
+        return {name: _decode_plain(entry) for name, entry in entries.items()}
     if len(choices) > 1:
-        return decode_fields(attribute, {choice.__name__: choice for choice in choices}[attribute["kind"].value])
-    return decode_fields(attribute, hint) if choices[0] is hint else decode(attribute, choices[0])
+        kinds = {choice.__name__: choice for choice in choices}
+        if (hint := kinds.get(getattr(entries.pop("kind", None), "value", None))) is None:
+            raise ValueError(f"the kind of {attribute} is not {one_of(kinds)}")
+    return decode_record(entries, hint)
+
+
+def _expect(attribute: Any, kind: Any) -> Any:
+    if not isinstance(attribute, kind):
+        raise ValueError(f"{attribute} stands where an attribute of the kind {kind.__name__} must")
+    return attribute
 
 
 def _decode_plain(attribute: Any) -> Any:
-    return tuple(item.value for item in attribute) if isinstance(attribute, ir.ArrayAttr) else attribute.value
+    if isinstance(attribute, ir.ArrayAttr):
+        return decode(attribute, tuple[int, ...])
+    return decode(attribute, str if isinstance(attribute, ir.StringAttr) else int)
 
 
 def _choices(hint: Any) -> list[Any]:
     is_union = typing.get_origin(hint) in (types.UnionType, typing.Union)
     return [choice for choice in typing.get_args(hint) if choice is not type(None)] if is_union else [hint]
+
+
+def indices_in(value: Any) -> Iterator[Index]:
+    """Every `Index` in a record, however deep."""
+    if isinstance(value, Index):
+        yield value
+    elif isinstance(value, tuple):
+        for item in value:
+            yield from indices_in(item)
+    elif dataclasses.is_dataclass(value):
+        for name in field_types(type(value)):
+            yield from indices_in(getattr(value, name))
 
 
 def map_indices(value: Any, rule: Callable[[Index], Index]) -> Any:

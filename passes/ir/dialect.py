@@ -19,31 +19,47 @@ from mlir.dialects import irdl
 from tilekernel.core.elements import Element
 from tilekernel.core.errors import Span
 from tilekernel.core.index import Index, IndexLike
-from tilekernel.passes.ir.attributes import decode_fields, encode_fields, field_types, map_indices
+from tilekernel.passes.ir.attributes import decode_fields, encode_fields, field_types, is_required, map_indices
+from tilekernel.passes.ir.rules import Site, Stage, Within
 
 Operation = Any
 Value = Any
 Type = Any
 
 # IRDL cannot declare a terminator, so regions end in an upstream one that accepts any parent.
-_TERMINATOR = "gpu.yield"
+TERMINATOR = "gpu.yield"
 
 DECLARED: dict[str, type["Op"]] = {}
 
 
 @typing.dataclass_transform(frozen_default=True)
 class Op:
-    """Subclass it to declare an op. `operands=None` means one or more."""
+    """Subclass it to declare an op. `operands=None` means one or more.
+
+    The op may stand at `stages`, and `within` a kernel, a grid or a map. `body` says which of those its regions are.
+    """
 
     OP_NAME: ClassVar[str]
     OPERANDS: ClassVar[int | None]
     RESULTS: ClassVar[int]
     REGIONS: ClassVar[tuple[str, ...]]
+    STAGES: ClassVar[Stage]
+    WITHIN: ClassVar[Within]
+    BODY: ClassVar[Within | None]
 
-    def __init_subclass__(cls, operands: int | None = 0, results: int = 0, regions: tuple[str, ...] = ()) -> None:
+    def __init_subclass__(
+        cls,
+        operands: int | None = 0,
+        results: int = 0,
+        regions: tuple[str, ...] = (),
+        stages: Stage = Stage.ANY,
+        within: Within = Within.GRID,
+        body: Within | None = None,
+    ) -> None:
         dataclasses.dataclass(frozen=True)(cls)
         cls.OP_NAME = "tk." + re.sub(r"(?<=.)(?=[A-Z])", "_", cls.__name__).lower()
         cls.OPERANDS, cls.RESULTS, cls.REGIONS = operands, results, regions
+        cls.STAGES, cls.WITHIN, cls.BODY = stages, within, body
         DECLARED[cls.OP_NAME] = cls
 
     def create(self, operands: Sequence[Value] = (), result: Type | None = None) -> Operation:
@@ -53,7 +69,7 @@ class Op:
             self.OP_NAME, results, list(operands), encode_fields(self), regions=len(self.REGIONS)
         )
         for region in operation.regions:
-            ir.Operation.create(_TERMINATOR, ip=ir.InsertionPoint(region.blocks.append()))
+            ir.Operation.create(TERMINATOR, ip=ir.InsertionPoint(region.blocks.append()))
         return operation
 
     @contextmanager
@@ -83,6 +99,12 @@ class Op:
     def uses(self) -> Sequence[tuple[str, str]]:
         """The buffers that the op touches, and how: `read`, `write` or an atomic's operator."""
         return ()
+
+    def verify(self, site: Site) -> None:
+        """Checks the op's own rules, and tells `site` of the names that it declares. See `verifier.py`."""
+
+    def verify_body(self, site: Site, body: Sequence["Op"]) -> None:
+        """Checks the rules about the ops in the body of a map, after each of them has been verified."""
 
     def store(self, operation: Operation) -> None:
         encoded = encode_fields(self)
@@ -125,11 +147,7 @@ def _define(declared: type[Op]) -> None:
             kinds = [single, variadic] if count is None else [single] * count
             if kinds:
                 define([irdl.any() for _ in kinds], [f"{stem}{n}" for n in range(len(kinds))], kinds)
-        required = [
-            field.name
-            for field in dataclasses.fields(declared)  # type: ignore[arg-type]
-            if field.default is dataclasses.MISSING and field.default_factory is dataclasses.MISSING
-        ]
+        required = [field.name for field in dataclasses.fields(declared) if is_required(field)]  # type: ignore[arg-type]
         if required:
             irdl.attributes_([constraint(field_types(declared)[name]) for name in required], required)
         if declared.REGIONS:

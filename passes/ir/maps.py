@@ -29,6 +29,13 @@ def _elements() -> dict[Type, Element]:
     return {element_type(element): element for element in Element}
 
 
+def element_of(kind: Type) -> Element:
+    """The inverse of `element_type`."""
+    if kind not in _elements():
+        raise ValueError(f"{kind} is not the type of an element")
+    return _elements()[kind]
+
+
 def build_map(statement: st.Statement, **attributes: Any) -> Operation:
     """`attributes` are the further ones of `ops.Map`."""
     with location(statement.span), ops.Map(statement.axes, statement.schedule, **attributes).build() as operation:
@@ -106,14 +113,14 @@ def _read_body(operation: Operation) -> tuple[tuple[st.Gather, ...], Operation, 
         if isinstance(op, ops.Bind):
             gathers.append(st.Gather(op.name, operands[0]))
         else:
-            nodes[child.result] = _read_expr(op, operands, _elements()[child.result.type])
+            nodes[child.result] = _read_expr(op, operands, element_of(child.result.type))
     return tuple(gathers), last, nodes[last.operands[0]]
 
 
 def _read_expr(op: object, operands: tuple[st.Expr, ...], element: Element) -> st.Expr:
     match op:
         case ops.Constant():
-            return st.Constant((float if element.is_float or element.is_complex else int)(op.value), element)
+            return st.Constant(op.number(element), element)
         case ops.Named():
             return st.Scalar(op.name, element)
         case ops.Eval():

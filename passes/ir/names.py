@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from tilekernel.core.index import Index, symbol
 from tilekernel.passes.ir import ops
-from tilekernel.passes.ir.attributes import map_indices
+from tilekernel.passes.ir.attributes import indices_in
 from tilekernel.passes.ir.dialect import (
     Operation,
     children,
@@ -17,13 +17,8 @@ from tilekernel.passes.ir.dialect import (
 def names_used(root: Operation) -> set[str]:
     """The symbols and scalars that anything at or under `root` refers to."""
     names: set[str] = set()
-
-    def collect(index: Index) -> Index:
-        names.update(index.symbols)
-        return index
-
     for op in map(read, find(root)):
-        map_indices(op, collect)
+        names.update(*(index.symbols for index in indices_in(op)))
         if isinstance(op, ops.Named):
             names.add(op.name)
     return names

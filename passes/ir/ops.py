@@ -6,6 +6,7 @@ enclosing or earlier ops declare, and buffers go by name too. A formula stays wh
 Names are unique within a kernel, but for the axes of different maps.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -13,22 +14,23 @@ from tilekernel.core import records
 from tilekernel.core.elements import Element
 from tilekernel.core.index import Index, at_least, maximum, minimum, product, select, total
 from tilekernel.core.schedule import Schedule
-from tilekernel.core.statements import Axis
+from tilekernel.core.statements import ATOMIC_OPERATORS, Axis, operator_type
 from tilekernel.core.streamk import Partition
 from tilekernel.passes.ir.dialect import Op
-from tilekernel.passes.layout.forms import LdsLayout, ThreadLayout
+from tilekernel.passes.ir.rules import Number, Site, Stage, Storage, Within, check_schedule, require
+from tilekernel.passes.layout.forms import GROUP, STEP, THREAD, WAVE, LdsLayout, ThreadLayout
 
 # What the host sees.
 
 
-class Kernel(Op, regions=("body",)):
+class Kernel(Op, regions=("body",), within=Within.MODULE, body=Within.KERNEL):
     """Declarations, then steps that take effect in order."""
 
     name: str
     sizes: tuple[str, ...] = ()
 
 
-class Tensor(Op):
+class Tensor(Op, within=Within.KERNEL):
     """A buffer in global memory: a parameter, or a view of the scratch memory or snapshot of the same name."""
 
     name: str
@@ -37,6 +39,10 @@ class Tensor(Op):
     strides: tuple[Index, ...]
     misalignment: Index  # in elements; see `core.launch_facts`
     volatile: bool = False  # a launch that reads it may write its memory under another name
+
+    def verify(self, site: Site) -> None:
+        require(len(self.strides) == len(self.shape), "it must have a stride for each axis")
+        site.declare(self.name, Storage("global", self.element, self.shape))
 
     def offset(self, at: tuple[Index, ...]) -> Index:
         return total(position * stride for position, stride in zip(at, self.strides))
@@ -52,23 +58,29 @@ class Tensor(Op):
         return minimum(low * filled, 0), maximum(select(filled, maximum(high, 0), -1), -1)
 
 
-class Parameter(Op):
+class Parameter(Op, within=Within.KERNEL):
     """A scalar given at launch."""
 
     name: str
     element: Element
 
 
-class HostStep(Op):
+class HostStep(Op, within=Within.KERNEL):
     """A step of the launch plan that is ready for the runtime: scratch memory, a snapshot or a launch."""
 
     step: records.Step
+
+    def verify(self, site: Site) -> None:
+        if isinstance(self.step, records.Snapshot):
+            for region in (self.step.read, self.step.written):
+                site.buffer(region.tensor, "global")
+                require(len(region.strides) == len(region.extents), "a region must have a stride for each axis")
 
 
 # Tiles.
 
 
-class Grid(Op, regions=("body",)):
+class Grid(Op, regions=("body",), within=Within.KERNEL, body=Within.GRID):
     """One workgroup for each point of `axes`. After `flatten-grids` the only axis is `group.id`."""
 
     axes: tuple[Axis, ...]
@@ -77,6 +89,13 @@ class Grid(Op, regions=("body",)):
     producers: int = 0  # threads launched besides the block's own; see `Roles`
     early: bool = False  # see `records.Launch`
     partition: Partition | None = None  # of a Stream-K grid, whose points are its jobs
+    fusable: bool = False  # `fuse-launches` may give it one launch with its neighbours
+    launch: str | None = None  # see `Map`
+
+    def verify(self, site: Site) -> None:
+        check_schedule(self.schedule)
+        site.bind(axis.name for axis in self.axes)
+        site.bound |= {GROUP, THREAD, WAVE, STEP}
 
 
 class For(Op, regions=("body",)):
@@ -86,6 +105,10 @@ class For(Op, regions=("body",)):
     count: Index
     schedule: Schedule = field(default_factory=dict)
     independent: bool = False  # no iteration depends on another through global memory
+
+    def verify(self, site: Site) -> None:
+        check_schedule(self.schedule)
+        site.bind([self.name])
 
 
 class If(Op, regions=("then", "otherwise")):
@@ -101,9 +124,17 @@ class Define(Op):
     value: Index
     bound: Index
 
+    def verify(self, site: Site) -> None:
+        site.declare(self.name, Number())
 
-class Let(Op, regions=("body",)):
+
+class Let(Op, regions=("body",), body=Within.MAP):
     """Names a scalar that the workgroup shares. The body is that of a map with no axes, and ends in `tk.bind`."""
+
+    def verify_body(self, site: Site, body: Sequence[Op]) -> None:
+        require(body and isinstance(body[-1], Bind), "it must end in tk.bind")
+        require(not any(isinstance(op, Write) for op in body), "it cannot hold a tk.write")
+        body[-1].verify(site)
 
 
 class Tile(Op):
@@ -120,8 +151,14 @@ class Tile(Op):
     fragment: int | None = None  # elements of a thread that stay together in one vector; by default, one step's
     slots: tuple[int, ...] = ()  # where each point of a block is kept among its step's elements; by default, in order
 
+    def verify(self, site: Site) -> None:
+        require(min(self.shape, default=1) > 0, "none of its axes may be empty")
+        if self.space == "reg":
+            require(self.lds_layout is None and self.lds_address is None, "a register tile has no place in LDS")
+        site.declare(self.name, Storage(self.space, self.element, self.shape))
 
-class Map(Op, regions=("body",)):
+
+class Map(Op, regions=("body",), within=Within.KERNEL | Within.GRID, body=Within.MAP):
     """A `core.statements.Statement`, over whole tensors or, in a grid, over tiles. See `ir/maps.py`."""
 
     axes: tuple[Axis, ...]
@@ -130,6 +167,16 @@ class Map(Op, regions=("body",)):
     loose: bool = False  # what is read outside is never used, so it need not be zero
     unordered: bool = False  # points may write one place, and any of them may win
     engine: str | None = None  # a plain copy between a tensor and LDS that `tdm`, `async` or `buffer` carries out
+    launch: str | None = None  # the same in all pieces of a join, which are independent even if tensors overlap
+
+    def verify(self, site: Site) -> None:
+        require(site.within is Within.GRID or Stage.TENSORS in site.stages, "after the stage tensors it needs a grid")
+        check_schedule(self.schedule)
+        site.bind(axis.name for axis in self.axes)
+
+    def verify_body(self, site: Site, body: Sequence[Op]) -> None:
+        writes = [op for op in body if isinstance(op, Write)]
+        require(len(writes) == 1 and isinstance(body[-1], Write), "it must end in its one tk.write")
 
 
 @dataclass(frozen=True)
@@ -141,7 +188,7 @@ class Operand:
     at: tuple[Index, ...] = ()  # on the tile's leading axes, such as a pipeline's stage
 
 
-class Mma(Op):
+class Mma(Op, stages=Stage.FROM_TILES):
     """`acc[m, n] += sum(lhs[m, k] * rhs[n, k])`, into a whole register tile."""
 
     acc: str
@@ -152,8 +199,14 @@ class Mma(Op):
     def uses(self) -> list[tuple[str, str]]:
         return [(self.lhs.tile, "read"), (self.rhs.tile, "read"), (self.acc, "write")]
 
+    def verify(self, site: Site) -> None:
+        require(len(site.buffer(self.acc, "reg").shape) == 2, f"{self.acc} must be a matrix")
+        for operand in (self.lhs, self.rhs):
+            rank = len(site.buffer(operand.tile, "lds").shape)
+            require(rank == len(operand.at) + 2, f"{operand.tile} has rank {rank}, and no matrix at these positions")
 
-class Pipeline(Op, regions=("produce", "consume")):
+
+class Pipeline(Op, regions=("produce", "consume"), stages=Stage.FROM_TILES):
     """A loop over `name` whose `produce` region fills the LDS tiles `ring` up to `stages` iterations ahead.
 
     Each of those tiles has a leading axis of length `stages`, which both regions index with the symbol `stage`.
@@ -166,6 +219,11 @@ class Pipeline(Op, regions=("produce", "consume")):
     ring: tuple[str, ...]
     independent: bool = False  # see `For`
 
+    def verify(self, site: Site) -> None:
+        for name in self.ring:
+            require(site.buffer(name, "lds").shape[0] == self.stages, f"{name} must have a place for each stage")
+        site.bind([self.name, self.stage])
+
 
 @dataclass(frozen=True)
 class Ring:
@@ -176,7 +234,7 @@ class Ring:
     cluster: int = 1  # workgroups that must all release a stage before any of them refills it
 
 
-class Roles(Op, regions=("produce", "consume")):
+class Roles(Op, regions=("produce", "consume"), stages=Stage.FROM_TILES):
     """All that a workgroup does: one further thread runs `produce` while the block runs `consume`.
 
     The two meet only at `rings`, which need no barrier. The LDS tiles `owned` are in use from start to end.
@@ -193,11 +251,18 @@ class Roles(Op, regions=("produce", "consume")):
 # The body of a map: one op for each node of `core.statements`.
 
 
-class Constant(Op, results=1):
+class Constant(Op, results=1, within=Within.MAP):
     value: str
 
+    def number(self, element: Element) -> int | float:
+        return (float if element.is_float or element.is_complex else int)(self.value)
 
-class Read(Op, results=1):
+    def verify(self, site: Site) -> None:
+        assert site.result is not None
+        self.number(site.result)
+
+
+class Read(Op, results=1, within=Within.MAP):
     buffer: str
     at: tuple[Index, ...]
     limits: tuple[Index, ...] = ()
@@ -205,8 +270,11 @@ class Read(Op, results=1):
     def uses(self) -> list[tuple[str, str]]:
         return [(self.buffer, "read")]
 
+    def verify(self, site: Site) -> None:
+        site.access(self.buffer, self.at, site.result)
 
-class Write(Op, operands=1):
+
+class Write(Op, operands=1, within=Within.MAP):
     buffer: str
     at: tuple[Index, ...]
     limits: tuple[Index, ...] = ()
@@ -215,50 +283,72 @@ class Write(Op, operands=1):
     def uses(self) -> list[tuple[str, str]]:
         return [(self.buffer, self.combine or "write")]
 
+    def verify(self, site: Site) -> None:
+        require(self.combine in (None, *ATOMIC_OPERATORS), f"{self.combine} is not an operator of an atomic")
+        site.access(self.buffer, self.at, site.operands[0])
 
-class Convert(Op, operands=1, results=1):
-    pass
+
+class Convert(Op, operands=1, results=1, within=Within.MAP):
+    def verify(self, site: Site) -> None:
+        source, result = site.operands[0], site.result
+        require(source and result and result.is_complex >= source.is_complex, f"{source} does not convert to {result}")
 
 
-class Apply(Op, operands=None, results=1):
+class Apply(Op, operands=None, results=1, within=Within.MAP):
     op: str
 
+    def verify(self, site: Site) -> None:
+        site.types_are(operator_type(self.op, site.operands), site.result)
 
-class Pad(Op, operands=2, results=1):
+
+class Pad(Op, operands=2, results=1, within=Within.MAP):
     limits: tuple[Index, ...] = ()
 
+    def verify(self, site: Site) -> None:
+        site.types_are(*site.operands, site.result)
 
-class Join(Op, operands=None, results=1):
+
+class Join(Op, operands=None, results=1, within=Within.MAP):
     position: Index
     ends: tuple[Index, ...]
 
+    def verify(self, site: Site) -> None:
+        require(len(self.ends) == len(site.operands) - 1, "it must have an end for each piece but the last")
+        site.types_are(*site.operands, site.result)
 
-class Dot(Op, operands=2, results=1):
+
+class Dot(Op, operands=2, results=1, stages=Stage.TENSORS | Stage.TILES, within=Within.MAP):
     axes: tuple[Axis, ...]
+
+    def verify(self, site: Site) -> None:
+        site.bind(axis.name for axis in self.axes)
 
 
 # Between names and values, in a map's body and in per-thread code.
 
 
-class Eval(Op, results=1):
+class Eval(Op, results=1, within=Within.MAP | Within.GRID):
     """The value of a formula, wrapped to the result's width."""
 
     value: Index
 
+    def verify(self, site: Site) -> None:
+        require(site.result in (None, Element.I64), "in a map its value is an i64")
 
-class Uniform(Op, results=1):
+
+class Uniform(Op, results=1, stages=Stage.THREADS):
     """The value of a formula that a wave shares, as an i32 that is sure to be in a scalar register."""
 
     value: Index
 
 
-class Test(Op, results=1):
+class Test(Op, results=1, stages=Stage.THREADS):
     """An i1: whether all of `limits` are >= 0."""
 
     limits: tuple[Index, ...]
 
 
-class Bind(Op, operands=1):
+class Bind(Op, operands=1, within=Within.MAP | Within.GRID):
     """Names a value. An integer becomes a symbol, which ranges over `element` or from 0 to below `bound`."""
 
     name: str
@@ -266,14 +356,24 @@ class Bind(Op, operands=1):
     bound: Index | None = None
     reach: Index | None = None  # if known, a formula for the host that its absolute value does not pass
 
+    def verify(self, site: Site) -> None:
+        site.types_are(self.element, *site.operands)
+        site.declare(self.name, Number(self.element))
 
-class Named(Op, results=1):
+
+class Named(Op, results=1, within=Within.MAP | Within.GRID):
     """The value of a `tk.parameter` or a `tk.bind`."""
 
     name: str
 
+    def verify(self, site: Site) -> None:
+        found = site.names.get(self.name)
+        require(isinstance(found, Number), f"no scalar {self.name} is declared")
+        if found and site.within is Within.MAP:
+            site.types_are(found.element, site.result)
 
-class Address(Op, results=1):
+
+class Address(Op, results=1, stages=Stage.THREADS):
     """A pointer to the element at `offset`, which must be within the buffer wherever the pointer is used.
 
     In a tensor the offset counts from position 0, in an LDS tile from its start, and in a register tile it is a
@@ -283,8 +383,12 @@ class Address(Op, results=1):
     buffer: str
     offset: Index
 
+    def verify(self, site: Site) -> None:
+        if site.buffer(self.buffer).space == "reg":
+            require(self.offset.constant is not None, "an offset in a register tile must be a constant")
 
-class Argument(Op, results=1):
+
+class Argument(Op, results=1, stages=Stage.THREADS):
     """A kernel argument of any kind. For a tensor map, a pointer to it."""
 
     argument: records.Argument
@@ -293,7 +397,7 @@ class Argument(Op, results=1):
 # Synchronisation.
 
 
-class Wait(Op):
+class Wait(Op, stages=Stage.FROM_TILES):
     """Each wave waits for its own transfers on `engine` that read and write these buffers; with `drains`, for all."""
 
     engine: str
@@ -319,6 +423,9 @@ class Arrive(Op):
 
     def uses(self) -> list[tuple[str, str]]:
         return [(self.counters, "write"), (self.flag, "write")]
+
+    def verify(self, site: Site) -> None:
+        site.types_are(Element.I32, site.buffer(self.counters, "global").element, site.buffer(self.flag, "lds").element)
 
 
 class Barrier(Op):

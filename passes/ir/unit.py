@@ -9,7 +9,7 @@ import itertools
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from tilekernel.core.elements import Element
 from tilekernel.core.index import Index, IndexLike, at_least, equal, product, symbol
@@ -19,6 +19,7 @@ from tilekernel.core.records import Abbreviation
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.attributes import decode, encode
 from tilekernel.passes.ir.dialect import Operation, children, find
+from tilekernel.passes.ir.rules import Stage
 from tilekernel.passes.targets.target import Target
 
 Buffer = ops.Tensor | ops.Tile
@@ -35,6 +36,18 @@ def integer_range(element: Element) -> Interval:
     if element.is_signed or element.bits == 64:
         return -(1 << element.bits - 1), (1 << element.bits - 1) - 1
     return 0, (1 << element.bits) - 1
+
+
+def stages_of(module: Operation) -> Stage:
+    """The stages whose ops a module may hold: one, unless `tkc opt` has run passes out of order. By default, any."""
+    if "tk.stages" not in module.attributes:
+        return Stage.ANY
+    names = decode(module.attributes["tk.stages"], tuple[Literal["tensors", "tiles", "threads"], ...])
+    return Stage(sum({Stage[name.upper()].value for name in names})) or Stage.ANY
+
+
+def set_stages(module: Operation, stages: Stage) -> None:
+    module.attributes["tk.stages"] = encode(stages.names)
 
 
 class Unit:

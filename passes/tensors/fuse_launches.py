@@ -9,7 +9,7 @@ from tilekernel.core.index import Index, at_least, maximum, product, symbol
 from tilekernel.core.statements import Axis
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dependences import independent
-from tilekernel.passes.ir.dialect import Operation, before, children, inside, move_into, read
+from tilekernel.passes.ir.dialect import Operation, before, children, inside, move_into
 from tilekernel.passes.ir.grid_order import walk
 from tilekernel.passes.ir.unit import Unit
 
@@ -17,27 +17,25 @@ _MAX_UNRELATED = 16  # statements of one launch, other than the pieces of a join
 
 
 def run(unit: Unit) -> None:
-    groups: list[list[Operation]] = []
-    launch_of_last = None
+    groups: list[list[Operation]] = [[]]
     for operation in children(unit.kernel):
-        head = read(operation)
-        if not (isinstance(head, ops.Grid) and "launch" in head.schedule):
-            launch_of_last = None
-        elif head.schedule["launch"] == launch_of_last or (launch_of_last and _can_share(unit, groups[-1], operation)):
+        fusable = ops.Grid.matches(operation) and ops.Grid.of(operation).fusable
+        if not (fusable and groups[-1] and _can_share(unit, groups[-1], operation)):
+            groups.append([])
+        if fusable:
             groups[-1].append(operation)
-        else:
-            groups.append([operation])
-            launch_of_last = head.schedule["launch"]
     for grids in groups:
         if len(grids) > 1:
             _fuse(unit, grids)
 
 
 def _can_share(unit: Unit, grids: list[Operation], grid: Operation) -> bool:
-    first, last = (ops.Grid.of(each).schedule for each in (grids[0], grid))
-    alike = all(first.get(key) == last.get(key) for key in ("block", "groups", "occupancy"))
-    is_join = str(last["launch"]).startswith("join")
-    return alike and not is_join and len(grids) < _MAX_UNRELATED and independent(unit, grids, grid)
+    first, last = ops.Grid.of(grids[0]), ops.Grid.of(grid)
+    if any(first.schedule.get(key) != last.schedule.get(key) for key in ("block", "groups", "occupancy")):
+        return False
+    if last.launch is not None:
+        return last.launch == first.launch
+    return len(grids) < _MAX_UNRELATED and independent(unit, grids, grid)
 
 
 def _fuse(unit: Unit, grids: list[Operation]) -> None:

@@ -26,9 +26,7 @@ def run(unit: Unit) -> None:
     for operation in unit.steps(ops.Map):
         if not ops.Join.within(operation):
             continue
-        statement = read_map(operation)
-        # Pieces with one `launch` are known to be independent, even if tensors overlap.
-        pending = [replace(statement, schedule={**statement.schedule, "launch": unit.fresh("join")})]
+        pending, launch = [read_map(operation)], unit.fresh("join")
         done: list[st.Statement] = []
         while pending:
             pieces = _split(unit, pending[-1], _MAX_PIECES - len(pending) - len(done))
@@ -36,7 +34,7 @@ def run(unit: Unit) -> None:
             pending[-1:] = reversed(pieces or [])
         with replacing(operation):
             for piece in done:
-                build_map(piece)
+                build_map(piece, launch=launch)
 
 
 def _split(unit: Unit, statement: st.Statement, room: int) -> list[st.Statement] | None:

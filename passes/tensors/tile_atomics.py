@@ -51,12 +51,12 @@ def run(unit: Unit) -> None:
         statement = read_map(operation)
         if statement.combine and not writes_each_place_once(statement):
             with replacing(operation):
-                _Tiler(unit, statement).build()
+                _Tiler(unit, statement, ops.Map.of(operation).launch).build()
 
 
 class _Tiler:
-    def __init__(self, unit: Unit, statement: st.Statement) -> None:
-        self.unit, self.statement, self.schedule = unit, statement, statement.schedule
+    def __init__(self, unit: Unit, statement: st.Statement, launch: str | None) -> None:
+        self.unit, self.statement, self.schedule, self.launch = unit, statement, statement.schedule, launch
         self.planner, self.operator = Planner(unit, statement), Operator.of(statement)
         self.tensor = unit.tensor(statement.target.buffer)
         self.size = product(self.tensor.shape)
@@ -157,7 +157,8 @@ class _Tiler:
 
     @contextmanager
     def _grid(self, axes: Sequence[st.Axis], block: int) -> Iterator[None]:
-        with ops.Grid(tuple(axes), {**self.schedule, "block": block}, independent=True).build():
+        schedule, is_piece = {**self.schedule, "block": block}, self.launch is not None
+        with ops.Grid(tuple(axes), schedule, independent=True, fusable=is_piece, launch=self.launch).build():
             yield
 
     @contextmanager

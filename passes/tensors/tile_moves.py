@@ -50,6 +50,7 @@ def _sharing_a_source(unit: Unit) -> list[list[Operation]]:
             joins = (
                 previous is not None
                 and len(groups[-1]) < _MAX_TOGETHER
+                and ops.Map.of(operation).launch == ops.Map.of(previous).launch
                 and _on_axes_of(read_map(groups[-1][0]), read_map(operation)) is not None
                 and independent(unit, groups[-1], operation)
             )
@@ -79,14 +80,14 @@ def _on_axes_of(first: st.Statement, other: st.Statement) -> st.Statement | None
     return None
 
 
-def _forwards(unit: Unit, statements: list[st.Statement]) -> Space:
+def _forwards(unit: Unit, statements: list[st.Statement], launch: str | None) -> Space:
     """Turns round the axes along which the target runs backwards."""
-    space = Space(unit, statements)
+    space = Space(unit, statements, launch)
     slopes = {axis: space.slope(space.offset(space.target), Dim((axis,))) for axis in space.axes}
     turned = {
         a.name: a.extent - 1 - symbol(a.name) for a, s in slopes.items() if s is not None and (unit.hint(s) or 0) < 0
     }
-    return Space(unit, [statement.substitute(turned) for statement in statements]) if turned else space
+    return Space(unit, [statement.substitute(turned) for statement in statements], launch) if turned else space
 
 
 def _tile(unit: Unit, operations: list[Operation]) -> None:
@@ -95,7 +96,7 @@ def _tile(unit: Unit, operations: list[Operation]) -> None:
     assert len(statements) == len(operations)
     schedule, box = first.schedule, None
     for lead in range(len(statements)):
-        space = _forwards(unit, statements[lead:] + statements[:lead])
+        space = _forwards(unit, statements[lead:] + statements[:lead], ops.Map.of(operations[0]).launch)
         reads = _data_reads(space.statements[0])
         if box := next(filter(None, (crossing_box(space, read) for read in reads)), None):
             break

@@ -6,7 +6,7 @@ broadcasts are already resolved into positions, and every conversion is explicit
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import repeat
 
@@ -14,6 +14,40 @@ from tilekernel.core.elements import Element
 from tilekernel.core.errors import Span
 from tilekernel.core.index import Index, IndexLike
 from tilekernel.core.schedule import Schedule
+
+_INTEGER, _FLOATING = ("signed", "unsigned"), ("float", "complex")
+_REAL, _ANY = (*_INTEGER, "float"), _INTEGER + _FLOATING
+COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+ATOMIC_OPERATORS = ("add", "sub", "min", "max", "and", "or", "xor")
+# For each operator of `Apply`, the number of its operands and the kinds of element that they may be.
+OPERATORS: dict[str, tuple[int, tuple[str, ...]]] = {
+    **dict.fromkeys(("add", "sub", "mul", "eq", "ne"), (2, _ANY)),
+    **dict.fromkeys(("floordiv", "mod", "ceildiv", "min", "max", "lt", "le", "gt", "ge"), (2, _REAL)),
+    **dict.fromkeys(("and", "or", "xor", "shl", "shr"), (2, _INTEGER)),
+    **dict.fromkeys(("neg", "abs", "conj"), (1, _ANY)),
+    **dict.fromkeys(("sqrt", "exp", "log", "tanh"), (1, _FLOATING)),
+    **dict.fromkeys(("gelu", "silu"), (1, ("float",))),
+    "div": (2, _FLOATING),
+    "invert": (1, _INTEGER),
+    "relu": (1, _REAL),
+}
+
+
+def operator_type(op: str, operands: Sequence[Element]) -> Element:
+    """The type of an `Apply`. Raises `ValueError` if the operator does not take such operands."""
+    if op != "where" and op not in OPERATORS:
+        raise ValueError(f"there is no operator {op}")
+    last = operands[-1]
+    if op == "where":
+        fits = list(operands) == [Element.BOOL, last, last]
+    else:
+        count, kinds = OPERATORS[op]
+        fits = list(operands) == [last] * count and last.kind in kinds and last.bits >= 32
+    if not fits:
+        raise ValueError(f"{op} does not take ({', '.join(map(str, operands))})")
+    if op == "abs" and last.is_complex:
+        return Element(f"f{last.bits // 2}")
+    return Element.BOOL if op in COMPARISONS else last
 
 
 @dataclass(frozen=True)
@@ -71,11 +105,9 @@ class Convert:
 
 @dataclass(frozen=True)
 class Apply:
-    """An operator on operands of one arithmetic type: i32, u32, i64, u64, f32, f64, c64 or c128.
+    """One of `OPERATORS`, on operands of one arithmetic type: i32, u32, i64, u64, f32, f64, c64 or c128.
 
-    Of that type: `add sub mul div floordiv mod ceildiv and or xor shl shr neg invert min max abs sqrt exp log
-    tanh relu gelu silu conj`, but `abs` of a complex number is real. Of type bool: `eq ne lt le gt ge`.
-    `where` takes a bool and two operands of any one type, and keeps their bits.
+    Or `where`, which takes a bool and two operands of any one type, and keeps their bits.
     """
 
     op: str
@@ -137,7 +169,7 @@ class Gather:
 class Statement:
     """`target = value` at every point of `axes`, reading everything before writing anything.
 
-    `value` has the target's type. With `combine` (`add sub min max and or xor`) the write is atomic.
+    `value` has the target's type. With `combine`, one of `ATOMIC_OPERATORS`, the write is atomic.
     """
 
     axes: tuple[Axis, ...]

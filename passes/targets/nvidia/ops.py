@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from tilekernel.core.index import Index
 from tilekernel.passes.ir.dialect import Op
+from tilekernel.passes.ir.rules import Number, Site, Stage
 from tilekernel.passes.targets.nvidia.wgmma import Arrangement
 
 
@@ -29,7 +30,7 @@ class Copy:
     shares: int = 1  # workgroups of a cluster that each fetch a part of it for all
 
 
-class TensorLoad(Op):
+class TensorLoad(Op, stages=Stage.FROM_TILES):
     """TMA loads that signal the mbarrier `barriers[stage]`.
 
     With no `stage`, the op sets the barrier up and waits for it, so it acts like any other write to the tiles.
@@ -44,7 +45,7 @@ class TensorLoad(Op):
         return [*reads, *((copy.tile, "write") for copy in self.copies), (self.barriers, "write")]
 
 
-class TensorStore(Op):
+class TensorStore(Op, stages=Stage.FROM_TILES):
     """A TMA store. It goes on until the next barrier."""
 
     copy: Copy
@@ -53,7 +54,7 @@ class TensorStore(Op):
         return [(self.copy.tile, "read"), (self.copy.window.buffer, "write")]
 
 
-class StagedStore(Op, regions=("body",)):
+class StagedStore(Op, regions=("body",), stages=Stage.FROM_TILES):
     """Holds one map from an accumulator to `window`. Each warp sends its own part through its row of `staging`."""
 
     window: Window
@@ -62,14 +63,18 @@ class StagedStore(Op, regions=("body",)):
     transposed: bool = False  # the accumulator's columns are the window's rows
 
 
-class TakeStage(Op):
+class TakeStage(Op, stages=Stage.FROM_TILES):
     """Moves on to a ring's next stage and names it. A producer waits until it is empty, a consumer until it is full."""
 
     barriers: str
     name: str
 
+    def verify(self, site: Site) -> None:
+        site.buffer(self.barriers, "lds")
+        site.declare(self.name, Number())
 
-class ReleaseStage(Op):
+
+class ReleaseStage(Op, stages=Stage.FROM_TILES):
     """Where all of `limits` are >= 0, the consumers are done with the stage `behind` the one they took last."""
 
     barriers: str
@@ -77,7 +82,7 @@ class ReleaseStage(Op):
     limits: tuple[Index, ...] = ()
 
 
-class AwaitMma(Op):
+class AwaitMma(Op, stages=Stage.FROM_TILES):
     """Until all but the latest `pending` asynchronous products are done. Then `accumulators` may be read."""
 
     pending: int

@@ -168,6 +168,6 @@ def _box(space: Space, source: st.Access, dims: list[Dim], best: _Candidate) -> 
     lengths |= {Dim.of(rest): several} if rest and several > 1 else dict.fromkeys(rest, 1)
     runs = [tuple(head + [side] * bool(side.axes)) for head, side in zip(best.heads, sides)]
     defaults: dict[str, int | str] = {"order": "grouped"} if far_apart else {}
-    if _fills_the_chip(space, shape.size) and "launch" not in space.statements[0].schedule:  # a join has one block
+    if _fills_the_chip(space, shape.size) and space.launch is None:  # a join has one block
         defaults["block"] = choice.block
     return Box(lengths, source, runs[0], runs[1], choice.halo, defaults)

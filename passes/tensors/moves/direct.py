@@ -45,7 +45,7 @@ def build_direct(space: Space) -> None:
     steps = steps if unit.at_most(UNITS * 8 * block * steps, rows.extent * per_row) else 1
     axes = st.Axis("chunk.id", Index.of(block * steps)), st.Axis("element.id", Index.of(width))
     unit.note(f"{space.target.buffer}: no LDS; each of {block} threads moves {steps} x {width} elements")
-    with tile_grid(unit, [ceildiv(rows.extent * per_row, block * steps)], lead.schedule) as (tile,):
+    with tile_grid(space, [ceildiv(rows.extent * per_row, block * steps)], lead.schedule) as (tile,):
         chunk = tile * (block * steps) + symbol(axes[0].name)
         row, column = (chunk // per_row, chunk % per_row) if rows.axes else (Index.of(0), chunk)
         positions = rows.positions(row)

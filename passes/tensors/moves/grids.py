@@ -9,27 +9,25 @@ from tilekernel.core.index import Index, ceildiv, minimum, symbol
 from tilekernel.core.schedule import Schedule
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.limits import limited
-from tilekernel.passes.ir.unit import Unit
+from tilekernel.passes.tensors.moves.space import Space
 
-LAUNCH_KEYS = ("block", "groups", "occupancy", "order", "launch")
+LAUNCH_KEYS = ("block", "groups", "occupancy", "order")
 _TILES_FOR_EACH_STAGE = 4
 
 
 @contextmanager
-def tile_grid(unit: Unit, counts: Sequence[Index], schedule: Schedule) -> Iterator[list[Index]]:
+def tile_grid(space: Space, counts: Sequence[Index], schedule: Schedule) -> Iterator[list[Index]]:
     """Builds a grid over tiles and gives their numbers, slowest first. With `stages`, a workgroup takes several."""
+    unit = space.unit
     axes = [st.Axis(unit.fresh("tile"), count) for count in counts or [Index.of(1)]]
     numbers, stages = [symbol(axis.name) for axis in axes], schedule.get("stages", 1)
     assert isinstance(stages, int)
     last, share = axes[-1], stages * _TILES_FOR_EACH_STAGE
     if stages > 1:
         axes[-1] = st.Axis(last.name, ceildiv(last.extent, share))
-    # `launch` marks a grid that `fuse-launches` may join with its neighbours.
-    schedule = {"launch": unit.fresh("move"), **schedule}
+    own = {key: value for key, value in schedule.items() if key in LAUNCH_KEYS}
     with ExitStack() as stack:
-        stack.enter_context(
-            ops.Grid(tuple(axes), {k: v for k, v in schedule.items() if k in LAUNCH_KEYS}, True).build()
-        )
+        stack.enter_context(ops.Grid(tuple(axes), own, independent=True, fusable=True, launch=space.launch).build())
         if stages > 1:
             turn, first = unit.fresh("turn"), numbers[-1] * share
             stack.enter_context(ops.For(turn, minimum(last.extent - first, share), {"stages": stages}, True).build())

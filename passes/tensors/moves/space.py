@@ -30,10 +30,10 @@ class Dim:
 
 
 class Space:
-    """Statements that share `axes`. The first one's target leads."""
+    """Statements that share `axes`. The first one's target leads. For `launch`, see `ops.Map`."""
 
-    def __init__(self, unit: Unit, statements: Sequence[st.Statement]) -> None:
-        self.unit, self.statements = unit, statements
+    def __init__(self, unit: Unit, statements: Sequence[st.Statement], launch: str | None = None) -> None:
+        self.unit, self.statements, self.launch = unit, statements, launch
         self.axes, self.target = statements[0].axes, statements[0].target
         self.scope = Scope(unit).within(self.axes)
         self._fed: dict[str, frozenset[str]] = {}  # for each gather, the symbols that it depends on

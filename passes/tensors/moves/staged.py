@@ -44,7 +44,7 @@ def build_staged(space: Space, box: Box) -> None:
     shape = " x ".join(str(length) for length in reversed(lengths.values()) if length > 1) or "1"
     how = f", with {box.source.buffer.partition('.')[0]} through LDS" if box.source else ""
     unit.note(f"{space.target.buffer}: tiles of {shape}{how}" + " and a halo to align the target" * bool(halo))
-    with tile_grid(unit, counts, {**box.defaults, **space.statements[0].schedule}) as numbers:
+    with tile_grid(space, counts, {**box.defaults, **space.statements[0].schedule}) as numbers:
         staging.starts |= {dim: number * lengths[dim] for dim, number in zip(tiled, numbers)}
         statements = [with_explicit_limits(statement) for statement in space.statements]
         tiles = staging.load(statements)

@@ -8,6 +8,7 @@ from mlir import ir
 from mlir.dialects import scf
 
 from tilekernel.core.elements import Element
+from tilekernel.core.statements import COMPARISONS
 from tilekernel.passes.ir.dialect import Value
 from tilekernel.passes.threads.code import emit
 from tilekernel.passes.threads.code.chip import Chip
@@ -16,7 +17,6 @@ from tilekernel.passes.threads.code.elementary import Elementary
 from tilekernel.passes.threads.code.emit import binary, cast, compare, fma, select, unary
 from tilekernel.passes.threads.code.index_code import floor_divide, shift
 
-COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 Pair = tuple[Value, Value]
 
 

@@ -32,6 +32,7 @@ class Chip:
     features: Has
     fnuz: bool = False  # its fp8 instructions use the `fnuz` kinds
     direct_load_sizes: tuple[int, ...] = ()  # bytes for each lane of a load straight to LDS
+    max_cluster: int = 1  # workgroups
 
 
 _GFX9 = Has.GFX9 | Has.WAITCNT
@@ -49,6 +50,6 @@ CHIPS = {
         Chip("gfx950", 64, 160 << 10, 64, _CDNA3 | Has.CDNA4 | Has.PERMLANE16_SWAP, False, (1, 2, 4, 12, 16)),
         *(Chip(name, 32, 64 << 10, 32, _RDNA3) for name in ("gfx1100", "gfx1101", "gfx1102", "gfx1150", "gfx1151")),
         *(Chip(name, 32, 64 << 10, 32, _RDNA4) for name in ("gfx1200", "gfx1201")),
-        Chip("gfx1250", 32, 320 << 10, 64, _GFX12 | Has.GFX1250 | Has.PERMLANE16_SWAP),
+        Chip("gfx1250", 32, 320 << 10, 64, _GFX12 | Has.GFX1250 | Has.PERMLANE16_SWAP, max_cluster=16),
     )
 }

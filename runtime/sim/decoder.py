@@ -13,7 +13,7 @@ from tilekernel.runtime.sim.faults import Fault, Kind, Side, Unsupported
 from tilekernel.runtime.sim.ir.control_flow import schedule
 from tilekernel.runtime.sim.ir.records import Block, Function, Instruction, Operand
 from tilekernel.runtime.sim.ir.types import Type, round_up
-from tilekernel.runtime.sim.rules import Compute, find_rule
+from tilekernel.runtime.sim.rules import Compute, find_rule, pure_function
 from tilekernel.runtime.sim.values import choose
 
 Registers = list[Any]
@@ -22,12 +22,15 @@ Step = Callable[[Registers], None]
 # Register 0 holds the batch, register 1 takes results that nothing uses, and the parameters follow.
 BATCH, _DISCARD, FIRST_PARAMETER = 0, 1, 2
 
+# Instructions whose result differs between the lanes of a wave whatever their operands are, and those where it cannot.
+_PER_LANE = ("llvm.amdgcn.workitem.id", "llvm.amdgcn.mbcnt", "atomicrmw", "cmpxchg")
+_PER_WAVE = ("llvm.amdgcn.readfirstlane", "llvm.amdgcn.readlane", "llvm.amdgcn.ballot")
+
 
 @dataclass(frozen=True)
 class Edge:
     place: int
     sources: list[int]  # of the target's phis
-    is_backward: bool
 
 
 @dataclass(frozen=True)
@@ -46,10 +49,12 @@ class Program:
     parameters: list[Type]
     registers: Registers  # with the constants in place
     places: list[Code]
+    loop_ends: frozenset[int]  # the places where a loop starts its next turn
     static_lds: int
     has_dynamic_lds: bool
     private_bytes: int
     max_block: int
+    cluster: tuple[int, ...] | None
 
 
 def decode(function: Function, chip: Chip) -> Program:
@@ -72,14 +77,19 @@ class _Decoder:
             self.static_lds = self.addresses[name] + variable.size
         self.users: dict[str, set[str]] = {}  # the blocks that use each value; a phi uses it at its edge's source
         self.last_use: dict[str, Instruction] = {}
-        for block in function.blocks:
-            for op in block.instructions:
+        self.divergent: set[str] = set()  # the values that are sure to be in vector registers
+        for label in self.schedule.first:
+            for op in self.blocks[label].instructions:
                 for position, operand in enumerate(op.operands):
                     if operand.name:
-                        self._note_use(operand.name, op, block.label, position)
+                        self._note_use(operand.name, op, label, position)
+                if op.opcode.startswith(_PER_LANE) or not (op.is_uniform or op.opcode.startswith(_PER_WAVE)):
+                    self.divergent.add(op.result)
 
     def _note_use(self, name: str, op: Instruction, label: str, position: int) -> None:
         users = self.users.setdefault(name, set())
+        if name in self.divergent:
+            op.is_uniform = False
         if op.opcode == "phi":
             users.update((op.labels[position], ""))  # "" keeps it alive to the end of its block
         else:
@@ -92,10 +102,12 @@ class _Decoder:
             [parameter.type for parameter in self.function.parameters],
             self.registers,
             [codes[label] for label in self.schedule.places],
+            frozenset(self.schedule.again.values()),
             self.static_lds,
             any(not variable.size for variable in self.function.shared.values()),
             self.private_bytes,
             self.function.max_block,
+            self.function.cluster,
         )
 
     def _block(self, block: Block) -> Code:
@@ -110,7 +122,7 @@ class _Decoder:
                 if op.opcode == "phi":
                     phis.append(self._named(op.result))
                 else:
-                    steps.append(self._step(op, users == {block.label}, temporaries))
+                    steps.extend(self._steps(op, users == {block.label}, temporaries))
             except Unsupported as error:
                 raise self._fault(error, op) from None
             if loop and not (users - {""} <= (loop.labels if loop.has_one_entry else {block.label})):
@@ -129,13 +141,13 @@ class _Decoder:
 
     def _edge(self, source: str, target: str) -> Edge:
         phis = (op for op in self.blocks[target].instructions if op.opcode == "phi")
-        place = self.schedule.place(source, target)
         sources = [self._slot(phi.operands[phi.labels.index(source)]) for phi in phis]
-        return Edge(place, sources, place != self.schedule.first[target])
+        return Edge(self.schedule.place(source, target), sources)
 
-    def _step(self, op: Instruction, is_temporary: bool, temporaries: set[str]) -> Step:
+    def _steps(self, op: Instruction, is_temporary: bool, temporaries: set[str]) -> list[Step]:
         """Values that die in their own block share registers, so that their arrays are freed while still in cache."""
         sources = [self._slot(operand) for operand in op.operands]
+        compute: Compute | list[Compute]
         if op.opcode == "alloca":
             compute = self._alloca(op)
         else:
@@ -150,7 +162,10 @@ class _Decoder:
         if is_temporary:
             temporaries.add(op.result)
             self.slots[op.result] = self.free_slots.pop() if self.free_slots else self._new_slot()
-        return _bind(compute, self._named(op.result) if op.is_used else _DISCARD, sources)
+        target = self._named(op.result) if op.is_used else _DISCARD
+        if isinstance(compute, list):
+            return [_bind(part, target, sources) for part in compute]
+        return [_bind(compute, target, sources)]
 
     def _alloca(self, op: Instruction) -> Compute:
         address = np.array([round_up(self.private_bytes, op.align)], np.uint32)
@@ -167,8 +182,7 @@ class _Decoder:
 
     def _evaluate(self, operand: Operand) -> Any:
         if op := operand.expression:
-            compute = find_rule(op.opcode, self.chip.features).decode(op, self.chip)
-            return compute(*map(self._evaluate, op.operands))
+            return pure_function(op, self.chip)(*map(self._evaluate, op.operands))
         if not operand.name:
             return operand.constant
         if operand.name not in self.addresses:

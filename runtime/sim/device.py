@@ -107,6 +107,10 @@ class SimDevice(Device):
         program = _decoded(variant.llvm, launch.symbol, self._chip)
         if not 0 < launch.block <= program.max_block:
             raise LaunchError(f"{launch.symbol} takes 1 to {program.max_block} threads, not {launch.block}")
+        if not 0 < launch.cluster <= self._chip.max_cluster:
+            raise LaunchError(f"{self.name} has no clusters of {launch.cluster} workgroups")
+        if program.cluster not in (None, (launch.cluster, 1, 1)):
+            raise LaunchError(f"{launch.symbol} takes clusters of {program.cluster} workgroups, not {launch.cluster}")
         lds_bytes = max(program.static_lds, launch.lds_bytes if program.has_dynamic_lds else 0)
         if lds_bytes > self._chip.lds_bytes:
             raise LaunchError(f"{launch.symbol} needs {lds_bytes} bytes of LDS; {self.name} has {self._chip.lds_bytes}")
@@ -125,16 +129,17 @@ class SimDevice(Device):
     ) -> None:
         if not 0 < groups * launch.block <= _MAX_WORK_ITEMS:
             raise LaunchError(f"{launch.symbol}: a grid cannot hold {groups} workgroups of {launch.block} threads")
+        if groups % launch.cluster:
+            raise LaunchError(f"{launch.symbol}: {groups} workgroups are not whole clusters of {launch.cluster}")
         values = _unpack(launch.symbol, program.parameters, packed)
         names = [getattr(argument, "buffer", "") for argument in launch.arguments] + [""] * len(values)
         pointers = [(int(v[0]), name) for v, name, t in zip(values, names, program.parameters) if t.kind == "ptr"]
         pointers += [found for at, name in pointers if name in tables for found in _pointers_in(tables[name], at)]
-        order = range(groups) if self.seed is None else np.random.default_rng(self.seed).permutation(groups).tolist()
         threads = round_up(launch.block, self._chip.wave)
-        roster = Roster(order, threads // self._chip.wave)
+        roster = Roster(self._order(groups, launch.cluster), threads // self._chip.wave, launch.cluster)
         arguments = Arguments(pointers, self.name, roster.waves_per_group)
         progress = Progress(f"{self.name} {launch.symbol}", groups)
-        step = _BATCH_LANES // threads
+        step = max(_BATCH_LANES // (threads * launch.cluster), 1) * launch.cluster
         try:
             with np.errstate(all="ignore"):
                 for start in range(0, groups, step):
@@ -154,6 +159,12 @@ class SimDevice(Device):
                     progress.refresh()
         finally:
             progress.clear()
+
+    def _order(self, groups: int, cluster: int) -> Sequence[int]:
+        if self.seed is None:
+            return range(groups)
+        clusters = np.random.default_rng(self.seed).permutation(groups // cluster)
+        return [first + rank for first in (clusters * cluster).tolist() for rank in range(cluster)]
 
 
 @lru_cache(maxsize=64)

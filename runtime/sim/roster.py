@@ -14,9 +14,10 @@ WAVE_MASK = LANDED - 1
 
 
 class Roster:
-    def __init__(self, groups: Sequence[int], waves_per_group: int) -> None:
-        self.groups = groups  # in the order that they run
-        self.waves_per_group = waves_per_group
+    def __init__(self, groups: Sequence[int], waves_per_group: int, cluster: int) -> None:
+        self.groups = groups  # in the order that they run, with each cluster's side by side
+        self.waves_per_group, self.cluster = waves_per_group, cluster
+        self.changes = 0  # counts writes, to tell a loop that works from one that spins
         self._events: list[tuple[Instruction, str]] = []
 
     @property

@@ -2,6 +2,7 @@
 
 A rule looks at an instruction once, when it is decoded, and returns the function that computes it from its operands'
 values. The function of an `effect` takes the running `Batch` first. Neither kind may change an operand.
+A barrier's rule returns a list of functions, which run in turn, so that the executor can pause between them.
 """
 
 import re
@@ -15,7 +16,7 @@ from tilekernel.runtime.sim.faults import Unsupported
 from tilekernel.runtime.sim.ir.records import Instruction
 
 Compute = Callable[..., Any]
-Decode = Callable[[Instruction, Chip], Compute]
+Decode = Callable[[Instruction, Chip], Compute | list[Compute]]
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,14 @@ def _registrar(names: tuple[str, ...], needs: Has, is_effect: bool) -> Callable[
         return decode
 
     return register
+
+
+def pure_function(op: Instruction, chip: Chip) -> Compute:
+    """Decodes an instruction that is part of a constant or of another instruction."""
+    rule = find_rule(op.opcode, chip.features)
+    compute = rule.decode(op, chip)
+    assert not rule.is_effect and not isinstance(compute, list)
+    return compute
 
 
 @cache

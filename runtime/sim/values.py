@@ -20,6 +20,13 @@ def spread(value: Array, lanes: int) -> Array:
     return value if value.shape[-1] == lanes else value.repeat(lanes, axis=-1)
 
 
+def of_lanes(value: Any, lanes: Array) -> Any:
+    """What a register holds for some of its lanes."""
+    if isinstance(value, tuple):
+        return tuple(of_lanes(member, lanes) for member in value)
+    return value.take(lanes, axis=-1) if isinstance(value, np.ndarray) and value.shape[-1] > 1 else value
+
+
 def signed(value: Array, type: Type) -> Array:
     if type.is_native:
         return value.view(f"i{value.itemsize}")

@@ -14,4 +14,5 @@ from tilekernel.runtime.sim.instructions import (  # noqa: F401
     synchronization,
     tensor_dma,
     vectors,
+    waits,
 )

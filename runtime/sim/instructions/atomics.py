@@ -11,6 +11,7 @@ from tilekernel.runtime.sim.faults import Fault, Kind, Unsupported
 from tilekernel.runtime.sim.instructions import floats
 from tilekernel.runtime.sim.instructions.loads import space_of
 from tilekernel.runtime.sim.instructions.synchronization import Fences, Scope
+from tilekernel.runtime.sim.instructions.waits import counted_access
 from tilekernel.runtime.sim.ir.records import Instruction
 from tilekernel.runtime.sim.ir.types import GLOBAL, LDS, Array, Type
 from tilekernel.runtime.sim.memory.access import Access, Bytes, Mode
@@ -161,10 +162,10 @@ def _read_modify_write(op: Instruction, chip: Chip) -> Compute:
             else:
                 found[rows] = _update_in_turn(cells, places, operands[rows].ravel(), combine).reshape(len(offsets), -1)
         if op.is_used and np.array_equal(combine(found, operands).view(np.uint8), found.view(np.uint8)):
-            batch.changes -= 1  # it only polled
+            batch.roster.changes -= 1  # it only polled
         return from_bytes(batch.all_rows(found).view(np.uint8), type)
 
-    return update
+    return counted_access(op, chip, site.space, type.size, update)
 
 
 @effect("cmpxchg")
@@ -178,10 +179,10 @@ def _compare_and_swap(op: Instruction, chip: Chip) -> Compute:
             cells, places = _elements(memory, offsets, site.type, site.type.dtype)
             found[rows] = _swap_matches_first(cells, places, expected[rows], new[rows])
         succeeded = found == expected
-        batch.changes -= not succeeded.any()
+        batch.roster.changes -= not succeeded.any()
         return batch.all_rows(found), batch.all_rows(succeeded)
 
-    return swap
+    return counted_access(op, chip, site.space, site.type.size, swap)
 
 
 def _swap_matches_first(cells: Array, places: Array, expected: Array, new: Array) -> Array:

@@ -6,6 +6,7 @@ from tilekernel.runtime.sim.batch import Batch
 from tilekernel.runtime.sim.chips import Chip, Has
 from tilekernel.runtime.sim.faults import Kind, Unsupported
 from tilekernel.runtime.sim.instructions.loads import read, write
+from tilekernel.runtime.sim.instructions.waits import counted_access
 from tilekernel.runtime.sim.ir.records import Instruction
 from tilekernel.runtime.sim.ir.types import BUFFER, GLOBAL, Array
 from tilekernel.runtime.sim.rules import Compute, effect, pure
@@ -66,7 +67,7 @@ def _load(op: Instruction, chip: Chip) -> Compute:
             pieces[inside] = read(batch, op, GLOBAL, addresses[inside], pieces.shape[2], 1, lanes)
         return from_bytes(batch.all_rows(pieces.reshape(-1, width)), op.type)
 
-    return load
+    return counted_access(op, chip, GLOBAL, width, load)
 
 
 @effect("llvm.amdgcn.raw.ptr.buffer.store")
@@ -80,4 +81,4 @@ def _store(op: Instruction, chip: Chip) -> Compute:
             pieces = batch.active_rows(to_bytes(value, type)).reshape(*inside.shape, -1)
             write(batch, op, GLOBAL, addresses[inside], pieces[inside], 1, batch.lanes[inside.nonzero()[0]])
 
-    return store
+    return counted_access(op, chip, GLOBAL, type.size, store)

@@ -5,10 +5,14 @@ import numpy as np
 from tilekernel.runtime.sim.batch import Batch
 from tilekernel.runtime.sim.chips import Chip, Has
 from tilekernel.runtime.sim.faults import Unsupported
+from tilekernel.runtime.sim.instructions.waits import counted
 from tilekernel.runtime.sim.ir.records import Instruction
 from tilekernel.runtime.sim.ir.types import Array
+from tilekernel.runtime.sim.memory.wait_counters import Queue
 from tilekernel.runtime.sim.rules import Compute, effect, pure
 from tilekernel.runtime.sim.values import spread
+
+_CLUSTER_IDS = ("id", "workgroup.id", "workgroup.max.id")
 
 
 def _lane_ids(batch: Batch) -> Array:
@@ -38,9 +42,23 @@ def _thread(op: Instruction, chip: Chip) -> Compute:
 
 
 @effect("llvm.amdgcn.workgroup.id.x")
-@effect("llvm.amdgcn.cluster.id.x", needs=Has.GFX1250)  # each workgroup is a cluster of its own
 def _group(op: Instruction, chip: Chip) -> Compute:
     return lambda batch: batch.group_ids
+
+
+@effect("llvm.amdgcn.cluster.id.x", needs=Has.GFX1250)
+def _cluster(op: Instruction, chip: Chip) -> Compute:
+    return lambda batch: batch.group_ids // batch.roster.cluster
+
+
+@effect("llvm.amdgcn.cluster.workgroup.id.x", "llvm.amdgcn.cluster.workgroup.flat.id", needs=Has.GFX1250)
+def _rank_in_cluster(op: Instruction, chip: Chip) -> Compute:
+    return lambda batch: batch.group_ids % batch.roster.cluster
+
+
+@effect("llvm.amdgcn.cluster.workgroup.max.id.x", "llvm.amdgcn.cluster.workgroup.max.flat.id", needs=Has.GFX1250)
+def _last_rank_in_cluster(op: Instruction, chip: Chip) -> Compute:
+    return lambda batch: np.array([batch.roster.cluster - 1], np.uint32)
 
 
 @effect("llvm.amdgcn.wave.id", needs=Has.GFX12)
@@ -49,7 +67,7 @@ def _wave(op: Instruction, chip: Chip) -> Compute:
 
 
 @pure(*(f"llvm.amdgcn.{unit}.id.{axis}" for unit in ("workitem", "workgroup") for axis in "yz"))
-@pure(*(f"llvm.amdgcn.cluster.workgroup.{name}.x" for name in ("id", "max.id")), needs=Has.GFX1250)
+@pure(*(f"llvm.amdgcn.cluster.{name}.{axis}" for name in _CLUSTER_IDS for axis in "yz"), needs=Has.GFX1250)
 def _unused_axis(op: Instruction, chip: Chip) -> Compute:
     return lambda: np.zeros(1, np.uint32)
 
@@ -101,7 +119,7 @@ def _write_lane(op: Instruction, chip: Chip) -> Compute:
 
 @effect("llvm.amdgcn.ds.bpermute")
 def _pull(op: Instruction, chip: Chip) -> Compute:
-    return lambda batch, address, value: _gather_active(batch, value, address >> 2)
+    return counted(Queue.LDS, lambda batch, address, value: _gather_active(batch, value, address >> 2))
 
 
 @effect("llvm.amdgcn.ds.permute")
@@ -111,7 +129,7 @@ def _push(op: Instruction, chip: Chip) -> Compute:
         result[(batch.lanes & -chip.wave) + (batch.active(address) >> 2) % chip.wave] = batch.active(value)
         return result
 
-    return push
+    return counted(Queue.LDS, push)
 
 
 @effect("llvm.amdgcn.ds.swizzle")
@@ -123,7 +141,7 @@ def _swizzle(op: Instruction, chip: Chip) -> Compute:
         sources = lane & ~3 | pattern >> 2 * (lane & 3) & 3
     else:
         sources = lane & 32 | ((lane & pattern | pattern >> 5) ^ pattern >> 10) & 31
-    return lambda batch, value, _: _gather_active(batch, value, sources[_lane_ids(batch)])
+    return counted(Queue.LDS, lambda batch, value, _: _gather_active(batch, value, sources[_lane_ids(batch)]))
 
 
 def _dpp_sources(control: int, chip: Chip) -> Array:

@@ -6,6 +6,7 @@ from tilekernel.runtime.sim.batch import Batch
 from tilekernel.runtime.sim.chips import Chip, Has
 from tilekernel.runtime.sim.faults import Unsupported
 from tilekernel.runtime.sim.instructions.synchronization import Fences
+from tilekernel.runtime.sim.instructions.waits import counted_access
 from tilekernel.runtime.sim.ir.records import Instruction, Operand
 from tilekernel.runtime.sim.ir.types import CONSTANT, GLOBAL, LDS, PRIVATE, Array
 from tilekernel.runtime.sim.memory.access import Mode
@@ -49,7 +50,7 @@ def _load(op: Instruction, chip: Chip) -> Compute:
         return from_bytes(batch.all_rows(read(batch, op, space, batch.active(pointer), type.size, op.align)), type)
 
     if "atomic" not in op.words:
-        return load
+        return counted_access(op, chip, space, type.size, load)
     fences = Fences(op)
 
     def load_atomically(batch: Batch, pointer: Array) -> Array:
@@ -60,7 +61,7 @@ def _load(op: Instruction, chip: Chip) -> Compute:
         fences.acquire(batch)
         return from_bytes(batch.all_rows(rows), type)
 
-    return load_atomically
+    return counted_access(op, chip, space, type.size, load_atomically)
 
 
 @effect("store")
@@ -71,7 +72,7 @@ def _store(op: Instruction, chip: Chip) -> Compute:
         write(batch, op, space, batch.active(pointer), batch.active_rows(to_bytes(value, type)), op.align)
 
     if "atomic" not in op.words:
-        return store
+        return counted_access(op, chip, space, type.size, store)
     fences = Fences(op)
 
     def store_atomically(batch: Batch, value: Array, pointer: Array) -> None:
@@ -81,7 +82,7 @@ def _store(op: Instruction, chip: Chip) -> Compute:
         batch.count(space, access, is_write=True)
         fences.exchange(batch, space, access, reads=False, writes=True)
 
-    return store_atomically
+    return counted_access(op, chip, space, type.size, store_atomically)
 
 
 def _enabled(batch: Batch, op: Instruction, pointer: Array, mask: Array, size: int) -> tuple[Array, Array, Array, int]:
@@ -155,7 +156,7 @@ def _transposing(element_bytes: int, suppliers: Array) -> Decode:
             moved = rows.view(f"u{element_bytes}").reshape(-1, 16 * count).take(order, axis=1)
             return from_bytes(moved.view(np.uint8).reshape(-1, width), op.type)
 
-        return load
+        return counted_access(op, chip, LDS, width, load)
 
     return decode
 

@@ -1,18 +1,19 @@
-"""Barriers, fences and waits, and the hints that change nothing but speed."""
+"""Barriers and fences, and the hints that change nothing but speed."""
 
 import re
 from enum import IntEnum
+from functools import partial
 
 from tilekernel.runtime.sim.batch import Batch
 from tilekernel.runtime.sim.chips import Chip, Has
-from tilekernel.runtime.sim.faults import Fault, Kind, Unsupported
+from tilekernel.runtime.sim.faults import Kind, Unsupported
 from tilekernel.runtime.sim.ir.records import Instruction
 from tilekernel.runtime.sim.ir.types import GLOBAL, Array
 from tilekernel.runtime.sim.memory.access import Access
-from tilekernel.runtime.sim.memory.in_flight import Counter
 from tilekernel.runtime.sim.rules import Compute, effect, pure
 
-_WORKGROUP_BARRIER = -1
+_WORKGROUP_BARRIER, _CLUSTER_BARRIER = -1, -3
+_SCHEDULING_MODE = 26  # the hardware register
 
 
 class Scope(IntEnum):
@@ -37,11 +38,11 @@ class Fences:
 
     def release(self, batch: Batch) -> None:
         if self._releases:
-            waves = batch.waves
+            waves = batch.issuers
             if self._orders_lds:
-                batch.ordering.complete_lds(waves)
+                batch.ordering.complete_lds(waves * batch.roster.now)
             if self._orders_global:
-                batch.ordering.complete_global(waves)
+                batch.ordering.complete_global(waves * batch.roster.now)
             if self._crosses_groups:
                 batch.ordering.release(waves)
 
@@ -51,7 +52,7 @@ class Fences:
 
     def acquire(self, batch: Batch) -> None:
         if self._acquires and self._crosses_groups:
-            batch.ordering.acquire(batch.waves)
+            batch.ordering.acquire(batch.issuers)
 
 
 @effect("fence")
@@ -65,78 +66,54 @@ def _fence(op: Instruction, chip: Chip) -> Compute:
     return fence
 
 
-def _whole_groups(batch: Batch, op: Instruction) -> Array:
-    """The waves at a barrier, which must be all or none of each workgroup."""
-    waves = batch.waves
-    if not batch.is_full:
-        groups = waves.reshape(batch.groups, -1)
-        split = groups.any(axis=1) & ~groups.all(axis=1)
-        if split.any():
-            group = int(split.argmax())
-            first = batch.first_wave + group * groups.shape[1]
-            sides = [("reached", groups[group].argmax()), ("not reached", groups[group].argmin())]
-            detail = "some waves of the workgroup took another path"
-            raise Fault(
-                Kind.DIVERGENT_BARRIER, detail, [batch.roster.side_of(op, what, first + n) for what, n in sides]
-            )
-    return waves
+def _signal_workgroup(op: Instruction, batch: Batch, *_: Array) -> None:
+    batch.barrier.signal(op, batch.issuers)
+    batch.ordering.signal(batch.issuers)
+
+
+def _wait_for_workgroup(op: Instruction, batch: Batch, *_: Array) -> None:
+    batch.barrier.wait(op, batch.issuers)
+    batch.ordering.pass_barrier(batch.issuers)
+    batch.lds.after_barrier()
+
+
+def _signal_cluster(op: Instruction, batch: Batch, *_: Array) -> None:
+    if batch.roster.cluster > 1:
+        batch.cluster_barrier.signal(op, batch.issuers)
+
+
+def _signal_cluster_once(op: Instruction, batch: Batch) -> None:
+    """The first wave of each workgroup signals for it."""
+    if batch.roster.cluster > 1:
+        batch.cluster_barrier.signal(op, batch.waves_with(batch.mask & (batch.thread_ids < batch.chip.wave)))
+
+
+def _wait_for_cluster(op: Instruction, batch: Batch, *_: Array) -> None:
+    """It orders no memory: workgroups share no LDS, and global memory needs a release and an acquire."""
+    if batch.roster.cluster > 1:
+        batch.cluster_barrier.wait(op, batch.issuers)
 
 
 @effect("llvm.amdgcn.s.barrier")
+def _barrier(op: Instruction, chip: Chip) -> list[Compute]:
+    return [partial(_signal_workgroup, op), partial(_wait_for_workgroup, op)]
+
+
+@effect("llvm.amdgcn.s.cluster.barrier", needs=Has.GFX1250)
+def _cluster_barrier(op: Instruction, chip: Chip) -> list[Compute]:
+    parts: list[Compute] = [_signal_workgroup, _wait_for_workgroup, _signal_cluster_once, _wait_for_cluster]
+    return [partial(part, op) for part in parts]
+
+
 @effect("llvm.amdgcn.s.barrier.signal", "llvm.amdgcn.s.barrier.wait", needs=Has.GFX12)
-def _barrier(op: Instruction, chip: Chip) -> Compute:
-    if op.operands and op.immediate(0) != _WORKGROUP_BARRIER & op.operands[0].type.mask:
-        raise Unsupported("the simulator has only the workgroup's barrier, -1")
-    signals, waits = not op.opcode.endswith("wait"), not op.opcode.endswith("signal")
-
-    def barrier(batch: Batch, *_: Array) -> None:
-        waves, ordering = _whole_groups(batch, op), batch.ordering
-        if (wrong := waves & (ordering.at_barrier == signals)).any():
-            detail = "a second signal before the wait" if signals else "a wait with no signal before it"
-            raise batch.fault(Kind.DIVERGENT_BARRIER, detail, op, wrong.argmax() * chip.wave)
-        if signals:
-            ordering.signal(waves)
-        if waits:
-            ordering.pass_barrier(waves)
-            batch.lds.after_barrier()
-
-    return barrier
-
-
-@effect("llvm.amdgcn.s.waitcnt", needs=Has.WAITCNT)
-def _wait_for_counters(op: Instruction, chip: Chip) -> Compute:
-    bits, is_gfx9 = op.immediate(0), Has.GFX9 in chip.features
-    vmcnt = bits & 15 | bits >> 10 & 0x30 if is_gfx9 else bits >> 10 & 63
-    lgkmcnt = bits >> 8 & 15 if is_gfx9 else bits >> 4 & 63
-
-    def wait(batch: Batch, _: Array) -> None:
-        waves = batch.waves
-        batch.in_flight.wait("vmcnt", waves, vmcnt)
-        if lgkmcnt == 0:
-            batch.ordering.complete_lds(waves)
-        if vmcnt == 0 and is_gfx9:  # later chips count stores apart
-            batch.ordering.complete_global(waves)
-
-    return wait
-
-
-@effect("llvm.amdgcn.s.wait.asynccnt", "llvm.amdgcn.s.wait.tensorcnt", needs=Has.GFX1250)
-def _wait_for_copies(op: Instruction, chip: Chip) -> Compute:
-    counter: Counter = "asynccnt" if op.opcode.endswith("asynccnt") else "tensorcnt"
-    allowed = op.immediate(0)
-    if allowed > 63:
-        raise Unsupported(f"{counter} counts to 63")
-    return lambda batch, _: batch.in_flight.wait(counter, batch.waves, allowed)
-
-
-@effect("llvm.amdgcn.s.wait.dscnt", needs=Has.GFX12)
-def _wait_for_lds(op: Instruction, chip: Chip) -> Compute:
-    return lambda batch, allowed: None if allowed[0] else batch.ordering.complete_lds(batch.waves)
-
-
-@effect("llvm.amdgcn.s.wait.storecnt", needs=Has.GFX12)
-def _wait_for_stores(op: Instruction, chip: Chip) -> Compute:
-    return lambda batch, allowed: None if allowed[0] else batch.ordering.complete_global(batch.waves)
+def _half_barrier(op: Instruction, chip: Chip) -> Compute:
+    type = op.operands[0].type
+    number, signals = op.immediate(0) | ~type.mask, op.opcode.endswith("signal")
+    if number == _WORKGROUP_BARRIER:
+        return partial(_signal_workgroup if signals else _wait_for_workgroup, op)
+    if number == _CLUSTER_BARRIER and chip.max_cluster > 1:
+        return partial(_signal_cluster if signals else _wait_for_cluster, op)
+    raise Unsupported("the simulator has only the workgroup's barrier, -1, and on gfx1250 the cluster's, -3")
 
 
 @effect("llvm.assume")
@@ -159,7 +136,15 @@ def _trap(op: Instruction, chip: Chip) -> Compute:
 @pure("llvm.lifetime.start", "llvm.lifetime.end", "llvm.experimental.noalias.scope.decl", "llvm.sideeffect")
 @pure("llvm.donothing", "llvm.amdgcn.sched.barrier", "llvm.amdgcn.sched.group.barrier", "llvm.amdgcn.iglp.opt")
 @pure("llvm.amdgcn.wave.barrier", "llvm.amdgcn.s.setprio", "llvm.amdgcn.s.sleep", "llvm.amdgcn.s.nop")
-@pure("llvm.amdgcn.s.wait.loadcnt", "llvm.amdgcn.s.wait.kmcnt", needs=Has.GFX12)
-@pure("llvm.amdgcn.global.prefetch", needs=Has.GFX1250)
+@pure(*(f"llvm.amdgcn.s.wait.{name}cnt" for name in ("load", "km", "exp", "sample", "bvh")), needs=Has.GFX12)
+@pure("llvm.amdgcn.s.sleep.var", "llvm.amdgcn.s.prefetch.data", needs=Has.GFX12)
+@pure("llvm.amdgcn.global.prefetch", "llvm.amdgcn.s.setprio.inc.wg", needs=Has.GFX1250)
 def _hint(op: Instruction, chip: Chip) -> Compute:
+    return lambda *_: None
+
+
+@pure("llvm.amdgcn.s.setreg", needs=Has.GFX1250)
+def _set_register(op: Instruction, chip: Chip) -> Compute:
+    if op.immediate(0) & 63 != _SCHEDULING_MODE:
+        raise Unsupported("the simulator can set no hardware register but the scheduling mode")
     return lambda *_: None

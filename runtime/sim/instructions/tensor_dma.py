@@ -8,10 +8,12 @@ import numpy as np
 from tilekernel.runtime.sim.batch import Batch
 from tilekernel.runtime.sim.chips import Chip, Has
 from tilekernel.runtime.sim.faults import Kind
-from tilekernel.runtime.sim.instructions.async_copies import issue
+from tilekernel.runtime.sim.instructions.async_copies import begin_copy
+from tilekernel.runtime.sim.instructions.waits import counted
 from tilekernel.runtime.sim.ir.records import Instruction
 from tilekernel.runtime.sim.ir.types import Array
 from tilekernel.runtime.sim.memory.in_flight import Copy
+from tilekernel.runtime.sim.memory.wait_counters import Queue
 from tilekernel.runtime.sim.rules import Compute, effect
 from tilekernel.runtime.sim.values import spread
 
@@ -40,6 +42,11 @@ class _Tile:
         """The widest unit that no edge of a row or of a pad cuts."""
         return math.gcd(_WIDEST_PIECE, self.row, self.row_present, self.pad_interval if self.pad_amount else 0)
 
+    @property
+    def source(self) -> tuple[int, bytes]:
+        """Equal for two tiles that read the same global memory."""
+        return self.row_present, self.starts[self.present].tobytes()
+
     def pieces(self, width: int) -> tuple[Array, Array, Array]:
         """The LDS address, global address and presence of each piece."""
         columns = np.arange(0, self.row, width)
@@ -63,7 +70,6 @@ def _check(groups: list[int], is_load: bool) -> None:
         "its count is neither 0 nor 1": _field(g0, 1, 0) > 1,
         "reserved bits of group 0 are set": _field(g0, 29, 10) or _field(g0, 125, 121),
         "a store cannot skip LDS padding": _field(g1, 20, 20) and not is_load,
-        "the simulator has no multicast": _field(g1, 15, 0),
         "the simulator has no LDS barrier arrival": _field(g1, 18, 18),
         "the simulator has no iteration, as sources disagree on its bounds": _field(g1, 19, 19),
         "reserved bits of group 3 are set": not _field(g0, 31, 31) and groups[2:] and _field(groups[3], 127, 96),
@@ -110,7 +116,7 @@ def _decode(groups: list[int], is_load: bool, lds_limit: int) -> _Tile | None:
 @effect("llvm.amdgcn.tensor.store.from.lds", "llvm.amdgcn.tensor.store.from.lds.d2", needs=Has.GFX1250)
 def _transfer(op: Instruction, chip: Chip) -> Compute:
     is_load = ".load." in op.opcode
-    action = "TDM load" if is_load else "TDM store"
+    action, queue = ("TDM load", Queue.TENSOR_LOADS) if is_load else ("TDM store", Queue.TENSOR_STORES)
 
     def transfer(batch: Batch, *operands: Array) -> None:
         leaders, descriptors, tiles = batch.leaders[batch.waves], [], {}
@@ -121,17 +127,17 @@ def _transfer(op: Instruction, chip: Chip) -> Compute:
             )
         for lane, *groups in zip(leaders.tolist(), *descriptors):
             try:
-                if tile := _decode(groups, is_load, chip.lds_bytes):
-                    tiles[lane] = tile
+                tile = _decode(groups, is_load, chip.lds_bytes)
             except _Illegal as problem:
                 raise batch.fault(Kind.DESCRIPTOR, str(problem), op, lane, action) from None
-        copy = _join(batch, op, action, is_load, tiles) if tiles else None
-        if copy is None:
-            batch.in_flight.issue("tensorcnt", is_load, batch.waves, None)
-        else:
-            issue(batch, "tensorcnt", copy)
+            if tile:
+                tiles[lane] = tile
+                if is_load and (receivers := _field(groups[1], 15, 0)):
+                    batch.multicasts.request(op, int(batch.wave_of[lane]), receivers, tile.source)
+        if tiles and (copy := _join(batch, op, action, is_load, tiles)):
+            begin_copy(batch, queue, copy)
 
-    return transfer
+    return counted(queue, transfer)
 
 
 def _join(batch: Batch, op: Instruction, action: str, is_load: bool, tiles: dict[int, _Tile]) -> Copy | None:

@@ -7,7 +7,7 @@ import numpy as np
 from tilekernel.runtime.sim.chips import Chip
 from tilekernel.runtime.sim.ir.records import Instruction
 from tilekernel.runtime.sim.ir.types import Array
-from tilekernel.runtime.sim.rules import Compute, find_rule, pure
+from tilekernel.runtime.sim.rules import Compute, pure, pure_function
 from tilekernel.runtime.sim.values import choose, spread
 
 
@@ -84,5 +84,5 @@ _REDUCTIONS = {
 def _reduce(op: Instruction, chip: Chip) -> Compute:
     opcode = _REDUCTIONS[op.opcode.split(".")[3]]
     pairwise = Instruction(opcode, type=op.type, operands=op.operands[-1:] * 2)
-    combine = find_rule(opcode, chip.features).decode(pairwise, chip)
+    combine = pure_function(pairwise, chip)
     return lambda *operands: reduce(combine, [*operands[:-1], *operands[-1]])  # `fadd` and `fmul` have a start value

@@ -14,6 +14,9 @@ _NODE = re.compile(r"^(!\d+) = (.*)", re.MULTILINE)
 _LABEL = re.compile(rf"({NAME}):")
 _ATTACHMENT = re.compile(r"!([\w.]+) (!\d+)")
 
+# LLVM's ways to say that a kernel runs in no cluster, and in one of any size.
+_CLUSTER_CODES: dict[tuple[int, ...] | None, tuple[int, ...] | None] = {(0, 0, 0): (1, 1, 1), (1024, 1024, 1024): None}
+
 
 def parse_kernel(module: str, symbol: str) -> Function:
     header = next((match for match in _KERNEL.finditer(module) if _unquote(match[1]) == symbol), None)
@@ -32,7 +35,9 @@ def parse_kernel(module: str, symbol: str) -> Function:
         blocks[-1].instructions.append(_instruction(line.strip(), metadata))
     used = set(re.findall(f"@{NAME}", body))
     shared = {name: _shared_variable(rest) for name, rest in _SHARED.findall(module) if name in used}
-    return Function(symbol, parameters, blocks, shared, _max_block(module, header[2]))
+    max_block = (_numbers(module, header[2], "amdgpu-flat-work-group-size") or (1024,))[-1]
+    cluster = _numbers(module, header[2], "amdgpu-cluster-dims")
+    return Function(symbol, parameters, blocks, shared, max_block, _CLUSTER_CODES.get(cluster, cluster))
 
 
 def _lines(body: str) -> Iterator[str]:
@@ -85,12 +90,11 @@ def _shared_variable(definition: str) -> SharedVariable:
     return SharedVariable(type.size, int(align[1]) if align else type.alignment)
 
 
-def _max_block(module: str, header: str) -> int:
+def _numbers(module: str, header: str, attribute: str) -> tuple[int, ...] | None:
+    """The value of one of a function's attributes, if it has it."""
     group = re.search(r"#\d+", header)
-    limit = group and re.search(
-        rf'^attributes {group[0]} = .*"amdgpu-flat-work-group-size"="\d+, ?(\d+)"', module, re.M
-    )
-    return int(limit[1]) if limit else 1024
+    found = group and re.search(rf'^attributes {group[0]} = .*"{attribute}"="([\d, ]+)"', module, re.MULTILINE)
+    return tuple(map(int, found[1].split(","))) if found else None
 
 
 def _unquote(name: str) -> str:

@@ -32,6 +32,7 @@ class Instruction:
     metadata: dict[str, str] = field(default_factory=dict)  # each node's text, with the nodes it names filled in
     span: Span | None = None
     is_used: bool = True
+    is_uniform: bool = True  # LLVM may find that the lanes of a wave share all its operands
 
     def immediate(self, position: int) -> int:
         constant = self.operands[position].constant
@@ -61,3 +62,4 @@ class Function:
     blocks: list[Block]
     shared: dict[str, SharedVariable]  # those that it uses
     max_block: int
+    cluster: tuple[int, ...] | None  # the workgroups on each axis of a cluster, if the code counts on them

@@ -1,7 +1,8 @@
-"""Copies between global memory and LDS that have been issued. Each lands only when a wait forces it to."""
+"""Memory instructions that have been issued and not waited for. A copy lands only when a wait forces it to."""
 
+from collections import defaultdict
 from dataclasses import dataclass
-from typing import Literal
+from functools import partial
 
 import numpy as np
 
@@ -11,9 +12,8 @@ from tilekernel.runtime.sim.memory.access import Access
 from tilekernel.runtime.sim.memory.global_memory import GlobalMemory
 from tilekernel.runtime.sim.memory.lds import Lds
 from tilekernel.runtime.sim.memory.ordering import Ordering
-from tilekernel.runtime.sim.roster import LANDED, WAVE_MASK
-
-Counter = Literal["vmcnt", "asynccnt", "tensorcnt"]
+from tilekernel.runtime.sim.memory.wait_counters import Queue, WaitCounter
+from tilekernel.runtime.sim.roster import LANDED, TIME_SHIFT, WAVE_MASK
 
 
 @dataclass
@@ -38,58 +38,51 @@ class Copy:
         return Access(self.lds.op, self.lds.lanes[rows], stamps[rows], addresses, self.lds.width)
 
 
-class _Queue:
-    def __init__(self, waves: int) -> None:
-        self.issued = np.zeros(waves, np.int64)
-        self.copies: list[tuple[Copy, Array]] = []  # with each row's turn among its wave's instructions
-
-
 class InFlight:
-    """Loads on one counter finish in order, and so do stores; but either kind may overtake the other."""
-
     def __init__(self, memory: GlobalMemory, lds: Lds, ordering: Ordering) -> None:
         self._memory, self._lds, self._ordering = memory, lds, ordering
-        self._queues: dict[tuple[Counter, bool], _Queue] = {}
+        self.counters: dict[Queue, WaitCounter] = defaultdict(partial(WaitCounter, ordering.count))
+        self._copies: dict[Queue, list[Copy]] = {}
 
-    def issue(self, counter: Counter, is_load: bool, waves: Array, copy: Copy | None) -> None:
-        """One instruction by each of `waves`. It counts even if it moves nothing."""
-        if (counter, is_load) not in self._queues:
-            self._queues[counter, is_load] = _Queue(self._ordering.count)
-        queue = self._queues[counter, is_load]
-        queue.issued += waves
-        if copy is None:
-            return
+    def begin(self, queue: Queue, copy: Copy) -> None:
         # The chip may touch global memory at any time from now until the wait, so both ends are checked.
         if access := copy.in_global(copy.lds.stamps):
-            (self._memory.begin_drain if is_load else self._memory.begin_fill)(access)
-        (self._lds.begin_fill if is_load else self._lds.begin_drain)(copy.lds)
-        queue.copies.append((copy, queue.issued[self._waves(copy)]))
+            (self._memory.begin_drain if copy.is_load else self._memory.begin_fill)(access)
+        (self._lds.begin_fill if copy.is_load else self._lds.begin_drain)(copy.lds)
+        self._copies.setdefault(queue, []).append(copy)
 
-    def wait(self, counter: Counter, waves: Array, allowed: int) -> None:
-        """Lands all but the last `allowed` instructions of each of `waves`."""
-        for is_load in (True, False):
-            if queue := self._queues.get((counter, is_load)):
-                self._land_until(queue, np.where(waves, queue.issued - allowed, 0))
+    def wait(self, queue: Queue, waves: Array, allowed: int) -> None:
+        """Finishes all but the last `allowed` instructions of each of `waves`."""
+        until = waves * (self.counters[queue].done_until(allowed) if allowed else self._ordering.roster.now)
+        if queue is Queue.LDS:
+            self._ordering.complete_lds(until)
+        elif queue is Queue.GLOBAL:
+            self._ordering.complete_global(until)
+        if queue in self._copies:
+            self._copies[queue] = self._land_until(self._copies[queue], until)
 
     def finish(self) -> None:
         """No source promises that a workgroup keeps its LDS until its stores have read it."""
-        for (_, is_load), queue in self._queues.items():
-            if queue.copies and not is_load:
-                lds = queue.copies[0][0].lds
-                detail = f"at LDS address {lds.addresses[0]:#x}, the workgroup ends before this copy is waited for"
-                raise Fault(Kind.REUSED_EARLY, detail, [self._ordering.roster.side(lds.stamps[0])])
-            self._land_until(queue, queue.issued)
+        for copies in self._copies.values():
+            for copy in copies:
+                if not copy.is_load:
+                    address = copy.lds.addresses[0]
+                    detail = f"at LDS address {address:#x}, the workgroup ends before this copy is waited for"
+                    raise Fault(Kind.REUSED_EARLY, detail, [self._ordering.roster.side(copy.lds.stamps[0])])
+                self._land(copy)
 
-    def _land_until(self, queue: _Queue, limits: Array) -> None:
+    def _land_until(self, copies: list[Copy], until: Array) -> list[Copy]:
+        """Lands what each wave issued up to its time, and returns the rest."""
         left = []
-        for copy, turns in queue.copies:
-            due = turns <= limits[self._waves(copy)]
+        for copy in copies:
+            stamps = copy.lds.stamps
+            due = until[(stamps & WAVE_MASK) - self._ordering.first_wave] >= stamps[0] >> TIME_SHIFT
             count = np.count_nonzero(due)
+            if count < len(due):
+                left.append(copy.only(~due) if count else copy)
             if count:
                 self._land(copy if count == len(due) else copy.only(due))
-            if count < len(due):
-                left.append((copy.only(~due), turns[~due]) if count else (copy, turns))
-        queue.copies = left
+        return left
 
     def _land(self, copy: Copy) -> None:
         lds, issued = copy.lds, copy.lds.stamps
@@ -105,6 +98,3 @@ class InFlight:
             if access:
                 rows[copy.present] = self._memory.load(access)
             self._lds.end_fill(lds, issued, rows)
-
-    def _waves(self, copy: Copy) -> Array:
-        return (copy.lds.stamps & WAVE_MASK) - self._ordering.first_wave

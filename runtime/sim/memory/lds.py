@@ -129,7 +129,8 @@ class Lds:
                 raise self._unordered(Kind.MISSING_BARRIER, access, lost, winners)
 
     def _unordered(self, kind: Kind, access: Access, unordered: Array, earlier: Array) -> Fault:
-        if self._ordering.has_barrier_since(int(earlier[unordered][0])):
+        row, column = np.argwhere(unordered)[0]
+        if self._ordering.has_barrier_between(int(earlier[row, column]), int(access.stamps[row])):
             detail = "the other wave reached the barrier with no fence or wait for its access"
         else:
             detail = "no barrier stands between these two"

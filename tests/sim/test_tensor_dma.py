@@ -41,12 +41,22 @@ def arrays():
 WRITE_OUT = transfer("store.from.lds", "out", VALID, shape((5, 4), (5, 4), 5))
 
 
+def gather(rows, bits):
+    first, indices = VALID | GATHER | WIDE_INDICES * (bits == 32), sum(row << bits * n for n, row in enumerate(rows))
+    return transfer("load.to.lds", "in", first, shape((5, 4), (3, 6), 5), indices) + WRITE_OUT
+
+
 @pytest.mark.parametrize("bits", [16, 32])
-def test_gather_reads_rows_by_number(bits):
-    given, indices = arrays(), sum(row << bits * n for n, row in enumerate([4, 0, 6, 4]))
-    first = VALID | GATHER | WIDE_INDICES * (bits == 32)
-    run(transfer("load.to.lds", "in", first, shape((5, 4), (3, 6), 5), indices) + WRITE_OUT, **given)
-    assert given["out"].tolist() == [[21, 22, 23, 0, 0], [1, 2, 3, 0, 0], [0] * 5, [21, 22, 23, 0, 0]]
+@pytest.mark.parametrize("rows", [[4, 0, 5, 4], [0, 4, 4, 6], [6, 6, 7, 7]])
+def test_gather_reads_rows_by_number(rows, bits):
+    given = arrays()
+    run(gather(rows, bits), **given)
+    np.testing.assert_array_equal(given["out"], np.pad(given["in"][:, :3], (0, 2))[rows])
+
+
+@pytest.mark.parametrize("rows", [[4, 0, 6, 6], [0, 6, 4, 4], [7, 6, 6, 6]])
+def test_a_gather_fills_rows_out_of_range_only_if_its_indices_never_decrease(rows):
+    assert "never decrease" in str(fault(Kind.DESCRIPTOR, gather(rows, 32), 1, **arrays()))
 
 
 @pytest.mark.parametrize(("bounds", "pitch", "row"), [((5, 0), 5, [0] * 5), ((5, 4), 0, [1, 2, 3, 4, 5])])

@@ -96,7 +96,10 @@ def _decode(groups: list[int], is_load: bool, lds_limit: int) -> _Tile | None:
         bits = 32 if _field(g0, 30, 30) else 16
         if not 0 < tile[1] <= 256 // bits:
             raise _Illegal(f"a gather takes 1 to {256 // bits} indices of {bits} bits, not {tile[1]}")
-        axes = [np.array([_field(g3 << 128 | g2, bits * n + bits - 1, bits * n) for n in range(tile[1])])]
+        rows = [_field(g3 << 128 | g2, bits * n + bits - 1, bits * n) for n in range(tile[1])]
+        if max(rows) >= bounds[1] and rows != sorted(rows):  # CDNA5 ISA, 10.11.3.2
+            raise _Illegal(f"a gather with a row beyond its {bounds[1]} needs indices that never decrease, not {rows}")
+        axes = [np.array(rows)]
     else:
         rank = max(n for n, extent in enumerate(tile) if extent) + 1
         if 0 in tile[:rank]:

@@ -37,7 +37,7 @@ SHORTHAND = {
 }
 
 
-def module(body, parameters, block, wave):
+def module(body, parameters, block, wave, lds=4096, attributes=""):
     """A line that ends in `; N` stands at line N of the source. LLVM checks the text and prints it its own way."""
     for short, full in SHORTHAND.items():
         body = body.replace(short, full)
@@ -46,8 +46,8 @@ def module(body, parameters, block, wave):
     signature = ", ".join(f"ptr addrspace(1) %{name}" for name in parameters)
     parsed = llvm.parse_assembly(
         'target triple = "amdgcn-amd-amdhsa"\ntarget datalayout = "e-p3:32:32-p5:32:32-A5"\n'
-        "@lds = addrspace(3) global [4096 x i8] poison, align 16\n"
-        f"define amdgpu_kernel void @k({signature}) !dbg !1003 {{\nentry:"
+        f"@lds = addrspace(3) global [{lds} x i8] poison, align 16\n"
+        f"define amdgpu_kernel void @k({signature}) {attributes} !dbg !1003 {{\nentry:"
         + PROLOGUE.format(block=block, wave=wave)
         + "\n".join(located)
         + f"\nret void\n}}{METADATA}"
@@ -56,7 +56,7 @@ def module(body, parameters, block, wave):
     return str(parsed)
 
 
-def run(body, device="gfx1250", groups=1, block=64, **arrays):
+def run(body, device="gfx1250", groups=1, block=64, cluster=1, lds=4096, attributes="", **arrays):
     """Each array is a parameter of that name, and is updated."""
     device = SimDevice(device) if isinstance(device, str) else device
     resident = {}
@@ -64,20 +64,24 @@ def run(body, device="gfx1250", groups=1, block=64, **arrays):
         if device.memory_kind(array.ctypes.data) is None:
             resident[name] = device.array(array.shape, array.dtype)
             resident[name][...] = array
-    ir = module(body, arrays, block, 64 if device.target.startswith("gfx9") else 32)
-    launcher = device.load(Variant(device.target, (), (), b"", ir), Launch("k", None, block, 0, ()))
+    ir = module(body, arrays, block, 64 if device.target.startswith("gfx9") else 32, lds, attributes)
+    launcher = device.load(Variant(device.target, (), (), b"", ir), Launch("k", None, block, 0, (), cluster))
     launcher(groups, struct.pack(f"{len(arrays)}Q", *(a.ctypes.data for a in (arrays | resident).values())), 0)
     for name, array in resident.items():
         arrays[name][...] = array
 
 
 def fault(kind, body, *lines, **options):
-    """Runs `body`, which must give a fault of this kind whose sides stand at these lines."""
+    """Runs `body`, which must give a fault of this kind, or of one of these, whose sides stand at these lines."""
     with pytest.raises(Fault) as raised:
         run(body, **options)
-    assert raised.value.kind is kind, raised.value
-    assert [side.span.line for side in raised.value.sides] == list(lines), raised.value
+    assert raised.value.kind in (kind if isinstance(kind, tuple) else (kind,)), raised.value
+    assert not lines or [side.span.line for side in raised.value.sides] == list(lines), raised.value
     return raised.value
+
+
+def gfx9_wait(vmcnt=63, lgkmcnt=15):
+    return f"call void @llvm.amdgcn.s.waitcnt(i32 {vmcnt & 15 | 0x70 | lgkmcnt << 8 | vmcnt >> 4 << 14})"
 
 
 def words(count):

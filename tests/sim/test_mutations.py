@@ -38,6 +38,7 @@ kernel k(src: f32[M, N], out dst: f32[N, M]) {
 """
 HAZARDS = {Kind.NOT_WAITED, Kind.REUSED_EARLY, Kind.MISSING_BARRIER, Kind.UNWRITTEN}
 SYNCHRONIZES = re.compile(r'llvm\.amdgcn\.s\.(barrier|wait[.\w]*)\((?:i\d+ (\d+))?|"workgroup"\) release')
+THROTTLE = "tensorcnt(i16 9)"  # it limits the transfers in flight, and orders nothing
 
 
 class Tampering(SimDevice):
@@ -60,7 +61,7 @@ def one_more(wait, count):
 def mutants(ir):
     lines = ir.split("\n")
     for n, line in enumerate(lines):
-        if line.startswith(" ") and (match := SYNCHRONIZES.search(line)):
+        if line.startswith(" ") and THROTTLE not in line and (match := SYNCHRONIZES.search(line)):
             changes = [""]
             if match[2]:
                 changes.append(line.replace(f" {match[2]})", f" {one_more(match[1], int(match[2]))})"))

@@ -29,13 +29,14 @@ def build(name, target, signature, constants, attributes, options):
     compiled = triton.compile(source, GPUTarget("hip", target, wave), {"num_warps": WAVES, **options})
     # Triton turns on clamping of f16 and fp8 overflow, a mode that the simulator lacks. No value here overflows.
     ir = re.sub(r".*call void @llvm.amdgcn.s.setreg\(i32 1473,.*", "", compiled.asm["llir"])
-    return ir, Launch(compiled.name, None, WAVES * wave, compiled.metadata.shared, ())
+    return ir, Launch(compiled.name, None, compiled.metadata.num_warps * wave, compiled.metadata.shared, ())
 
 
-def simulate(name, target, *arguments, groups=1, options=None, buffers=False, fresh=False, **constants):
+def simulate(name, target, *arguments, groups=1, options=None, buffers=False, fresh=False, edit=str, **constants):
     """Takes NumPy arrays, which it updates, integers and tuples of them. Returns the IR that ran.
 
-    `buffers` lets Triton use buffer instructions, and `fresh` compiles in a new process.
+    `buffers` lets Triton use buffer instructions, and `fresh` compiles in a new process. `edit` changes
+    the IR before it runs.
     """
     device = SimDevice(target)
     signature, attributes, layout, values, arrays = {}, {}, "", [], []
@@ -61,7 +62,7 @@ def simulate(name, target, *arguments, groups=1, options=None, buffers=False, fr
     else:
         ir, launch = build(*job)
     packed = struct.pack(layout + "QQ", *values, 0, 0)  # Triton adds two scratch pointers
-    device.load(Variant(target, (), (), b"", ir), launch)(groups, packed, 0)
+    device.load(Variant(target, (), (), b"", edit(ir)), launch)(groups, packed, 0)
     for argument, resident in arrays:
         argument[...] = resident
     return ir

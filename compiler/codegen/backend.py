@@ -2,7 +2,6 @@
 
 import importlib.util
 import subprocess
-import tempfile
 from pathlib import Path
 
 from tilekernel.compiler.worker import Worker
@@ -34,11 +33,10 @@ def generate(llvm_ir: str, target: Target, output: str) -> tuple[str, bytes]:
 def _link(relocatable: bytes) -> bytes:
     package = importlib.util.find_spec("ziglang")
     if package is None or package.origin is None:
-        raise CompileError("linking a code object needs the ziglang package: pip install ziglang")
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "kernel.o").write_bytes(relocatable)
-        command = [str(Path(package.origin).with_name("zig")), "ld.lld", "-shared", "kernel.o", "-o", "kernel.hsaco"]
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
-        if done.returncode:
-            raise CompileError(f"the linker failed: {done.stderr.strip()}")
-        return Path(folder, "kernel.hsaco").read_bytes()
+        raise CompileError("linking a code object needs the ziglang package: pip install 'ziglang==0.17.*'")
+    # Through pipes, as the disk may be full. Ctrl-C is for the user's program to handle.
+    command = [str(Path(package.origin).with_name("zig")), "ld.lld", "-shared", "/dev/stdin", "-o", "-"]
+    done = subprocess.run(command, input=relocatable, capture_output=True, check=False, start_new_session=True)
+    if done.returncode:
+        raise CompileError(f"the linker failed: {done.stderr.decode(errors='replace').strip()}")
+    return done.stdout

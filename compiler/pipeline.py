@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from mlir import ir
-from mlir.dialects import llvm
 from mlir.passmanager import PassManager
 
 from tilekernel.compiler.build import build_module
 from tilekernel.compiler.codegen import backend
 from tilekernel.compiler.examples import typical_example
+from tilekernel.compiler.mlir_memory import context_for_compile, llvm_ir_of
 from tilekernel.compiler.program import Kernel
 from tilekernel.core.errors import CompileError, Diagnostic, Span
 from tilekernel.core.records import Abbreviation, Variant
@@ -179,7 +179,7 @@ def _lowered(
 ) -> Iterator[Unit]:
     target_named(target)
     backend.start()
-    with _guarded(kernel), context(), ir.Location.unknown():
+    with _guarded(kernel), context_for_compile(), ir.Location.unknown():
         module = build_module(kernel, target, example, preload)
         unit = _unit_of(module)
         set_stages(unit.module, Stage.TENSORS)
@@ -204,7 +204,7 @@ def _guarded(kernel: Kernel) -> Iterator[None]:
     sys.setrecursionlimit(limit + _FRAMES)
     try:
         yield
-    except (CompileError, ImportError, MemoryError):
+    except (CompileError, ImportError, MemoryError, OSError):
         raise
     except Exception as error:
         place = traceback.extract_tb(error.__traceback__)[-1]
@@ -233,9 +233,9 @@ def _run(unit: Unit, name: str) -> bool:
     return applies
 
 
-def _translate(unit: Unit, lines_in_assembly: bool = False) -> Any:
+def _translate(unit: Unit, lines_in_assembly: bool = False) -> str:
     """LLVM IR text. Takes the host's part out of the module."""
     unit.kernel.erase()
     kind = "DebugDirectivesOnly" if lines_in_assembly else "None"
     PassManager.parse(f"builtin.module({_TO_LLVM},{_LINES}{{emission-kind={kind}}})").run(unit.module)
-    return llvm.translate_module_to_llvmir(unit.module)
+    return llvm_ir_of(unit.module)

@@ -117,7 +117,7 @@ class Op:
 
 @cache
 def context() -> Any:
-    """The process's one context. Every op must have been declared by the first call."""
+    """The current context. Every op must have been declared by the first call."""
     # The bindings try to import a dialect's module each time they wrap one of its ops, until that succeeds.
     sys.modules["mlir.dialects.tk"] = sys.modules[__name__]
     made = ir.Context()

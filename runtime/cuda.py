@@ -23,7 +23,7 @@ def _driver() -> Any:
     try:
         from cuda.bindings import driver
     except ImportError:
-        raise LaunchError("NVIDIA GPUs need the package cuda-bindings: pip install 'tilekernel[cuda]'") from None
+        raise LaunchError("NVIDIA GPUs need the package cuda-bindings: pip install 'cuda-bindings>=12.8'") from None
     try:
         (status,) = driver.cuInit(0)
     except (RuntimeError, OSError):
@@ -271,6 +271,9 @@ class CudaDevice(Gpu):
 
     def synchronize(self, stream: int) -> None:
         self._call("cuStreamSynchronize", stream)
+
+    def synchronize_all(self) -> None:
+        self._call("cuCtxSynchronize")
 
     def is_capturing(self, stream: int) -> bool:
         return stream != 0 and int(self._call("cuStreamIsCapturing", stream)) != 0

@@ -47,3 +47,7 @@ class Device(ABC):
 
     @abstractmethod
     def synchronize(self, stream: int) -> None: ...
+
+    def synchronize_all(self) -> None:
+        """Waits for every stream."""
+        self.synchronize(0)

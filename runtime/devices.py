@@ -8,6 +8,7 @@ from functools import cache
 from tilekernel.core.errors import LaunchError
 from tilekernel.runtime import cuda, hip
 from tilekernel.runtime.device import Device
+from tilekernel.runtime.forking import EXCLUSIVE
 from tilekernel.runtime.gpu import Gpu, UnusableGpu
 
 SIMULATED_TARGETS = (
@@ -51,18 +52,23 @@ def open_device(name: str | Device) -> Device:
 @cache
 def _open(kind: str, index: int) -> Device:
     if kind not in DRIVERS:
-        from tilekernel.runtime.sim import SimDevice
+        with EXCLUSIVE:
+            from tilekernel.runtime.sim import SimDevice
 
         return SimDevice(kind.removeprefix("sim:"), index)
-    count, device = DRIVERS[kind]
-    if index >= count():
-        raise LaunchError(f"there is no device {kind}:{index}: {kind} sees {count()}")
-    return device(index)
+    if index >= (count := _count(kind)):
+        raise LaunchError(f"there is no device {kind}:{index}: {kind} sees {count}")
+    return DRIVERS[kind][1](index)
+
+
+def _count(driver: str) -> int:
+    with EXCLUSIVE:  # the first call imports the driver's package
+        return DRIVERS[driver][0]()
 
 
 def gpus(driver: str) -> list[Gpu]:
     """Raises a `LaunchError` that says why, if the driver cannot start."""
-    devices = (_open(driver, index) for index in range(DRIVERS[driver][0]()))
+    devices = (_open(driver, index) for index in range(_count(driver)))
     return [device for device in devices if isinstance(device, Gpu)]
 
 

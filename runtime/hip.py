@@ -258,6 +258,9 @@ class HipDevice(Gpu):
     def synchronize(self, stream: int) -> None:
         self._call("hipStreamSynchronize", stream)
 
+    def synchronize_all(self) -> None:
+        self._call("hipDeviceSynchronize")
+
     def is_capturing(self, stream: int) -> bool:
         return stream != 0 and int(self._call("hipStreamIsCapturing", stream)) != 0
 

@@ -9,11 +9,13 @@ import dataclasses
 import hashlib
 import json
 import os
+import shutil
 import struct
 import types
 import typing
 import uuid
 import zlib
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -74,6 +76,8 @@ def write_atomically(path: Path, data: bytes) -> None:
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         partial.write_bytes(data)
+        with suppress(FileNotFoundError):
+            shutil.copymode(path, partial)
         os.replace(partial, path)
     finally:
         partial.unlink(missing_ok=True)

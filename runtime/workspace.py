@@ -13,6 +13,8 @@ from tilekernel.runtime.arrays.numpy_arrays import address_of
 from tilekernel.runtime.device import Device
 from tilekernel.runtime.gpu import queue_of
 
+_STREAMS_KEPT = 128
+
 
 @dataclass(frozen=True)
 class ScratchNeed:
@@ -49,6 +51,15 @@ class Workspace:
         if address:
             self._device.free(address, self._stream)
 
+    def abandon(self, stream: int) -> None:
+        """Frees the buffers on another stream, as nothing tells whether its own still exists."""
+        with self.lock:
+            self._device.synchronize_all()
+            own, self._stream = self._stream, stream
+            for zeroed in self._buffers:
+                self.discard(zeroed)
+            self._stream = own
+
 
 @cache
 def _workspaces(device: Device) -> dict[tuple[int, int], Workspace]:
@@ -57,7 +68,12 @@ def _workspaces(device: Device) -> dict[tuple[int, int], Workspace]:
 
 def workspace_of(device: Device, stream: int) -> Workspace:
     key, workspaces = queue_of(stream), _workspaces(device)
-    return workspaces.get(key) or workspaces.setdefault(key, Workspace(device, stream))
+    if workspace := workspaces.get(key):
+        return workspace
+    if len(workspaces) >= _STREAMS_KEPT:
+        for old in filter(None, [workspaces.pop(each, None) for each in list(workspaces)]):
+            old.abandon(stream)
+    return workspaces.setdefault(key, Workspace(device, stream))
 
 
 def pack_needs(needs: Sequence[ScratchNeed]) -> list[tuple[bool, int, list[tuple[int, int]]]]:

@@ -1,9 +1,11 @@
 """The package works when installed away from the checkout, where its linked folders must have become real ones."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -47,3 +49,24 @@ def test_tkc_runs_from_an_installed_copy(package, tmp_path):
     python(*run, "src=src.npy", "--out", "results")
     assert np.array_equal(np.load(tmp_path / "results" / "dst.npy"), matrix.T)
     assert "sim:gfx942" in python(*run)
+
+
+def test_the_small_install_is_printed_with_the_versions_that_the_package_needs():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    printed = re.findall(r"'([\w-]+[>=]=\S+)'", (ROOT / "docs" / "bundles.md").read_text())
+    assert len(printed) == 4 and set(printed) <= {*project["dependencies"], *project["optional-dependencies"]["cuda"]}
+
+
+def test_without_the_compiler_each_command_works_or_says_that_it_needs_it():
+    script = """
+import sys
+sys.modules.update(dict.fromkeys(["mlir", "lark", "llvmlite", "ziglang", "platformdirs", "tqdm"]))
+from tilekernel.cli import main
+for command in ("compile", "run", "bench", "tune", "explain", "opt"):
+    assert main([command, "examples/transpose.tk"]) == 1
+assert main(["transfer"]) == main(["selftest"]) == 1
+assert main(["devices"]) == main(["streamk", "512", "512", "512", "--cus", "8"]) == 0
+"""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("TILEKERNEL_")}
+    done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0 and done.stderr.count("needs the compiler") == 8, done.stderr

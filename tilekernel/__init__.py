@@ -6,7 +6,7 @@ module = tk.load("linear.tk")
 y = module.linear(x, w, bias)
 """
 
-from tilekernel import ops
+from tilekernel import _startup, ops  # noqa: F401
 from tilekernel.core.errors import CompileError, Error, LaunchError
 from tilekernel.kernel import Kernel
 from tilekernel.module import Module, load, loads

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import numbers
-import threading
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache, cached_property, lru_cache
+from functools import cache, lru_cache
 from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -25,6 +24,7 @@ from tilekernel.runtime.cache import Shelf, digest
 from tilekernel.runtime.description import Description
 from tilekernel.runtime.device import Device
 from tilekernel.runtime.devices import require_supported
+from tilekernel.runtime.forking import EXCLUSIVE, cached_property
 from tilekernel.tuning.identity import identity
 from tilekernel.tuning.winners import UnusableFile, path_of, read_winner
 
@@ -33,9 +33,7 @@ if TYPE_CHECKING:
 
 COMPILER_PACKAGES = ("lark", "xtc-mlir-python-bindings", "llvmlite", "ziglang")
 _COMPILER_FOLDERS = ("core", "grammar", "compiler", "passes")
-
-# The compiler is not thread-safe.
-_COMPILING = threading.RLock()
+_VARIANTS_KEPT = 256  # in memory, of one kernel for one target
 
 
 @dataclass(frozen=True)
@@ -51,7 +49,12 @@ class _Contents:
 
 
 def installed_version(package: str) -> str | None:
-    return next((found.version for found in metadata.distributions(name=package)), None)
+    with EXCLUSIVE:  # this imports a parser
+        return next((found.version for found in metadata.distributions(name=package)), None)
+
+
+def own_version() -> str:
+    return installed_version("tilekernel") or "(not installed)"
 
 
 @cache
@@ -70,19 +73,27 @@ def toolchain() -> str:
 @contextmanager
 def using_compiler(filename: str, text: str) -> Iterator[None]:
     """Surrounds each use of the compiler, its import included. Its errors come out quoting their lines of `text`."""
-    with _COMPILING:
+    with EXCLUSIVE:
         try:
             yield
         except CompileError as error:
             own = all(diagnostic.span is None or diagnostic.span.file == filename for diagnostic in error.diagnostics)
             raise (error.quoting(text) if own else error) from error.__cause__
         except ModuleNotFoundError as error:
-            if (error.name or "").startswith(f"{__package__}."):
-                raise
-            raise CompileError(
-                f"{filename} needs the compiler, and its package {error.name} is not installed; "
-                "without it only bundles can be loaded"
-            ) from None
+            raise missing_compiler(filename, error) from None
+        except OSError as error:  # as when no process can be started
+            raise CompileError(f"cannot compile {filename}: {error}") from None
+
+
+def missing_compiler(needer: str, error: ModuleNotFoundError) -> Exception:
+    """What to raise for an import that fails in an install for bundles alone. A module of our own is another matter."""
+    package = (error.name or "").partition(".")[0]
+    if package == __package__:
+        return error
+    return CompileError(
+        f"{needer} needs the compiler, and its package {package} is not installed; without it only bundles can be "
+        "loaded. Install tilekernel again, without --no-deps"
+    )
 
 
 class Source:
@@ -128,9 +139,9 @@ class Source:
 
     @cached_property
     def _contents(self) -> _Contents:
-        shelf = Shelf(self._key)
         with using_compiler(self.filename, self.text):  # an install for bundles alone cannot even find the cache
-            contents = shelf.read("contents", _Contents)
+            shelf = Shelf(self._key)
+        contents = shelf.read("contents", _Contents)
         if contents is None:
             contents = _Contents(
                 tuple(kernel.interface for kernel in self.program.kernels.values()),
@@ -187,11 +198,15 @@ class Source:
         known = self._variants.setdefault((name, device.target), {})
         if variant := first_serving(list(known.values()), facts):
             return variant
-        with _COMPILING:
+        with EXCLUSIVE:
+            if len(known) > _VARIANTS_KEPT:
+                known.clear()
             shelf = Shelf(self._key, name, device.target)
             for entry in shelf.names():
                 if entry not in known and (variant := shelf.read(entry, Variant)):
                     known[entry] = variant
+                    if variant.serves(facts):
+                        break
             if variant := first_serving(known.values(), facts):
                 return variant
             variant = self.compile(name, device.target, facts)

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -99,3 +100,26 @@ def test_processes_share_a_cache_and_a_warm_one_imports_no_compiler(folder):
     assert any("mlir" in output for output in [process.communicate()[0] for process in cold])
     assert [process.returncode for process in cold] == [0, 0]
     assert start().communicate()[0] == "[]\n"
+
+
+def test_the_cache_stays_within_its_limit_and_keeps_what_is_used(folder, monkeypatch):
+    monkeypatch.setenv("TILEKERNEL_CACHE_SIZE", "400K")
+    folder.mkdir()
+    (folder / "notes.txt").write_text("not an entry")
+    for number in range(60):
+        Shelf(number).write("name", Variant("gfx942", (), (), os.urandom(20_000), ""))
+        assert Shelf(0).read("name", Variant)
+        assert sum(path.stat().st_size for path in folder.rglob("*.entry")) <= 400 << 10
+        time.sleep(0.002)  # a file's time is coarse
+    kept = [number for number in range(60) if Shelf(number).names()]
+    assert len(kept) >= 10 and kept[1] > 30 and 59 in kept
+    assert len(list(folder.glob("*/*/*"))) == len(kept) and (folder / "notes.txt").exists()
+    monkeypatch.setenv("TILEKERNEL_CACHE_SIZE", "0")
+    Shelf(0).write("name", Variant("gfx942", (), (), b"", ""))
+    assert not list(folder.rglob("*.entry"))
+
+
+def test_a_limit_that_is_no_size_costs_a_warning(compiles, monkeypatch):
+    monkeypatch.setenv("TILEKERNEL_CACHE_SIZE", "plenty")
+    with pytest.warns(UserWarning, match="must be a size such as 500M or 4G, not 'plenty'"):
+        assert [compiles(), compiles()] == [1, 0]

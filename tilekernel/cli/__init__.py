@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from tilekernel.core.errors import CompileError, Error
-from tilekernel.source import installed_version
+from tilekernel.source import missing_compiler, own_version
 
 COMMANDS = {
     "compile": "compile a source to IR, assembly, a code object or a bundle",
@@ -40,17 +40,22 @@ class _Parser(argparse.ArgumentParser):
 
 def _dispatch(arguments: Sequence[str]) -> int:
     parser = _Parser(prog="tkc", description="The tilekernel compiler.")
-    parser.add_argument(
-        "--version", action="version", version=f"tilekernel {installed_version('tilekernel') or '(not installed)'}"
-    )
+    parser.add_argument("--version", action="version", version=f"tilekernel {own_version()}")
     subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         subparsers.add_parser(name, help=summary)
     name = parser.parse_args(arguments[:1]).command
+    try:
+        return _run(name, arguments[1:])
+    except ModuleNotFoundError as error:
+        raise missing_compiler(f"tkc {name}", error) from None
+
+
+def _run(name: str, arguments: Sequence[str]) -> int:
     command = import_module(f"{__name__}.{name}")
     parser = _Parser(prog=f"tkc {name}", description=f"{COMMANDS[name][0].upper()}{COMMANDS[name][1:]}.")
     command.add_arguments(parser)
-    status: int = command.run(parser.parse_intermixed_args(arguments[1:]))
+    status: int = command.run(parser.parse_intermixed_args(arguments))
     sys.stdout.flush()
     return status
 
@@ -66,8 +71,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return _dispatch(sys.argv[1:] if arguments is None else arguments)
     except Error as error:
         report(error)
-    except BrokenPipeError:  # as under `| head`; Python would complain again when it flushes at exit
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # as under `| head`
+        pass
     except OSError as error:
         report(Error(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error)))
     except MemoryError as error:
@@ -80,4 +85,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         place = traceback.extract_tb(error.__traceback__)[-1]
         where = f"{Path(place.filename).name}:{place.lineno}"
         report(Error(f"a fault in tilekernel itself, at {where}: {error!r}; PYTHONDEVMODE=1 shows the traceback"))
+    _drop_unwritable_output()
     return 1
+
+
+def _drop_unwritable_output() -> None:
+    """Or Python would complain of it again, when it flushes at exit."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from tilekernel.core.errors import Error, LaunchError
 from tilekernel.core.records import Interface
 from tilekernel.core.spelling import one_of, suggestion
 from tilekernel.module import BUNDLE_SUFFIX
+from tilekernel.outputs import write_output
 from tilekernel.runtime.binding import integer_names
 from tilekernel.runtime.devices import DEFAULT_TARGET, TARGETS
 from tilekernel.source import Source
@@ -64,10 +64,7 @@ def run(options: argparse.Namespace) -> int:
         return 0
     separator = "\n" if stage in ("llvm", "asm") else "// -----\n"
     text = separator.join(source.stage(name, target, examples[name], stage).rstrip("\n") + "\n" for name in given)
-    if output:
-        output.write_text(text, encoding="utf-8")
-    else:
-        sys.stdout.write(text)
+    write_output(output, text)
     return 0
 
 
@@ -95,7 +92,7 @@ def _targets(lists: Sequence[str]) -> list[str]:
 def _write_bundle(source: Source, given: Mapping[str, Mapping[str, int]], targets: Sequence[str], path: Path) -> None:
     if path.suffix.lower() != BUNDLE_SUFFIX:
         raise Error(f"a bundle's name must end in {BUNDLE_SUFFIX}, which is how it is told from a source")
-    path.write_bytes(source.bundle(given, targets).to_bytes())
+    write_output(path, source.bundle(given, targets).to_bytes())
     print(f"wrote {path}: {', '.join(given)} for {', '.join(targets)}")
 
 
@@ -105,6 +102,6 @@ def _write_code(
     variant = source.compile(interface.name, target, example)
     path = path or Path(interface.name + (".hsaco" if variant.code.startswith(b"\x7fELF") else ".ptx"))
     description = path.with_name(f"{path.name}.json")
-    path.write_bytes(variant.code)
-    description.write_text(json.dumps(describe_launch(interface, variant, example), indent=2) + "\n")
+    write_output(path, variant.code)
+    write_output(description, json.dumps(describe_launch(interface, variant, example), indent=2) + "\n")
     print(f"wrote {path} and {description}")

@@ -17,6 +17,7 @@ from tilekernel.core.spelling import one_of, suggestion
 from tilekernel.explain.page import render_page
 from tilekernel.explain.report import Report, build_report
 from tilekernel.explain.text import render_text
+from tilekernel.outputs import write_output
 from tilekernel.runtime.binding import integer_names
 from tilekernel.runtime.description import Description, describe_device
 from tilekernel.runtime.devices import DEFAULT_TARGET, TARGETS
@@ -49,7 +50,7 @@ def run(options: argparse.Namespace) -> int:
         raise Error(f"{options.html} is the source, and would be overwritten")
     reports = [_explain(source, interface, layouts, options) for interface, layouts in kernels]
     if options.html:
-        options.html.write_text(render_page(source, reports), encoding="utf-8")
+        write_output(options.html, render_page(source, reports))
         print(f"wrote {options.html}")
     else:
         print(*(render_text(*report) for report in reports), sep="\n", end="")

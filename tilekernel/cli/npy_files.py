@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from tilekernel.core.elements import Element
 from tilekernel.core.errors import Error
 from tilekernel.core.records import Parameter
+from tilekernel.outputs import write_output
 from tilekernel.runtime.binding import declaration
 
 _PREAMBLE_BYTES = 12  # at most, before the line of text that is the header
@@ -40,7 +41,8 @@ def _parse(contents: bytes) -> NDArray[Any]:
 
 
 def write_tensor(path: Path, array: NDArray[Any]) -> None:
-    np.save(path, array.view(f"V{array.itemsize}") if _is_raw(array.dtype) else array)
+    np.save(content := io.BytesIO(), array.view(f"V{array.itemsize}") if _is_raw(array.dtype) else array)
+    write_output(path, content.getvalue())
 
 
 def _is_raw(dtype: np.dtype[Any]) -> bool:

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from tilekernel.module import read_text
+from tilekernel.outputs import write_output
 from tilekernel.source import using_compiler
 
 # Separates the modules of one file, as in MLIR's own tools.
@@ -28,9 +29,5 @@ def run(options: argparse.Namespace) -> int:
         for part in re.split(f"^{_SEPARATOR}$", text, flags=re.MULTILINE):
             results.append(run_passes("\n" * lines_before + part, filename, names).rstrip("\n") + "\n")
             lines_before += part.count("\n")
-    result = f"{_SEPARATOR}\n".join(results)
-    if options.output:
-        options.output.write_text(result, encoding="utf-8")
-    else:
-        sys.stdout.write(result)
+    write_output(options.output, f"{_SEPARATOR}\n".join(results))
     return 0

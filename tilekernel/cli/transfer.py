@@ -1,7 +1,6 @@
 """`tkc transfer`."""
 
 import argparse
-import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
@@ -12,6 +11,8 @@ from typing import TypeVar
 from tilekernel.cli.options import chosen_device, positive
 from tilekernel.core.errors import Error
 from tilekernel.core.schedule import KEYS, MAX_BLOCK
+from tilekernel.core.spelling import bytes_spelled
+from tilekernel.outputs import write_output
 from tilekernel.runtime.device import Device
 from tilekernel.runtime.devices import DRIVERS, split_name
 from tilekernel.runtime.gpu import Gpu
@@ -29,8 +30,7 @@ _GPU_POW2, _SIMULATOR_POW2 = 28, 16  # the default size
 
 
 def _size(text: str) -> int:
-    match = re.fullmatch(r"([0-9]{1,13})\s*(?:([KMG])I?)?B?", text.upper())
-    nbytes = int(match[1]) << 10 * " KMG".index(match[2] or " ") if match else 0
+    nbytes = bytes_spelled(text) or 0
     if not 0 < nbytes <= 1 << _MOST_POW2 or nbytes % WORD_BYTES:
         raise argparse.ArgumentTypeError(f"expected a multiple of 4 bytes up to 1024G, as 4096 or 64M, not {text!r}")
     return nbytes
@@ -166,7 +166,4 @@ def _describe(device: Device) -> str:
 def _write(options: argparse.Namespace, results: Sequence[Result], devices: Mapping[str, str]) -> None:
     implied = options.output.suffix.lower()[1:] if options.output else ""
     text = FORMATS[options.format or (implied if implied in FORMATS else "table")](results, devices)
-    if options.output:
-        options.output.write_text(text, encoding="utf-8")
-    else:
-        sys.stdout.write(text)
+    write_output(options.output, text)

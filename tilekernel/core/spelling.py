@@ -1,5 +1,6 @@
-"""Wording that error messages share."""
+"""Wording that error messages share, and the spelling of sizes."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -18,3 +19,9 @@ def one_of(choices: Iterable[str]) -> str:
 
 def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count} {noun if count == 1 else plural or noun + 's'}"
+
+
+def bytes_spelled(text: str) -> int | None:
+    """The size that `4096`, `64M` or `2 GiB` stands for."""
+    match = re.fullmatch(r"([0-9]{1,13})\s*(?:([KMG])I?)?B?", text.strip().upper())
+    return int(match[1]) << 10 * " KMG".index(match[2] or " ") if match else None

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tilekernel.core.errors import Error
+from tilekernel.outputs import write_output
 
 VERSION = 1
 TOTAL = "all"
@@ -103,9 +104,12 @@ class Plot:
         try:
             from matplotlib.figure import Figure
         except ImportError:
-            raise Error("a plot needs matplotlib: pip install 'tilekernel[plot]'") from None
-        self.path, self.figure = path, Figure(figsize=(8, 4.5), layout="constrained")
-        if path.suffix.lower()[1:] not in ("png", "svg", "pdf"):
+            raise Error(
+                "a plot needs matplotlib, of the extra tilekernel[plot]: pip install 'matplotlib>=3.8'"
+            ) from None
+        self.path, self.format = path, path.suffix.lower()[1:]
+        self.figure = Figure(figsize=(8, 4.5), layout="constrained")
+        if self.format not in ("png", "svg", "pdf"):
             raise Error(f"a plot is a .png, .svg or .pdf file, not {path}")
 
     def save(self, runs: Mapping[str, Sequence[Result]], title: str) -> None:
@@ -127,4 +131,5 @@ class Plot:
             axes.grid(alpha=0.3)
             axes.legend()
         axes.set_title(title)
-        self.figure.savefig(self.path, dpi=120)
+        self.figure.savefig(image := io.BytesIO(), format=self.format, dpi=120)
+        write_output(self.path, image.getvalue())

@@ -17,7 +17,7 @@ from tilekernel.tuning.compile_pool import compile_pool
 from tilekernel.tuning.search import Result, search
 from tilekernel.tuning.space import knobs_of
 from tilekernel.tuning.trials import DeviceTrials, Timer
-from tilekernel.tuning.winners import DamagedFile, read_winner, tuning_folder, write_winner
+from tilekernel.tuning.winners import DamagedFile, path_of, read_winner, write_winner
 from tilekernel.tuning.workload import Workload
 
 
@@ -36,11 +36,12 @@ def device_timer(device: Device, repeats: int, flush: bool) -> Timer:
 
 def prepare_to_store(source: Source, name: str, device: Device, facts: Mapping[str, int]) -> None:
     """Finds out before the search whether its winner could be kept."""
+    owner = source.tuning_identity(name, device, facts)
     try:
-        read_winner(source.tuning_identity(name, device, facts))
+        read_winner(owner)
     except DamagedFile as damage:
         warnings.warn(str(damage), stacklevel=2)
-    tuning_folder().mkdir(parents=True, exist_ok=True)
+    path_of(owner).parent.mkdir(parents=True, exist_ok=True)
 
 
 def tune(source: Source, workload: Workload, timer: Timer, budget: int, jobs: int) -> Result:

@@ -4,13 +4,13 @@ Each is a small JSON file of its own, replaced whole, so tuners and readers need
 """
 
 import json
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from tilekernel.core.errors import Error
 from tilekernel.core.schedule import KEYS, Clauses, ScheduleValue
+from tilekernel.runtime.folders import tuning_folder
 from tilekernel.runtime.storage import write_atomically
 from tilekernel.tuning.identity import file_name
 
@@ -28,20 +28,16 @@ class DamagedFile(UnusableFile):
     """Unlike one that is newer or unreadable, it holds nothing that replacing it would lose."""
 
 
-def tuning_folder() -> Path:
-    if chosen := os.environ.get("TILEKERNEL_TUNING"):
-        return Path(chosen).expanduser()
-    import platformdirs
-
-    return platformdirs.user_data_path("tilekernel") / "tuning"
-
-
 def path_of(owner: Mapping[str, Any]) -> Path:
     """`owner` is an `identity`."""
-    return tuning_folder() / file_name(owner)
+    if (folder := tuning_folder()) is None:
+        raise Error("there is no home folder to keep tuned schedules in: set TILEKERNEL_TUNING, or pass --no-store")
+    return folder / file_name(owner)
 
 
 def read_winner(owner: Mapping[str, Any]) -> Clauses | None:
+    if tuning_folder() is None:
+        return None
     path = path_of(owner)
     try:
         record = json.loads(path.read_text(encoding="utf-8-sig"))
@@ -73,8 +69,11 @@ def write_winner(owner: Mapping[str, Any], clauses: Clauses, measured: Mapping[s
     record = {"format": FORMAT, "version": VERSION, "for": owner, "clauses": listed, "measured": measured}
     lines = ",\n".join(f'  "{key}": {json.dumps(value)}' for key, value in record.items())
     path = path_of(owner)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(path, f"{{\n{lines}\n}}\n".encode())
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, f"{{\n{lines}\n}}\n".encode())
+    except OSError as error:
+        raise Error(f"cannot write {path}: {error.strerror}; TILEKERNEL_TUNING names another folder") from None
     return path
 
 

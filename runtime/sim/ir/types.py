@@ -8,11 +8,12 @@ clear; those wider than 64 bits are Python integers. A struct is a tuple.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Literal
 
 import ml_dtypes
 import numpy as np
+
+from tilekernel.runtime.forking import cached_property
 
 Array = np.ndarray[Any, np.dtype[Any]]
 

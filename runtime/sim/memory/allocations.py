@@ -1,6 +1,7 @@
 """The address space that all simulated devices share. A simulated address is the host address of its bytes."""
 
 import mmap
+import os
 import sys
 import threading
 from bisect import bisect_right, insort
@@ -59,6 +60,10 @@ class AddressSpace:
         self._starts: list[int] = []
         self._allocations: dict[int, Allocation] = {}
         self._used = 0
+        self._renew_lock()
+        os.register_at_fork(after_in_child=self._renew_lock)  # another thread may have held it
+
+    def _renew_lock(self) -> None:
         self._lock = threading.RLock()  # a finalizer may free while its thread allocates
 
     def allocate(self, nbytes: int, misalignment: int, label: str, owner: str, junk: bool = True) -> Allocation:

@@ -24,6 +24,7 @@ from tilekernel.core.elements import Element
 from tilekernel.core.index import Index
 from tilekernel.core.launch_facts import Memory
 from tilekernel.core.records import IndexArgument, Scratch
+from tilekernel.runtime import workspace
 from tilekernel.runtime.arrays.library import Layout
 from tilekernel.runtime.arrays.resident import ResidentArray
 from tilekernel.runtime.bundle import Bundle, BundledKernel
@@ -235,6 +236,17 @@ def test_scratch_is_kept_for_each_stream_and_never_shared_with_a_graph():
             move.on(first)(X)
     with capturing(first):
         assert allocations(first) == 1
+
+
+def test_scratch_does_not_grow_with_the_number_of_streams(monkeypatch):
+    monkeypatch.setattr(workspace, "_STREAMS_KEPT", 3)
+    gpu, move = open_device("hip:0"), altered_move([Scratch("sums", Index.of(70 << 20))])
+    src, dst = ResidentArray.from_numpy(gpu, X), ResidentArray.from_numpy(gpu, 0 * X)
+    live = state("allocations").value - state("frees").value
+    for _ in range(10):
+        move.on(gpu.create_stream())(src, dst=dst)
+    assert state("allocations").value - state("frees").value <= live + 3
+    np.testing.assert_array_equal(dst.to_numpy(), X)
 
 
 def test_a_graphs_memory_is_never_freed_or_given_to_others():

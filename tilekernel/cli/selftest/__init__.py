@@ -5,6 +5,7 @@ import os
 import platform
 from collections.abc import Iterator
 from contextlib import closing
+from importlib import import_module
 from importlib.util import find_spec
 
 from tilekernel.cli.options import add_device_argument, positive
@@ -13,7 +14,7 @@ from tilekernel.cli.selftest.pytorch_peers import time_pytorch
 from tilekernel.cli.selftest.runner import RIGHT, Outcome, Subject, find_subject, run_case
 from tilekernel.compiler.worker import FunctionWorker, WorkerDied
 from tilekernel.core.errors import Error
-from tilekernel.source import COMPILER_PACKAGES, installed_version, toolchain
+from tilekernel.source import COMPILER_PACKAGES, installed_version, own_version, toolchain
 
 _PACKAGES = (*COMPILER_PACKAGES, "numpy", "ml_dtypes", "hip-python", "cuda-bindings", "torch")
 _DRIVER_VARIABLES = ("HSA_", "HIP_", "ROCR_", "AMD_", "CUDA_VISIBLE")
@@ -29,6 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    import_module("tilekernel.compiler.frontend")  # without the compiler, one error serves for all the cases
     with closing(FunctionWorker("the device")) as worker, closing(FunctionWorker("PyTorch")) as pytorch:
         subject = _subject(worker, options)
         cases = _chosen(cases_for(subject.target), options.case)
@@ -69,7 +71,7 @@ def _heading(subject: Subject, runs: int) -> Iterator[str]:
     packages = (f"{name} {version}" for name in _PACKAGES if (version := installed_version(name)))
     variables = [f"{name}={value}" for name, value in sorted(os.environ.items()) if name.startswith(_DRIVER_VARIABLES)]
     rows = {
-        "tilekernel": [f"{installed_version('tilekernel') or '(not installed)'}, compiler {toolchain()[:12]}"],
+        "tilekernel": [f"{own_version()}, compiler {toolchain()[:12]}"],
         "device": subject.lines,
         "system": [f"{platform.platform()}, Python {platform.python_version()}"],
         "packages": [", ".join(packages)],

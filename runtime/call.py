@@ -150,7 +150,7 @@ class Call:
 
     def fast_path(self, positional: Sequence[Any], keywords: Mapping[str, Any]) -> FastPath:
         """Does what `run` does, for calls like this one, in a function that is written for them."""
-        arguments, code = [*positional, *keywords.values()], FunctionBuilder("positional", "keywords", "stream")
+        arguments, code = [*positional, *keywords.values()], FunctionBuilder()
         with code.block("try:"):
             self._write_guard(code, arguments, list(keywords))
         code.add("except Exception: return NotImplemented")
@@ -161,7 +161,7 @@ class Call:
         else:
             self._write_allocation(code, as_usual)
             self._write_launch(code, arguments)
-        return code.build()
+        return code.build("positional", "keywords", "stream")
 
     def _write_guard(self, code: FunctionBuilder, arguments: list[Any], keywords: list[str]) -> None:
         first = len(arguments) - len(keywords)
@@ -193,8 +193,7 @@ class Call:
                 code.add(code.call(self.device.zero, word(operand.slot), code.constant(nbytes), "stream"))
 
     def _write_launch(self, code: FunctionBuilder, arguments: list[Any]) -> None:
-        code.add(f"words = {list_of(map(word, range(len(arguments) + len(self._outputs))))}")
-        code.add(f"{self._planner.write_lookup(code)}.run(words, stream)")
+        self._planner.write_run(code)
         for library in self._given:
             if written := self._written(library, arguments):
                 library.write_marking(code, written)

@@ -10,14 +10,14 @@ from typing import Any
 class FunctionBuilder:
     """Collects the lines of a function. Values enter them through `constant`, so no user's text is ever run."""
 
-    def __init__(self, *parameters: str) -> None:
-        self._lines = [f"def function({', '.join(parameters)}):"]
+    def __init__(self, stem: str = "c") -> None:
+        self._stem, self._depth = stem, 1
+        self._lines: list[str] = []
         self._constants: dict[str, Any] = {}
-        self._depth = 1
 
     def constant(self, value: Any) -> str:
         """Gives the name by which the lines know `value`."""
-        name = f"c{len(self._constants)}"
+        name = f"{self._stem}{len(self._constants)}"
         self._constants[name] = value
         return name
 
@@ -35,9 +35,14 @@ class FunctionBuilder:
         yield
         self._depth -= 1
 
-    def build(self) -> Callable[..., Any]:
+    def include(self, other: "FunctionBuilder") -> None:
+        """Adds the lines of a builder whose constants have another stem."""
+        self._constants |= other._constants
+        self._lines += ["    " * (self._depth - 1) + line for line in other._lines]
+
+    def build(self, *parameters: str) -> Callable[..., Any]:
         namespace = dict(self._constants)
-        exec(_compiled("\n".join(self._lines)), namespace)
+        exec(_compiled("\n".join([f"def function({', '.join(parameters)}):", *self._lines])), namespace)
         function: Callable[..., Any] = namespace.pop("function")
         # The interpreter tunes a code object to one namespace, so each function gets a copy.
         function.__code__ = function.__code__.replace()

@@ -16,6 +16,8 @@ from tilekernel.runtime.plan import Plan, Words
 # Gives a variant whose guards hold, for a device and the values of a call's sizes, scalars and launch facts.
 VariantFinder = Callable[[Device, Mapping[str, int]], Variant]
 
+_Placement = tuple[Hashable, ...]
+
 _PLANS_KEPT = 256
 
 
@@ -56,14 +58,31 @@ class Planner:
         self._pairs = [
             (written, other) for written in given if written.is_written for other in given if other is not written
         ]
-        self._plans: dict[Hashable, Plan] = {}
-        code = FunctionBuilder("words")
-        code.add(f"{list_of(map(word, range(max(slots.values(), default=-1) + 1)))} = words")
-        code.add(f"return {self.write_lookup(code)}")
-        self.plan: Callable[[Words], Plan] = code.build()
+        self._plans: dict[_Placement, Plan] = {}
+        self._newest: tuple[_Placement, Plan]
+        self._words = list_of(map(word, range(max(slots.values(), default=-1) + 1)))
+        code = FunctionBuilder()
+        code.add(f"{self._words} = words", f"return {tuple_of(self._placement_parts(code))}")
+        self._placement: Callable[[Words], _Placement] = code.build("words")
 
-    def write_lookup(self, code: FunctionBuilder) -> str:
-        """Gives an expression for the plan, in a function that has `words` and a variable for each of them."""
+    def plan(self, words: Words) -> Plan:
+        placement = self._placement(words)
+        return self._plans.get(placement) or self._new_plan(placement, words)
+
+    def write_run(self, code: FunctionBuilder) -> None:
+        """Adds what finds the plan and runs it, to a function that has `stream` and a variable for each word.
+
+        Most calls of a signature have one plan, so the newest is written out, and only others are looked up.
+        """
+        placement, plan = self._newest
+        tests = (f"({part}) == {code.constant(value)}" for part, value in zip(self._placement_parts(code), placement))
+        with code.block(f"if {' and '.join(tests) or True}:"):
+            plan.write_run(code, self._words)
+        with code.block("else:"):
+            code.add(f"{code.call(self.plan, f'words := {self._words}')}.run(words, stream)")
+
+    def _placement_parts(self, code: FunctionBuilder) -> list[str]:
+        """Gives expressions for all that a plan takes from the addresses."""
         filled = [operand for operand in self._operands if operand.layout.count]
         parts = [f"{word(operand.slot)} % {ALIGNMENT}" for operand in filled]
         for written, other in self._pairs:
@@ -71,16 +90,14 @@ class Planner:
             (low, high), (other_low, other_high) = written.layout.span, other.layout.span
             below, above = code.constant(other_low - high), code.constant(other_high - low)
             parts.append(f"gap if {below} < (gap := {word(written.slot)} - {word(other.slot)}) < {above} else None")
-        parts += [code.call(self._device.memory_kind, word(o.slot)) for o in filled if o.parameter.atomic_target]
-        code.add(f"placement = {tuple_of(parts)}")
-        return f"({code.call(self._plans.get, 'placement')} or {code.call(self._new_plan, 'placement', 'words')})"
+        return parts + [code.call(self._device.memory_kind, word(o.slot)) for o in filled if o.parameter.atomic_target]
 
-    def _new_plan(self, placement: Hashable, words: Words) -> Plan:
+    def _new_plan(self, placement: _Placement, words: Words) -> Plan:
         facts, layouts = self._facts(words), {operand.name: operand.layout for operand in self._operands}
         plan = Plan(self._device, self._find(self._device, facts), facts, layouts, self._slots, words)
         if len(self._plans) >= _PLANS_KEPT:
             self._plans.clear()
-        self._plans[placement] = plan
+        self._plans[placement], self._newest = plan, (placement, plan)
         return plan
 
     def _facts(self, words: Words) -> dict[str, int]:

@@ -65,8 +65,7 @@ class Plan:
         self._word_count = len(words)
         self._scratch: list[ScratchNeed] = []
         self._snapshots: list[tuple[str, int, Layout, int]] = []  # tensor, slot, layout, misalignment of the span
-        self._code = FunctionBuilder("words", "stream")
-        self._lines: list[str] = []
+        self._code = FunctionBuilder("step")  # the steps, over `stream` and a variable for each word
         self._has_table = any(isinstance(step, ArgumentTable) for step in variant.steps)
         for step in variant.steps:
             match step:
@@ -80,10 +79,20 @@ class Plan:
                     self._add_launch(step)
         self._packed_scratch = pack_needs(self._scratch)
         self._own_words = [0] * (self._word_count - len(words))
-        self._code.add(f"{list_of(map(word, range(self._word_count)))} = words", *self._lines)
-        self._run_steps: Callable[[Words, int], None] = self._code.build()
+        code = FunctionBuilder()
+        code.add(f"{list_of(map(word, range(self._word_count)))} = words")
+        code.include(self._code)
+        self._run_steps: Callable[[Words, int], None] = code.build("words", "stream")
         # Takes the call's words and a stream.
         self.run = self._run_with_memory if self._own_words else self._run_steps
+
+    def write_run(self, code: FunctionBuilder, words: str) -> None:
+        """Adds what `run` does, to a function that has `stream` and a variable for each word. `words` lists those."""
+        if self._own_words:
+            code.add(code.call(self.run, words, "stream"))
+        else:
+            code.add("pass")  # there may be no step
+            code.include(self._code)
 
     def _run_with_memory(self, words: Words, stream: int) -> None:
         words = words + self._own_words
@@ -169,7 +178,7 @@ class Plan:
         low, high = layout.span
         self._snapshots.append((tensor, slot, layout, (words[source] + low) % ALIGNMENT))
         starts = (f"{word(each)} + {self._code.constant(low)}" for each in (slot, source))
-        self._lines.append(self._code.call(device.copy, *starts, self._code.constant(high - low), "stream"))
+        self._code.add(self._code.call(device.copy, *starts, self._code.constant(high - low), "stream"))
 
     def _add_table(self, table: ArgumentTable) -> None:
         device, nbytes = self._device, place_arguments(table.arguments)[1]
@@ -179,9 +188,7 @@ class Plan:
             packed = ctypes.create_string_buffer(arguments, nbytes)
             device.upload(address, ctypes.addressof(packed), nbytes, stream)
 
-        self._lines.append(
-            self._code.call(fill, word(self._slots[table.name]), self._packed(table.arguments), "stream")
-        )
+        self._code.add(self._code.call(fill, word(self._slots[table.name]), self._packed(table.arguments), "stream"))
 
     def _add_launch(self, launch: Launch) -> None:
         device, groups = self._device, self._value(launch.groups)
@@ -194,7 +201,7 @@ class Plan:
                 f"and one launch on {device.name} holds at most {most}"
             )
         start, code = _load(device, self.variant, launch), self._code
-        self._lines.append(code.call(start, code.constant(groups), self._packed(launch.arguments), "stream"))
+        self._code.add(code.call(start, code.constant(groups), self._packed(launch.arguments), "stream"))
 
     def _packed(self, arguments: Sequence[Argument]) -> str:
         """Gives an expression for their bytes. Those that are the same in every call are packed now."""

@@ -29,7 +29,8 @@ class Machine:
     memory_bytes: int | None = None  # a unit's share of main memory's bytes in a cycle
     outside_cycles: int = 0  # to fill a row past an operand's end with zeros, where one inside takes 1
     tile_cycles: int = 1500  # to start a tile's loop and to end it, besides storing the result
-    launch_cycles: int = 8000  # for a further launch
+    arrival_cycles: int = 3000  # for a workgroup to publish its part of a sum and to learn that it is the last
+    launch_cycles: int = 8000  # for a further launch, with something for the host's time, which a short product feels
     split_margin: int = 15  # the percentage by which a split must beat whole tiles
     block_granule: int = 64  # the fewest threads that its matrix instructions take
 

@@ -51,7 +51,7 @@ HOPPER = Target(
         memory_bytes=17,
         outside_cycles=5,
         tile_cycles=200,
-        launch_cycles=1000,
+        launch_cycles=3400,
         split_margin=3,
         block_granule=128,
     ),

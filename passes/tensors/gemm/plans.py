@@ -91,7 +91,10 @@ class _Planner:
         self._regular = [tiling for tiling in self.machine.tilings if not tiling.fits_waves]
         self.size = fitted.lhs.element.whole_bytes
         self.terms = length(found.statement.axes + found.depth + problem.outer_depth)
-        self.small = not unit.at_most(_SMALL_TERMS, self.terms)
+        # A thin result takes the small tiling as long as one that fills its tiles.
+        rows, columns = (maximum(length(axes), _THIN) for axes in (found.rows, found.columns))
+        padded = rows * columns * length(found.depth + problem.outer_depth)
+        self.small = not unit.at_most(_SMALL_TERMS, maximum(self.terms, padded))
 
     def _number(self, key: str) -> int | None:
         value = self.schedule.get(key)
@@ -267,7 +270,7 @@ class _Costs:
 
     def _split(self, work: Index, pieces: Index, sharers: Index, reduction: Reduction) -> Index:
         if reduction == "last":
-            work += (sharers + 1) * self.partial
+            work += self.machine.arrival_cycles + (sharers + 1) * self.partial
         else:
             work += self.machine.launch_cycles + self.partial + 3 * pieces * self.partial // (2 * UNITS)
         # Of two tilings that are otherwise equal, that with more threads hands in its sums sooner.

@@ -1,9 +1,10 @@
-"""Lets a launch start while the one that fills its scratch memory still runs, which hides the gap between them.
+"""Lets a launch start while the one before it still runs, which hides the gap between them.
 
     tk.grid { partials = ... }        tk.grid { griddepcontrol.launch_dependents;  partials = ... }
     tk.grid { ... = partials }   ->   tk.grid {early = true} { griddepcontrol.wait;  ... = partials }
 
-The wait ends when the earlier launch has, so nothing else changes order.
+That is done after a launch that fills its scratch memory, and for a call's first launch if it has mbarriers to set up
+meanwhile. The wait ends when the earlier launch has, whoever made it, so nothing else changes order.
 """
 
 import itertools
@@ -21,14 +22,14 @@ from tilekernel.passes.targets.nvidia import ptx
 def run(unit: Unit) -> None:
     steps = [ops.HostStep.of(operation).step for operation in ops.HostStep.within(unit.kernel)]
     scratch = {step.name for step in steps if isinstance(step, Scratch)}
-    for first, second in itertools.pairwise(unit.steps(ops.Grid)) if scratch else ():
+    grids = unit.steps(ops.Grid)
+    if grids and ops.Roles.within(grids[0]):
+        _start_early(unit, grids[0], {name for name, _ in uses_within(grids[0]) if unit.space(name) == "global"})
+    for first, second in itertools.pairwise(grids) if scratch else ():
         written = {name for name, how in uses_within(first) if how != "read" and unit.space(name) == "global"}
         shared = written & {name for name, how in uses_within(second) if how == "read"}
         if shared and shared <= scratch and not unit.may_alias():
-            for name in shared:  # the assembler may move a load of constant memory above the wait
-                unit.update_buffer(name, volatile=True)
-            ops.Grid.update(second, early=True)
-    grids = unit.steps(ops.Grid)
+            _start_early(unit, second, shared)
     for grid, following in itertools.zip_longest(grids, grids[1:]):
         early, signals = ops.Grid.of(grid).early, following is not None and ops.Grid.of(following).early
         for block in _starts(grid) if early or signals else ():
@@ -37,6 +38,13 @@ def run(unit: Unit) -> None:
                     ptx.run("griddepcontrol.wait;")
                 if signals:
                     ptx.run("griddepcontrol.launch_dependents;")
+
+
+def _start_early(unit: Unit, grid: Operation, changing: set[str]) -> None:
+    """`changing` names the tensors that the launch before may still be writing."""
+    for name in changing:  # the assembler may move a load of constant memory above the wait
+        unit.update_buffer(name, volatile=True)
+    ops.Grid.update(grid, early=True)
 
 
 def _starts(grid: Operation) -> list[Any]:

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from tilekernel.compiler.reference.evaluation import Array, Points, State
+from tilekernel.compiler.reference.evaluation import Array, Points, State, ranges_of
 from tilekernel.core.conversion import convert
 from tilekernel.core.elements import Element
-from tilekernel.core.statements import Access, Axis, Dot, Statement
+from tilekernel.core.statements import Statement
 
 _POINTS_AT_ONCE = 1 << 22
 
@@ -21,20 +21,15 @@ _COMBINE: dict[str, np.ufunc] = {
 
 
 def assign(statement: Statement, state: State) -> None:
-    def box_of(axes: tuple[Axis, ...]) -> dict[str, range]:
-        return {axis.name: range(axis.extent.evaluate(state.symbols)) for axis in axes}
-
-    nodes, target = list(statement.nodes()), state.buffers[statement.target.buffer]
-    summed = next((box_of(node.axes) for node in nodes if isinstance(node, Dot)), {})
-    boxes = list(_parts(box_of(statement.axes)))
+    target, boxes = state.buffers[statement.target.buffer], list(_parts(ranges_of(statement.axes, state)))
     if len(boxes) > 1:  # so a later part could read what an earlier one wrote
-        read = {node.buffer: state.buffers[node.buffer] for node in nodes if isinstance(node, Access)}
+        read = {node.buffer: state.buffers[node.buffer] for node in statement.reads()}
         state = replace(state, buffers={n: b.copy() if np.may_share_memory(b, target) else b for n, b in read.items()})
     for box in boxes:
-        points = Points(state, box | summed, statement.gathers)
-        shape = [*map(len, box.values()), *[1] * len(summed)]
+        points = Points(state, box, statement.gathers, statement.value)
+        shape = points.shape
         inside = np.broadcast_to(points.inside(statement.target), shape)
-        values = np.broadcast_to(points.value(statement.value), shape)[inside]
+        values = np.broadcast_to(points.values, shape)[inside]
         at = tuple(np.broadcast_to(points.index(position), shape)[inside] for position in statement.target.at)
         if statement.combine:
             _accumulate(target, at, values, _COMBINE[statement.combine], statement.target.type)

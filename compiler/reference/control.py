@@ -37,7 +37,9 @@ def _run(body: Iterable[TileNode | Grid], state: State) -> None:
             case Tile():
                 state.buffers[node.name] = np.zeros(node.shape, node.type.dtype)
             case Let():
-                state.set_scalar(node.name, Points(state, {}, node.gathers).value(node.value), node.value.type)
+                state.set_scalar(
+                    node.name, Points(state, {}, node.gathers, node.value).values.reshape(()), node.value.type
+                )
             case If():
                 _run(node.then if node.condition.evaluate(state.symbols) else node.otherwise, state)
             case For():

@@ -4,8 +4,8 @@ Each index variable has an array axis of its own, and a value is only as large a
 """
 
 import math
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,8 @@ from tilekernel.core.index import Index
 from tilekernel.core.statements import (
     Access,
     Apply,
+    Axis,
+    Combiner,
     Constant,
     Convert,
     Dot,
@@ -26,7 +28,11 @@ from tilekernel.core.statements import (
     IndexValue,
     Join,
     Pad,
+    Reduce,
     Scalar,
+    landmarks,
+    post_order,
+    walk,
 )
 
 Array = NDArray[Any]
@@ -45,23 +51,40 @@ class State:
             self.symbols[name] = self.scalars[name].astype(np.int64)[()]
 
 
-class Points:
-    """The points of `box`, which gives the positions of each index variable."""
+def ranges_of(axes: Iterable[Axis], state: State) -> dict[str, range]:
+    return {axis.name: range(axis.extent.evaluate(state.symbols)) for axis in axes}
 
-    def __init__(self, state: State, box: Mapping[str, range], gathers: Iterable[Gather]) -> None:
-        self._state, self._box = state, box
+
+class Points:
+    """An expression and its gathers at the points of `box`, which gives the positions of each index variable.
+
+    The axes of its reductions follow those of the box, and each has length 1 in a value that does not depend on it.
+    """
+
+    def __init__(self, state: State, box: Mapping[str, range], gathers: Sequence[Gather], value: Expr) -> None:
+        roots = [*(gather.value for gather in gathers), value]
+        reduced = (axis for node in walk(*roots) if isinstance(node, Dot | Reduce) for axis in node.axes)
+        self._state, self._box = state, {**box, **ranges_of(reduced, state)}
+        self.shape = [len(positions) if name in box else 1 for name, positions in self._box.items()]
         self._symbols = dict(state.symbols)
-        for number, (name, positions) in enumerate(box.items()):
-            shape = [len(positions) if other == number else 1 for other in range(len(box))]
+        for number, (name, positions) in enumerate(self._box.items()):
+            shape = [len(positions) if other == number else 1 for other in range(len(self._box))]
             self._symbols[name] = np.arange(positions.start, positions.stop, dtype=np.int64).reshape(shape)
         self._atoms: dict[str, Any] = {}
         self._gathered: dict[str, Array] = {}  # where each gather was read inside
+        self._landmarks = set(landmarks(*roots))
+        self._known: dict[Expr, tuple[Array, Array]] = {}
+        self._states: dict[Reduce, list[Array]] = {}
         for gather in gathers:
-            values, self._gathered[gather.name] = self._evaluate(gather.value)
+            values, self._gathered[gather.name] = self._evaluate_root(gather.value)
             self._symbols[gather.name] = values.astype(np.int64)
+        self.values = self._evaluate_root(value)[0]
 
-    def value(self, node: Expr) -> Array:
-        return self._evaluate(node)[0]
+    def _evaluate_root(self, root: Expr) -> tuple[Array, Array]:
+        for node in post_order(root, skip=self._known.__contains__):
+            if node in self._landmarks:
+                self._known[node] = self._evaluate(node)
+        return self._evaluate(root)
 
     def index(self, index: Index) -> Array:
         return np.asarray(index.evaluate(self._symbols, self._atoms), np.int64)
@@ -81,6 +104,8 @@ class Points:
 
     def _evaluate(self, node: Expr) -> tuple[Array, Array]:
         """Its values, and where all the accesses that a `Pad` around it would count are inside."""
+        if node in self._known:
+            return self._known[node]
         match node:
             case Constant():
                 return np.array(node.value).astype(node.type.dtype), _EVERYWHERE
@@ -109,7 +134,12 @@ class Points:
                 return np.where(kept, values, fill), kept | fill_inside
             case Join():
                 return self._join(node)
-        return self._dot(node), _EVERYWHERE
+            case Dot():
+                return self._dot(node), _EVERYWHERE
+        assert isinstance(node, Reduce)
+        if (whole := replace(node, part=0)) not in self._states:
+            self._states[whole] = self._reduce(node)
+        return self._states[whole][node.part], _EVERYWHERE
 
     def _read(self, access: Access) -> tuple[Array, Array]:
         buffer, inside = self._state.buffers[access.buffer], self.inside(access)
@@ -132,11 +162,28 @@ class Points:
                 left = left & ~chosen
         return values, inside
 
+    def _reduce(self, node: Reduce) -> list[Array]:
+        """Combines halves until one state is left, which keeps a long sum's rounding error small."""
+        names = list(self._box)
+        reduced = [names.index(axis.name) for axis in node.axes]
+        lengths = [len(positions) if axis in reduced else 1 for axis, positions in enumerate(self._box.values())]
+        terms = [self._evaluate(term)[0] for term in node.terms]
+        shape = np.broadcast_shapes(lengths, *(term.shape for term in terms))
+        kept = [1 if axis in reduced else length for axis, length in enumerate(shape)]
+        moved = (np.moveaxis(np.broadcast_to(term, shape), reduced, range(len(reduced))) for term in terms)
+        states = [part.reshape(math.prod(lengths), *kept) for part in moved]
+        if not len(states[0]):
+            return [np.full(kept, start.value, start.type.dtype) for start in node.combiner.identity]
+        while half := len(states[0]) // 2:
+            joined = _combine(node.combiner, *([part[n * half : (n + 1) * half] for part in states] for n in (0, 1)))
+            states = [np.concatenate([new, old[2 * half :]]) for new, old in zip(joined, states)]
+        return [part[0] for part in states]
+
     def _dot(self, node: Dot) -> Array:
         """One batched matrix product in f64, which is exact for i8."""
         names, rank = list(self._box), len(self._box)
         summed = [names.index(axis.name) for axis in node.axes]
-        lhs, rhs = (self._over_all(self.value(operand), summed) for operand in (node.lhs, node.rhs))
+        lhs, rhs = (self._over_all(self._evaluate(operand)[0], summed) for operand in (node.lhs, node.rhs))
         kept = [axis for axis in range(rank) if axis not in summed]
         rows = [axis for axis in kept if rhs.shape[axis] == 1]
         columns = [axis for axis in kept if lhs.shape[axis] == 1 and axis not in rows]
@@ -155,3 +202,11 @@ class Points:
         """An operand as f64, with every axis of the box, and the summed ones at full length."""
         lengths = [len(positions) if axis in summed else 1 for axis, positions in enumerate(self._box.values())]
         return np.broadcast_to(convert(values, Element.F64), np.broadcast_shapes(values.shape, lengths))
+
+
+def _combine(combiner: Combiner, first: Sequence[Array], second: Sequence[Array]) -> list[Array]:
+    state, sides = State({}), []
+    for side, parts in enumerate((first, second)):
+        sides.append([Scalar(f"{side}.{number}", start.type) for number, start in enumerate(combiner.identity)])
+        state.scalars |= {scalar.name: part for scalar, part in zip(sides[-1], parts)}
+    return [np.broadcast_to(Points(state, {}, (), part).values, first[0].shape) for part in combiner.combine(*sides)]

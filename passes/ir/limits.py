@@ -1,14 +1,16 @@
 """Rewrites of a statement's limits, the formulas that say where each of its accesses is inside."""
 
-from collections.abc import Iterable
-from dataclasses import replace
-from functools import reduce
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from functools import partial, reduce
+from typing import Generic, TypeVar
 
 from tilekernel.core import statements as st
 from tilekernel.core.elements import Element
 from tilekernel.core.index import Index, at_least, product, symbol
 
 _INSIDE = ".inside"
+_Truth = TypeVar("_Truth")
 
 
 def with_explicit_limits(statement: st.Statement) -> st.Statement:
@@ -33,7 +35,7 @@ def with_explicit_limits(statement: st.Statement) -> st.Statement:
         if any(_chooses(node) for node in st.walk(value)):
             # Which reads count depends on data, so a further gather says whether they were inside.
             flag = gather.name + _INSIDE
-            gathers[flag], inherited[gather.name] = st.Gather(flag, _inside(value)), (symbol(flag) - 1,)
+            gathers[flag], inherited[gather.name] = st.Gather(flag, _inside_as_i32().of(value)), (symbol(flag) - 1,)
         else:
             reads = (node for node in st.walk(value) if isinstance(node, st.Access))
             inherited[gather.name] = tuple(limit for read in reads for limit in read.limits)
@@ -63,32 +65,53 @@ def _chooses(node: st.Expr) -> bool:
     return isinstance(node, st.Pad) or (isinstance(node, st.Apply) and node.op == "where")
 
 
-def _inside(node: st.Expr) -> st.Expr:
-    """An i32: 1 where no read that counts for a `pad` round `node` falls outside, else 0."""
+@dataclass
+class Inside(Generic[_Truth]):
+    """Finds where no read that counts for a `pad` round a node falls outside, in the caller's kind of truth value.
 
-    def holds(limits: Iterable[Index]) -> st.Expr:
-        return st.Convert(st.IndexValue(product(at_least(limit, 0) for limit in limits)), Element.I32)
+    `holds` gives where some limits are all >= 0, `combine` applies `and` or `or`, and `choose` is a `where`.
+    """
 
-    def both(a: st.Expr, b: st.Expr) -> st.Expr:
-        return st.Apply("and", (a, b), Element.I32)
+    holds: Callable[[tuple[Index, ...]], _Truth]
+    combine: Callable[[str, _Truth, _Truth], _Truth]
+    choose: Callable[[st.Expr, _Truth, _Truth], _Truth]
+    _known: dict[st.Expr, _Truth] = field(default_factory=dict)
 
-    match node:
-        case st.Access():
-            return holds(node.limits)
-        case st.Pad():
-            return st.Apply("or", (both(holds(node.limits), _inside(node.operand)), _inside(node.fill)), Element.I32)
-        case st.Apply(op="where", operands=(condition, then, otherwise)):
-            return both(
-                _inside(condition), st.Apply("where", (condition, _inside(then), _inside(otherwise)), Element.I32)
-            )
-    return reduce(both, map(_inside, st.children(node)), holds(()))
+    def of(self, node: st.Expr) -> _Truth:
+        for part in st.post_order(node, skip=self._known.__contains__):
+            self._known[part] = self._from_operands(part, [self._known[child] for child in st.children(part)])
+        return self._known[node]
+
+    def kept(self, pad: st.Pad) -> _Truth:
+        """Where a pad gives its operand and not its fill."""
+        return self.combine("and", self.holds(pad.limits), self.of(pad.operand))
+
+    def _from_operands(self, node: st.Expr, operands: list[_Truth]) -> _Truth:
+        match node:
+            case st.Access():
+                return self.holds(node.limits)
+            case st.Pad():
+                return self.combine("or", self.kept(node), operands[1])
+            case st.Apply(op="where"):
+                return self.combine("and", operands[0], self.choose(node.operands[0], operands[1], operands[2]))
+            case st.Dot() | st.Reduce():
+                return self.holds(())
+        return reduce(partial(self.combine, "and"), operands, self.holds(()))
+
+
+def _inside_as_i32() -> Inside[st.Expr]:
+    return Inside(
+        lambda limits: st.Convert(st.IndexValue(product(at_least(limit, 0) for limit in limits)), Element.I32),
+        lambda op, a, b: st.Apply(op, (a, b), Element.I32),
+        st.where,
+    )
 
 
 def limited(statement: st.Statement, axes: tuple[st.Axis, ...], limits: list[Index]) -> st.Statement:
     """`statement` over `axes`, touching nothing where one of `limits` is negative."""
     target = restrict(statement.target, limits)
     assert isinstance(target, st.Access)
-    is_product, names = any(isinstance(node, st.Dot) for node in statement.nodes()), {axis.name for axis in axes}
+    is_product, names = bool(statement.reductions()), {axis.name for axis in axes}
 
     def limit(node: st.Expr) -> st.Expr:
         if not isinstance(node, st.Access):

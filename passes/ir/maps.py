@@ -1,6 +1,6 @@
 """A `Statement` as a `tk.map` op, and back."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -9,7 +9,7 @@ from mlir import ir
 from tilekernel.core import statements as st
 from tilekernel.core.elements import Element
 from tilekernel.passes.ir import ops
-from tilekernel.passes.ir.dialect import Operation, Type, Value, children, location, read, replacing, span_of
+from tilekernel.passes.ir.dialect import Op, Operation, Type, Value, children, location, read, replacing, span_of
 
 
 @cache
@@ -44,7 +44,7 @@ def build_map(statement: st.Statement, **attributes: Any) -> Operation:
     return operation
 
 
-def build_let(name: str, value: st.Expr, gathers: Iterable[st.Gather] = ()) -> Operation:
+def build_let(name: str, value: st.Expr, gathers: Sequence[st.Gather] = ()) -> Operation:
     with ops.Let().build() as operation:
         ops.Bind(name, value.type).create([_build_body(gathers, value)])
     return operation
@@ -59,36 +59,50 @@ def replace_map(operation: Operation, statement: st.Statement) -> Operation:
     return new
 
 
-def _build_body(gathers: Iterable[st.Gather], value: st.Expr) -> Value:
+def _build_body(gathers: Sequence[st.Gather], value: st.Expr) -> Value:
+    built: dict[int, Value] = {}
     for gather in gathers:
-        ops.Bind(gather.name, gather.value.type).create([_build_expr(gather.value)])
-    return _build_expr(value)
+        ops.Bind(gather.name, gather.value.type).create([_build_expr(gather.value, built)])
+    return _build_expr(value, built)
 
 
-def _build_expr(node: st.Expr) -> Value:
-    op: Any
+def _build_expr(root: st.Expr, built: dict[int, Value]) -> Value:
+    """Each node becomes one op, so a shared value is an SSA value with several uses."""
+    for node in st.post_order(root, skip=lambda node: id(node) in built):
+        operands = [built[id(child)] for child in st.children(node)]
+        if isinstance(node, st.Reduce):
+            parts = zip(node.terms, node.combiner.identity, node.combiner.combined)
+            states = ([_build_expr(each, built) for each in part] for part in parts)
+            operands = [ops.State().create(state, ir.NoneType.get()).result for state in states]
+        built[id(node)] = _op_for(node).create(operands, element_type(node.type)).result
+    return built[id(root)]
+
+
+def _op_for(node: st.Expr) -> Op:
     match node:
         case st.Constant():
-            op = ops.Constant(
+            return ops.Constant(
                 repr(float(node.value) if node.type.is_float or node.type.is_complex else int(node.value))
             )
         case st.Scalar():
-            op = ops.Named(node.name)
+            return ops.Named(node.name)
         case st.IndexValue():
-            op = ops.Eval(node.index)
+            return ops.Eval(node.index)
         case st.Access():
-            op = ops.Read(node.buffer, node.at, node.limits)
+            return ops.Read(node.buffer, node.at, node.limits)
+        case st.Partial():
+            return ops.Partial(node.side, node.part)
         case st.Convert():
-            op = ops.Convert()
+            return ops.Convert()
         case st.Apply():
-            op = ops.Apply(node.op)
+            return ops.Apply(node.op)
         case st.Pad():
-            op = ops.Pad(node.limits)
+            return ops.Pad(node.limits)
         case st.Join():
-            op = ops.Join(node.position, node.ends)
+            return ops.Join(node.position, node.ends)
         case st.Dot():
-            op = ops.Dot(node.axes)
-    return op.create([_build_expr(child) for child in st.children(node)], element_type(node.type)).result
+            return ops.Dot(node.axes)
+    return ops.Reduce(node.axes, node.part)
 
 
 def read_map(operation: Operation) -> st.Statement:
@@ -106,12 +120,17 @@ def read_let(operation: Operation) -> tuple[str, st.Expr, tuple[st.Gather, ...]]
 
 def _read_body(operation: Operation) -> tuple[tuple[st.Gather, ...], Operation, st.Expr]:
     *body, last = children(operation)
-    nodes: dict[Value, st.Expr] = {}
+    nodes: dict[Value, Any] = {}  # an expression, or the three of a `tk.state`
     gathers = []
     for child in body:
         op, operands = read(child), tuple(nodes[operand] for operand in child.operands)
         if isinstance(op, ops.Bind):
             gathers.append(st.Gather(op.name, operands[0]))
+        elif isinstance(op, ops.State):
+            nodes[child.result] = operands
+        elif isinstance(op, ops.Reduce):
+            terms, identity, combined = zip(*operands)
+            nodes[child.result] = st.Reduce(terms, op.axes, st.Combiner(identity, combined), op.part)
         else:
             nodes[child.result] = _read_expr(op, operands, element_of(child.result.type))
     return tuple(gathers), last, nodes[last.operands[0]]
@@ -127,6 +146,8 @@ def _read_expr(op: object, operands: tuple[st.Expr, ...], element: Element) -> s
             return st.IndexValue(op.value)
         case ops.Read():
             return st.Access(op.buffer, op.at, op.limits, element)
+        case ops.Partial():
+            return st.Partial(op.side, op.part, element)
         case ops.Convert():
             return st.Convert(operands[0], element)
         case ops.Apply():

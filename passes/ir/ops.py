@@ -13,8 +13,9 @@ from typing import Literal
 from tilekernel.core import records
 from tilekernel.core.elements import Element
 from tilekernel.core.index import Index, at_least, maximum, minimum, product, select, total
+from tilekernel.core.operators import ATOMIC_OPERATORS, operator_type
 from tilekernel.core.schedule import Schedule
-from tilekernel.core.statements import ATOMIC_OPERATORS, Axis, operator_type
+from tilekernel.core.statements import Axis
 from tilekernel.core.streamk import Partition
 from tilekernel.passes.ir.dialect import Op
 from tilekernel.passes.ir.rules import Number, Site, Stage, Storage, Within, check_schedule, require
@@ -317,11 +318,48 @@ class Join(Op, operands=None, results=1, within=Within.MAP):
         site.types_are(*site.operands, site.result)
 
 
-class Dot(Op, operands=2, results=1, stages=Stage.TENSORS | Stage.TILES, within=Within.MAP):
+class Dot(Op, operands=2, results=1, stages=Stage.BEFORE_THREADS, within=Within.MAP):
     axes: tuple[Axis, ...]
 
     def verify(self, site: Site) -> None:
         site.bind(axis.name for axis in self.axes)
+
+
+class Partial(Op, results=1, stages=Stage.BEFORE_THREADS, within=Within.MAP):
+    """A part of one of the two states that a reduction's combiner joins."""
+
+    side: int
+    part: int
+
+    def verify(self, site: Site) -> None:
+        require(self.side in (0, 1), "its side must be 0 or 1")
+        site.free.add(f"state.{self.part}")
+
+
+class State(Op, operands=3, results=1, stages=Stage.BEFORE_THREADS, within=Within.MAP):
+    """A part of a reduction's state: its term, its identity, and its value from two states. Its type is `none`.
+
+    The operands of a `tk.reduce` must have one type, which the parts themselves need not.
+    """
+
+    def verify(self, site: Site) -> None:
+        require(site.sources[1] is Constant, "its identity must be a constant")
+        site.types_are(*site.operands)
+        site.result = site.operands[0]
+
+
+class Reduce(Op, operands=None, results=1, stages=Stage.BEFORE_THREADS, within=Within.MAP):
+    """Its operands are a `tk.state` for each part."""
+
+    axes: tuple[Axis, ...]
+    part: int = 0
+
+    def verify(self, site: Site) -> None:
+        require(set(site.sources) == {State}, "each operand must be a tk.state")
+        require(self.part in range(len(site.operands)), f"its state has no part {self.part}")
+        site.types_are(site.operands[self.part], site.result)
+        site.bind(axis.name for axis in self.axes)
+        site.bind(f"state.{part}" for part in range(len(site.operands)))
 
 
 # Between names and values, in a map's body and in per-thread code.

@@ -17,6 +17,7 @@ class Stage(Flag):
     TILES = auto()
     THREADS = auto()
 
+    BEFORE_THREADS = TENSORS | TILES
     FROM_TILES = TILES | THREADS
     ANY = TENSORS | FROM_TILES
 
@@ -68,13 +69,19 @@ Names = dict[str, Storage | Number]
 
 @dataclass
 class Site:
-    """One op's surroundings. `operands` and `result` are the types of its values, and are known only in a map."""
+    """One op's surroundings.
+
+    Only in a map, `operands` and `result` are the types of its values, and `sources` the classes of the operands' ops.
+    There it may also add to `free` a name that one of its users must bind.
+    """
 
     stages: Stage
     within: Within
     names: Names
     operands: Sequence[Element] = ()
     result: Element | None = None
+    sources: Sequence[type] = ()
+    free: set[str] = field(default_factory=set)
     bound: set[str] = field(default_factory=set)
 
     def declare(self, name: str, meaning: Storage | Number) -> None:

@@ -7,7 +7,7 @@ Of every op it checks the attributes, the stage, the place, and that each symbol
 import io
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from mlir import ir
 
@@ -69,6 +69,12 @@ def _decoded(name: str, attributes: tuple[tuple[str, Any], ...]) -> tuple[Op, fr
     """An op and the symbols of its formulas. Most ops are the same from one pass to the next."""
     op = decode_record(dict(attributes), DECLARED[name])
     return op, frozenset().union(*(index.symbols for index in indices_in(op)))
+
+
+class _Value(NamedTuple):
+    element: Element
+    source: type[Op]
+    unbound: Unbound
 
 
 class _Verifier:
@@ -174,7 +180,7 @@ class _Verifier:
         So each value and each gather carries the symbols that are yet to be bound, with the op that uses each.
         """
         body: list[Op] = []
-        values: dict[Value, tuple[Element, Unbound]] = {}
+        values: dict[Value, _Value] = {}
         gathers: dict[str, Unbound] = {}
         unbound: Unbound = {}
         for child in children(operation):
@@ -183,14 +189,15 @@ class _Verifier:
             op, symbols, site = self._enter(child, Within.MAP, names)
             require(all(operand in values for operand in child.operands), "an operand comes from outside the map")
             operands = [values[operand] for operand in child.operands]
-            site.operands = [element for element, _ in operands]
-            site.result = element_of(child.result.type) if op.RESULTS else None
+            site.operands, site.sources = [each.element for each in operands], [each.source for each in operands]
+            site.result = element_of(child.result.type) if op.RESULTS and not isinstance(op, ops.State) else None
             unbound = dict.fromkeys(_missing(symbols, names), child)
             op.verify(site)
-            for each in [*(each for _, each in operands), *(gathers[name] for name in symbols & gathers.keys())]:
+            unbound |= dict.fromkeys(site.free, child)
+            for each in [*(each.unbound for each in operands), *(gathers[name] for name in symbols & gathers.keys())]:
                 unbound |= {name: user for name, user in each.items() if name not in site.bound}
             if site.result:
-                values[child.result] = site.result, unbound
+                values[child.result] = _Value(site.result, type(op), unbound)
             elif isinstance(op, ops.Bind):
                 gathers[op.name] = unbound
             body.append(op)
@@ -201,7 +208,7 @@ class _Verifier:
 
     def _require_declared(self, missing: Iterable[str]) -> None:
         if name := min(missing, default=None):
-            raise BrokenRule(f"a formula uses {name}, which is not a declared integer")
+            raise BrokenRule(f"it uses {name}, which is not a declared integer")
 
 
 def _forget(names: Names, kept: int) -> None:

@@ -62,7 +62,7 @@ class _Tiler:
         self.size = product(self.tensor.shape)
 
     def build(self) -> None:
-        named = _symbols(self.statement.gathers, self.statement.target)
+        named = st.symbols_through(self.statement.gathers, self.statement.target)
         kept = tuple(axis for axis in self.statement.axes if axis.name in named)
         reduced = [axis for axis in self.statement.axes if axis not in kept and axis.extent != 1]
         collide = not writes_each_place_once(replace(self.statement, axes=kept))
@@ -137,7 +137,7 @@ class _Tiler:
                 within = st.Convert(st.IndexValue(product(at_least(limit, 0) for limit in limits)), Element.BOOL)
                 update = st.Apply("where", (within, each.value, self.operator.identity), total.type)
                 value = self.operator.expression(total, update if limits else each.value)
-                gathers = _used(each.gathers, value)
+                gathers = st.gathers_for(each.gathers, value)
                 build_map(replace(each, target=total, value=value, gathers=gathers, combine=None), layout=tiling.layout)
 
             with self._turns(share, reduced_cover.count) as turn:
@@ -216,7 +216,7 @@ class _Tiler:
         self, axes: tuple[st.Axis, ...], target: st.Access, partial: st.Access, gathers: Sequence[st.Gather]
     ) -> st.Statement:
         value = _converted(partial, target.type)
-        return st.Statement(axes, target, value, _used(gathers, target), self.operator.name, self.schedule)
+        return st.Statement(axes, target, value, st.gathers_for(gathers, target), self.operator.name, self.schedule)
 
 
 def _on_tile(statement: st.Statement, axes: tuple[st.Axis, ...], placement: Placement) -> st.Statement:
@@ -232,20 +232,6 @@ def _on_tile(statement: st.Statement, axes: tuple[st.Axis, ...], placement: Plac
 
 def _converted(value: st.Expr, element: Element) -> st.Expr:
     return value if value.type is element else st.Convert(value, element)
-
-
-def _symbols(gathers: Sequence[st.Gather], node: st.Expr) -> frozenset[str]:
-    """Those that `node` depends on, directly or through gathers."""
-    names = st.symbols_of(node)
-    for gather in reversed(gathers):
-        if gather.name in names:
-            names |= st.symbols_of(gather.value)
-    return names
-
-
-def _used(gathers: Sequence[st.Gather], node: st.Expr) -> tuple[st.Gather, ...]:
-    names = _symbols(gathers, node)
-    return tuple(gather for gather in gathers if gather.name in names)
 
 
 def _least(limit: Index, axes: Sequence[st.Axis]) -> Index | None:

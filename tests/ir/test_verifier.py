@@ -38,10 +38,10 @@ EMPTY_MAP = '"tk.map"() ({ gpu.yield }) {axes = []} : () -> ()'
 # What is replaced, by what, the line of the error, and a part of its message.
 BROKEN = [
     ('buffer = "x"', 'buffer = "ghost"', 11, "tk.read: no buffer ghost is declared"),
-    ('["first + k"]', '["first + j"]', 11, "tk.read: a formula uses j, which is not a declared integer"),
+    ('["first + k"]', '["first + j"]', 11, "tk.read: it uses j, which is not a declared integer"),
     ('["first + k"]', '["scale"]', 11, "uses scale"),
-    ('["r", "0"]', '["r", "k"]', 16, "tk.write: a formula uses k"),
-    ('count = "3"', 'count = "turn"', 8, "tk.for: a formula uses turn"),
+    ('["r", "0"]', '["r", "k"]', 16, "tk.write: it uses k"),
+    ('count = "3"', 'count = "turn"', 8, "tk.for: it uses turn"),
     ("// IN GRID", '"tk.define"() {name = "d", value = "first", bound = "N"} : () -> ()', 21, "uses first"),
     ("zero(x.stride0", "zero(x.stride1", 1, "uses x.stride1"),
     ('name = "first"', 'name = "i"', 9, "i is already declared"),

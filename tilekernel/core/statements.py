@@ -2,52 +2,24 @@
 
 The checker produces these, and passes read them from `tk.map` ops and write them back. Views, windows and
 broadcasts are already resolved into positions, and every conversion is explicit.
+
+An expression is a graph. A node that several others have as an operand is a shared value, which is worked out once.
+Everything here takes time in proportion to the graph, however large the tree that it would expand to.
 """
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import repeat
+from typing import Any, cast
 
 from tilekernel.core.elements import Element
 from tilekernel.core.errors import Span
 from tilekernel.core.index import Index, IndexLike
 from tilekernel.core.schedule import Schedule
 
-_INTEGER, _FLOATING = ("signed", "unsigned"), ("float", "complex")
-_REAL, _ANY = (*_INTEGER, "float"), _INTEGER + _FLOATING
-COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
-ATOMIC_OPERATORS = ("add", "sub", "min", "max", "and", "or", "xor")
-# For each operator of `Apply`, the number of its operands and the kinds of element that they may be.
-OPERATORS: dict[str, tuple[int, tuple[str, ...]]] = {
-    **dict.fromkeys(("add", "sub", "mul", "eq", "ne"), (2, _ANY)),
-    **dict.fromkeys(("floordiv", "mod", "ceildiv", "min", "max", "lt", "le", "gt", "ge"), (2, _REAL)),
-    **dict.fromkeys(("and", "or", "xor", "shl", "shr"), (2, _INTEGER)),
-    **dict.fromkeys(("neg", "abs", "conj"), (1, _ANY)),
-    **dict.fromkeys(("sqrt", "exp", "log", "tanh"), (1, _FLOATING)),
-    **dict.fromkeys(("gelu", "silu"), (1, ("float",))),
-    "div": (2, _FLOATING),
-    "invert": (1, _INTEGER),
-    "relu": (1, _REAL),
-}
-
-
-def operator_type(op: str, operands: Sequence[Element]) -> Element:
-    """The type of an `Apply`. Raises `ValueError` if the operator does not take such operands."""
-    if op != "where" and op not in OPERATORS:
-        raise ValueError(f"there is no operator {op}")
-    last = operands[-1]
-    if op == "where":
-        fits = list(operands) == [Element.BOOL, last, last]
-    else:
-        count, kinds = OPERATORS[op]
-        fits = list(operands) == [last] * count and last.kind in kinds and last.bits >= 32
-    if not fits:
-        raise ValueError(f"{op} does not take ({', '.join(map(str, operands))})")
-    if op == "abs" and last.is_complex:
-        return Element(f"f{last.bits // 2}")
-    return Element.BOOL if op in COMPARISONS else last
+_LONGEST_PATH = 64  # between landmarks
 
 
 @dataclass(frozen=True)
@@ -58,12 +30,21 @@ class Axis:
     extent: Index
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Constant:
-    """`value` is exactly representable in `type`."""
+    """`value` is exactly representable in `type`. Unlike numbers, 0.0 and -0.0 differ, and NaN equals itself."""
 
     value: int | float
     type: Element
+
+    def _key(self) -> tuple[Element, int | float | str]:
+        return self.type, float(self.value).hex() if self.type.is_float or self.type.is_complex else self.value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Constant) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
 
 
 @dataclass(frozen=True)
@@ -97,15 +78,51 @@ class Access:
     type: Element
 
 
-@dataclass(frozen=True)
-class Convert:
+class _Compound:
+    """A node with operands. Two are equal if their trees are, which is found without expanding either."""
+
+    def _label(self) -> tuple[Any, ...]:
+        """All that the node holds besides its operands."""
+        own = (value for name, value in vars(self).items() if name not in _NOT_IN_LABELS)
+        return type(self), len(children(cast(Expr, self))), *own
+
+    def __hash__(self) -> int:
+        if "_hash" not in vars(self):
+            for node in post_order(cast(Expr, self), skip=lambda node: "_hash" in vars(node)):
+                if isinstance(node, _Compound):
+                    vars(node)["_hash"] = hash((node._label(), children(node)))
+        return int(vars(self)["_hash"])
+
+    def __eq__(self, other: object) -> bool:
+        pending: list[tuple[Any, Any]] = [(self, other)]
+        seen = set()
+        while pending:
+            a, b = pending.pop()
+            if a is b or (id(a), id(b)) in seen:
+                continue
+            seen.add((id(a), id(b)))
+            if not (type(a) is type(b) and (a._label() == b._label() if isinstance(a, _Compound) else a == b)):
+                return False
+            pending += zip(children(a), children(b))
+        return True
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Another process hashes strings differently."""
+        return {name: value for name, value in vars(self).items() if name != "_hash"}
+
+
+_NOT_IN_LABELS = {"operand", "operands", "fill", "pieces", "lhs", "rhs", "terms", "_hash"}
+
+
+@dataclass(frozen=True, eq=False)
+class Convert(_Compound):
     operand: Expr
     type: Element
 
 
-@dataclass(frozen=True)
-class Apply:
-    """One of `OPERATORS`, on operands of one arithmetic type: i32, u32, i64, u64, f32, f64, c64 or c128.
+@dataclass(frozen=True, eq=False)
+class Apply(_Compound):
+    """One of `operators.OPERATORS`, on operands of one arithmetic type: i32, u32, i64, u64, f32, f64, c64 or c128.
 
     Or `where`, which takes a bool and two operands of any one type, and keeps their bits.
     """
@@ -115,11 +132,12 @@ class Apply:
     type: Element
 
 
-@dataclass(frozen=True)
-class Pad:
+@dataclass(frozen=True, eq=False)
+class Pad(_Compound):
     """`fill` wherever one of `limits` is negative or an access in `operand` is outside.
 
-    Accesses under an inner `Pad`'s operand, in a `Join` piece or `where` arm not chosen, or under a `Dot` do not count.
+    Accesses under an inner `Pad`'s operand, in a `Join` piece or `where` arm not chosen, or under a `Dot` or a
+    `Reduce` do not count.
     """
 
     operand: Expr
@@ -128,8 +146,8 @@ class Pad:
     type: Element
 
 
-@dataclass(frozen=True)
-class Join:
+@dataclass(frozen=True, eq=False)
+class Join(_Compound):
     """The first piece whose entry in `ends` is above `position`, else the last, which has no entry.
 
     Only the chosen piece is read. Its positions already have the piece's start taken off.
@@ -141,8 +159,8 @@ class Join:
     type: Element
 
 
-@dataclass(frozen=True)
-class Dot:
+@dataclass(frozen=True, eq=False)
+class Dot(_Compound):
     """The sum over `axes` of `lhs * rhs`. The operands keep their own types; `type` is the sum's."""
 
     lhs: Expr
@@ -151,14 +169,61 @@ class Dot:
     type: Element
 
 
-Expr = Constant | Scalar | IndexValue | Access | Convert | Apply | Pad | Join | Dot
+@dataclass(frozen=True)
+class Partial:
+    """In a `Combiner`, one part of the first (`side` 0) or the second (1) of the two states that it joins."""
+
+    side: int
+    part: int
+    type: Element
+
+
+@dataclass(frozen=True)
+class Combiner:
+    """Joins two states of a reduction, each a tuple of values. See `combiners.py`.
+
+    `combined` has an expression for each part, over constants and `Partial`s alone. It must be associative and
+    commutative but for rounding, and must leave any state as it is when the other is `identity`.
+    """
+
+    identity: tuple[Constant, ...]
+    combined: tuple[Expr, ...]
+
+    def combine(self, first: Sequence[Expr], second: Sequence[Expr]) -> list[Expr]:
+        def bound(node: Expr) -> Expr:
+            return (first, second)[node.side][node.part] if isinstance(node, Partial) else node
+
+        return transform_all(self.combined, bound)
+
+
+@dataclass(frozen=True, eq=False)
+class Reduce(_Compound):
+    """One part of the state that `combiner` makes of the states `terms`, one for each point of `axes`.
+
+    Nodes that differ only in `part` are one reduction, which is worked out once.
+    """
+
+    terms: tuple[Expr, ...]
+    axes: tuple[Axis, ...]
+    combiner: Combiner
+    part: int = 0
+
+    @property
+    def type(self) -> Element:
+        return self.combiner.identity[self.part].type
+
+
+# A product is a reduction too. Within a statement, an axis of one has no name of the statement's own axes, axes of
+# one name have one extent, and no extent depends on an axis. The innermost reduction with that axis binds a name.
+Reduction = Dot | Reduce
+Expr = Constant | Scalar | IndexValue | Access | Partial | Convert | Apply | Pad | Join | Dot | Reduce
 
 
 @dataclass(frozen=True)
 class Gather:
     """A position that comes from data: the symbol `name` is the integer `value` at the same point, as an i64.
 
-    `value` may name earlier gathers, and the axes of a `Dot` that uses it.
+    `value` may name earlier gathers, and the axes of a reduction that uses it.
     """
 
     name: str
@@ -169,7 +234,7 @@ class Gather:
 class Statement:
     """`target = value` at every point of `axes`, reading everything before writing anything.
 
-    `value` has the target's type. With `combine`, one of `ATOMIC_OPERATORS`, the write is atomic.
+    `value` has the target's type. With `combine`, an atomic's operator, the write is atomic.
     """
 
     axes: tuple[Axis, ...]
@@ -180,11 +245,23 @@ class Statement:
     schedule: Schedule = field(default_factory=dict)
     span: Span | None = None
 
+    def roots(self) -> list[Expr]:
+        """The values of the gathers, and then the statement's own."""
+        return [*(gather.value for gather in self.gathers), self.value]
+
+    def with_roots(self, roots: Sequence[Expr]) -> Statement:
+        gathers = tuple(Gather(gather.name, root) for gather, root in zip(self.gathers, roots))
+        return replace(self, value=roots[-1], gathers=gathers)
+
     def nodes(self) -> Iterator[Expr]:
         """Every expression that is read, those of the gathers first."""
-        for gather in self.gathers:
-            yield from walk(gather.value)
-        yield from walk(self.value)
+        return walk(*self.roots())
+
+    def reductions(self) -> list[Reduction]:
+        return [node for node in self.nodes() if isinstance(node, Reduction)]
+
+    def without_unused_gathers(self) -> Statement:
+        return replace(self, gathers=gathers_for(self.gathers, self.value, self.target))
 
     def reads(self) -> list[Access]:
         return list(dict.fromkeys(node for node in self.nodes() if isinstance(node, Access)))
@@ -200,8 +277,7 @@ class Statement:
 
     def transform(self, rule: Callable[[Expr], Expr]) -> Statement:
         """Applies `rule` to every expression that is read, from the leaves up."""
-        gathers = tuple(Gather(gather.name, transform(gather.value, rule)) for gather in self.gathers)
-        return replace(self, value=transform(self.value, rule), gathers=gathers)
+        return self.with_roots(transform_all(self.roots(), rule))
 
     def map_indices(self, rule: Callable[[Index], Index]) -> Statement:
         mapped = self.transform(lambda node: map_own_indices(node, rule))
@@ -225,31 +301,80 @@ def children(node: Expr) -> tuple[Expr, ...]:
             return node.pieces
         case Dot():
             return node.lhs, node.rhs
+        case Reduce():
+            return node.terms
     return ()
 
 
-def walk(node: Expr) -> Iterator[Expr]:
-    pending = [node]
+def with_children(node: Expr, parts: tuple[Expr, ...]) -> Expr:
+    if all(new is old for new, old in zip(parts, children(node))):
+        return node
+    match node:
+        case Convert():
+            return Convert(parts[0], node.type)
+        case Apply():
+            return Apply(node.op, parts, node.type)
+        case Pad():
+            return Pad(parts[0], parts[1], node.limits, node.type)
+        case Join():
+            return Join(node.position, node.ends, parts, node.type)
+        case Dot():
+            return Dot(parts[0], parts[1], node.axes, node.type)
+    assert isinstance(node, Reduce)
+    return Reduce(parts, node.axes, node.combiner, node.part)
+
+
+def walk(*roots: Expr, skip: Callable[[Expr], bool] | None = None) -> Iterator[Expr]:
+    """Each node once, from left to right and before its operands. It leaves out what only `skip`ped nodes lead to."""
+    pending, seen = list(reversed(roots)), set()
     while pending:
-        yield (node := pending.pop())
-        pending.extend(reversed(children(node)))
+        if id(node := pending.pop()) not in seen and not (skip and skip(node)):
+            seen.add(id(node))
+            yield node
+            pending.extend(reversed(children(node)))
+
+
+def post_order(*roots: Expr, skip: Callable[[Expr], bool] | None = None) -> Iterator[Expr]:
+    """Like `walk`, but each node comes after its operands."""
+    pending, seen = [(root, False) for root in reversed(roots)], set()
+    while pending:
+        node, is_ready = pending.pop()
+        if is_ready:
+            yield node
+        elif id(node) not in seen and not (skip and skip(node)):
+            seen.add(id(node))
+            pending.append((node, True))
+            pending.extend((child, False) for child in reversed(children(node)))
+
+
+def landmarks(*roots: Expr) -> list[Expr]:
+    """The shared values, and nodes that cut long paths, each after those below it. None is a leaf.
+
+    A recursive evaluator that takes these first, and keeps their values, visits each node once and never goes deep.
+    """
+    nodes = [node for node in post_order(*roots) if isinstance(node, _Compound)]
+    uses = Counter(map(id, [*roots, *(child for node in nodes for child in children(node))]))
+    found: list[Expr] = []
+    heights: dict[int, int] = {}
+    for node in nodes:
+        height = 1 + max(heights.get(id(child), 0) for child in children(node))
+        if uses[id(node)] > 1 or height > _LONGEST_PATH:
+            found.append(node)
+        else:
+            heights[id(node)] = height
+    return found
 
 
 def transform(node: Expr, rule: Callable[[Expr], Expr]) -> Expr:
-    """Rebuilds `node` from the leaves up, passing each part through `rule`."""
-    parts = tuple(map(transform, children(node), repeat(rule)))  # no frame but this one for each level
-    match node:
-        case Convert():
-            node = Convert(parts[0], node.type)
-        case Apply():
-            node = Apply(node.op, parts, node.type)
-        case Pad():
-            node = Pad(parts[0], parts[1], node.limits, node.type)
-        case Join():
-            node = Join(node.position, node.ends, parts, node.type)
-        case Dot():
-            node = Dot(parts[0], parts[1], node.axes, node.type)
-    return rule(node)
+    """Rebuilds `node` from the leaves up, passing each part through `rule`. What was shared stays shared."""
+    return transform_all([node], rule)[0] if isinstance(node, _Compound) else rule(node)
+
+
+def transform_all(roots: Sequence[Expr], rule: Callable[[Expr], Expr]) -> list[Expr]:
+    rebuilt: dict[int, Expr] = {}
+    for node in post_order(*roots):
+        rebuilt[id(node)] = rule(with_children(node, tuple(rebuilt[id(child)] for child in children(node))))
+    return [rebuilt[id(root)] for root in roots]
 
 
 def own_indices(node: Expr) -> tuple[Index, ...]:
@@ -263,7 +388,7 @@ def own_indices(node: Expr) -> tuple[Index, ...]:
             return node.limits
         case Join():
             return node.position, *node.ends
-        case Dot():
+        case Dot() | Reduce():
             return tuple(axis.extent for axis in node.axes)
     return ()
 
@@ -278,7 +403,7 @@ def map_own_indices(node: Expr, rule: Callable[[Index], Index]) -> Expr:
             return replace(node, limits=tuple(map(rule, node.limits)))
         case Join():
             return replace(node, position=rule(node.position), ends=tuple(map(rule, node.ends)))
-        case Dot():
+        case Dot() | Reduce():
             return replace(node, axes=tuple(Axis(axis.name, rule(axis.extent)) for axis in node.axes))
     return node
 
@@ -287,6 +412,25 @@ def substitute(node: Expr, values: Mapping[str, IndexLike]) -> Expr:
     return transform(node, lambda part: map_own_indices(part, lambda index: index.substitute(values)))
 
 
-def symbols_of(node: Expr) -> frozenset[str]:
-    """The symbols in all of its indices."""
-    return frozenset().union(*(index.symbols for part in walk(node) for index in own_indices(part)))
+def symbols_of(*nodes: Expr) -> frozenset[str]:
+    """The symbols in all of their indices."""
+    return frozenset().union(*(index.symbols for part in walk(*nodes) for index in own_indices(part)))
+
+
+def symbols_through(gathers: Sequence[Gather], *nodes: Expr) -> frozenset[str]:
+    """The symbols of `nodes`, and of the gathers that they need."""
+    names = symbols_of(*nodes)
+    for gather in reversed(gathers):
+        if gather.name in names:
+            names |= symbols_of(gather.value)
+    return names
+
+
+def gathers_for(gathers: Sequence[Gather], *nodes: Expr) -> tuple[Gather, ...]:
+    """Those of `gathers` that `nodes` need, directly or through others."""
+    names = symbols_through(gathers, *nodes) if gathers else ()
+    return tuple(gather for gather in gathers if gather.name in names)
+
+
+def where(condition: Expr, then: Expr, otherwise: Expr) -> Apply:
+    return Apply("where", (condition, then, otherwise), then.type)

@@ -20,7 +20,7 @@ from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.forms import digits
 from tilekernel.passes.targets.nvidia.tensor_maps import describe_window
 from tilekernel.passes.targets.nvidia.wgmma import ROWS, Wgmma
-from tilekernel.passes.tensors.gemm.contraction import Axes, Contraction, gathers_for, length, symbols_through
+from tilekernel.passes.tensors.gemm.contraction import Axes, Contraction, length
 from tilekernel.passes.threads.matrix.matrix_unit import Factor, Product, fit_product
 
 _LINE_BYTES = 128
@@ -50,7 +50,7 @@ def _pack(unit: Unit, operation: Operation, found: Contraction) -> None:
         outer, inner = (rows, found.depth) if factor.k_last else (found.depth, rows)
         if operand.type is factor.element and _reachable(unit, found, operand, outer, inner):
             continue
-        used = symbols_through(statement.gathers, operand)
+        used = st.symbols_through(statement.gathers, operand)
         batch = tuple(axis for axis in found.batch if axis.name in used)
         tensor, nbytes = _aligned_tensor(unit, factor.element, batch + outer, inner)
         uses = length(axis for axis in statement.axes if axis not in batch + rows)
@@ -59,7 +59,7 @@ def _pack(unit: Unit, operation: Operation, found: Contraction) -> None:
         axes = batch + outer + inner
         target = st.Access(tensor.name, tuple(symbol(axis.name) for axis in axes), (), tensor.element)
         value = operand if operand.type is tensor.element else st.Convert(operand, tensor.element)
-        copy = st.Statement(axes, target, value, gathers_for(statement.gathers, operand), span=statement.span)
+        copy = st.Statement(axes, target, value, st.gathers_for(statement.gathers, operand), span=statement.span)
         copies[side] = copy, tensor, nbytes
     if not copies:
         return
@@ -74,11 +74,11 @@ def _pack(unit: Unit, operation: Operation, found: Contraction) -> None:
     packed = statement.transform(
         lambda node: replace(node, lhs=operands[0], rhs=operands[1]) if isinstance(node, st.Dot) else node
     )
-    replace_map(operation, replace(packed, gathers=gathers_for(packed.gathers, packed.value, packed.target)))
+    replace_map(operation, replace(packed, gathers=st.gathers_for(packed.gathers, packed.value, packed.target)))
 
 
 def _reachable(unit: Unit, found: Contraction, operand: st.Expr, outer: Axes, inner: Axes) -> bool:
-    if not isinstance(operand, st.Access) or gathers_for(found.statement.gathers, operand):
+    if not isinstance(operand, st.Access) or st.gathers_for(found.statement.gathers, operand):
         return False
     flat = [st.Axis("outer.id", length(outer)), st.Axis("inner.id", length(inner))]
     positions: dict[str, Index] = {}

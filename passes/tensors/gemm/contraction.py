@@ -55,7 +55,7 @@ class Contraction:
         statement = statement.substitute({axis.name: 0 for axis in statement.axes + dot.axes if axis.extent == 1})
         dot = dot_of(statement)
         assert dot is not None
-        left, right = (symbols_through(statement.gathers, operand) for operand in (dot.lhs, dot.rhs))
+        left, right = (st.symbols_through(statement.gathers, operand) for operand in (dot.lhs, dot.rhs))
         axes, depth = (tuple(axis for axis in each if axis.extent != 1) for each in (statement.axes, dot.axes))
         rows = tuple(axis for axis in axes if axis.name in left - right)
         columns = tuple(axis for axis in axes if axis.name in right - left)
@@ -70,7 +70,7 @@ class Contraction:
         return replace(self, lhs=self.rhs, rhs=self.lhs, rows=self.columns, columns=self.rows)
 
     def reads(self, operand: st.Expr) -> list[st.Access]:
-        parts = [operand, *(gather.value for gather in gathers_for(self.statement.gathers, operand))]
+        parts = [operand, *(gather.value for gather in st.gathers_for(self.statement.gathers, operand))]
         return [node for part in parts for node in st.walk(part) if isinstance(node, st.Access)]
 
     def is_k_last(self, unit: Unit, operand: st.Expr, rows: Axes) -> bool:
@@ -96,13 +96,13 @@ class Contraction:
         if depth and not _is_zero_past(value, depth.limit):
             inside = st.Convert(st.IndexValue(at_least(depth.limit, 0)), Element.BOOL)
             value = st.Apply("where", (inside, value, st.Constant(0, value.type)), value.type)
-        gathers = gathers_for(self.statement.gathers, operand)
+        gathers = st.gathers_for(self.statement.gathers, operand)
         return value, tuple(st.Gather(gather.name, cut_off(gather.value, positions, ends)) for gather in gathers)
 
     def epilogue(self, total: st.Expr) -> st.Statement:
         """The statement with `total` in the place of its product."""
         statement = self.statement.transform(lambda node: total if isinstance(node, st.Dot) else node)
-        return replace(statement, gathers=gathers_for(statement.gathers, statement.value, statement.target))
+        return replace(statement, gathers=st.gathers_for(statement.gathers, statement.value, statement.target))
 
     def accumulates(self) -> bool:
         """Whether the statement is `target += product`, with no conversion."""
@@ -136,20 +136,6 @@ def cut_off(node: st.Expr, positions: Mapping[str, IndexLike], ends: Sequence[En
 
 def unflattened(number: Index, axes: Axes) -> dict[str, Index]:
     return dict(zip([axis.name for axis in axes], digits(number, [axis.extent for axis in axes])))
-
-
-def symbols_through(gathers: Sequence[st.Gather], *nodes: st.Expr) -> frozenset[str]:
-    """The symbols of `nodes`, and of the gathers that they need."""
-    names = frozenset().union(*map(st.symbols_of, nodes))
-    for gather in reversed(gathers):
-        if gather.name in names:
-            names |= st.symbols_of(gather.value)
-    return names
-
-
-def gathers_for(gathers: Sequence[st.Gather], *nodes: st.Expr) -> tuple[st.Gather, ...]:
-    names = symbols_through(gathers, *nodes)
-    return tuple(gather for gather in gathers if gather.name in names)
 
 
 def length(axes: Iterable[st.Axis]) -> Index:

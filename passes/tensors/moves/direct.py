@@ -17,7 +17,7 @@ from tilekernel.passes.ir.maps import build_map
 from tilekernel.passes.ir.scope import DEFAULT_BLOCK
 from tilekernel.passes.layout.forms import ThreadLayout
 from tilekernel.passes.tensors.moves.boxes import LINE_BYTES
-from tilekernel.passes.tensors.moves.grids import on_tile, reading_from, tile_grid, without_unused_gathers
+from tilekernel.passes.tensors.moves.grids import on_tile, reading_from, tile_grid
 from tilekernel.passes.tensors.moves.space import Dim, Space
 
 _MAX_STEPS = 8
@@ -105,5 +105,7 @@ def _read_once(space: Space, statements: list[st.Statement], layout: ThreadLayou
             ops.Tile(name, "reg", access.type, tuple(axis.extent.offset for axis in first.axes)).create()
             stand_ins[access] = st.Access(name, at, (), access.type)
             load = replace(first, target=stand_ins[access], value=access, combine=None)
-            build_map(without_unused_gathers(load), layout=layout, loose=set(access.limits) <= set(first.target.limits))
+            build_map(
+                load.without_unused_gathers(), layout=layout, loose=set(access.limits) <= set(first.target.limits)
+            )
     return [reading_from(statement, stand_ins) for statement in statements]

@@ -44,16 +44,7 @@ def on_tile(
     return replace(limited(statement.substitute(values), tuple(axes), list(limits)), schedule=schedule)
 
 
-def without_unused_gathers(statement: st.Statement) -> st.Statement:
-    used, kept = st.symbols_of(statement.value) | st.symbols_of(statement.target), []
-    for gather in reversed(statement.gathers):
-        if gather.name in used:
-            used |= st.symbols_of(gather.value)
-            kept.append(gather)
-    return replace(statement, gathers=tuple(reversed(kept)))
-
-
 def reading_from(statement: st.Statement, stand_ins: Mapping[st.Access, st.Access]) -> st.Statement:
     """Replaces whole accesses of the statement's value."""
     value = st.transform(statement.value, lambda n: stand_ins.get(n, n) if isinstance(n, st.Access) else n)
-    return without_unused_gathers(replace(statement, value=value))
+    return replace(statement, value=value).without_unused_gathers()

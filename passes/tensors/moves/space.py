@@ -36,9 +36,12 @@ class Space:
         self.unit, self.statements, self.launch = unit, statements, launch
         self.axes, self.target = statements[0].axes, statements[0].target
         self.scope = Scope(unit).within(self.axes)
-        self._fed: dict[str, frozenset[str]] = {}  # for each gather, the symbols that it depends on
-        for gather in (gather for statement in statements for gather in statement.gathers):
-            self._fed[gather.name] = self._through_gathers(st.symbols_of(gather.value))
+        # For each gather, the symbols that it depends on.
+        self._fed = {
+            gather.name: st.symbols_through(statement.gathers, gather.value)
+            for statement in statements
+            for gather in statement.gathers
+        }
         self._offsets: dict[st.Access, Index] = {}
 
     @property
@@ -48,9 +51,6 @@ class Space:
     @property
     def wants_engine(self) -> bool:
         return self.statements[0].schedule.get("via", "auto") not in ("auto", "vector")
-
-    def _through_gathers(self, names: frozenset[str]) -> frozenset[str]:
-        return names.union(*(self._fed[name] for name in names if name in self._fed))
 
     def offset(self, access: st.Access) -> Index:
         if access not in self._offsets:

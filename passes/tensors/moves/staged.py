@@ -19,7 +19,7 @@ from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.layout.forms import digits, row_major
 from tilekernel.passes.tensors.moves.box_costs import SECTOR_BYTES
 from tilekernel.passes.tensors.moves.boxes import LINE_BYTES, Box
-from tilekernel.passes.tensors.moves.grids import on_tile, reading_from, tile_grid, without_unused_gathers
+from tilekernel.passes.tensors.moves.grids import on_tile, reading_from, tile_grid
 from tilekernel.passes.tensors.moves.space import Dim, Space
 
 _COLUMN = "column.id"
@@ -142,7 +142,7 @@ class _Staging:
             if self.box.source_run != self.box.target_run and not self.space.wants_engine:
                 # TDM cannot swizzle, and no padding of its rows frees a transposing read of bank conflicts.
                 load = replace(load, schedule={**load.schedule, "via": "vector"})
-            build_map(without_unused_gathers(replace(load, target=self._in_lds(tile, walk))), loose=not read.limits)
+            build_map(replace(load, target=self._in_lds(tile, walk)).without_unused_gathers(), loose=not read.limits)
         return tiles
 
     def _declare_tiles(self, statements: Sequence[st.Statement]) -> dict[st.Access, ops.Tile]:

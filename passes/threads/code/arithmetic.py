@@ -8,7 +8,7 @@ from mlir import ir
 from mlir.dialects import scf
 
 from tilekernel.core.elements import Element
-from tilekernel.core.statements import COMPARISONS
+from tilekernel.core.operators import COMPARISONS
 from tilekernel.passes.ir.dialect import Value
 from tilekernel.passes.threads.code import emit
 from tilekernel.passes.threads.code.chip import Chip

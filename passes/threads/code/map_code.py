@@ -1,7 +1,6 @@
 """The code of one thread for a map: its loads, its arithmetic and its stores, a step at a time."""
 
 from collections.abc import Callable
-from functools import reduce
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from tilekernel.core.index import Index, symbol
 from tilekernel.core.schedule import MAX_ACCESS_BYTES
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Value
-from tilekernel.passes.ir.limits import with_explicit_limits
+from tilekernel.passes.ir.limits import Inside, with_explicit_limits
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import integer_range
 from tilekernel.passes.layout.forms import STEP, row_major
@@ -109,6 +108,7 @@ class Step:
         self.gathered: dict[str, dict[tuple[int, ...], Index]] = {}
         self._issued: dict[st.Access, Callable[[], Lanes]] = {}
         self._values: dict[st.Expr, Lanes] = {}
+        self._inside = Inside(self._holds, emit.binary, self._choose_mask)
 
     def spots(self, access: st.Access) -> list[Spot]:
         limits = (*access.limits, *self.active)
@@ -171,18 +171,23 @@ class Step:
         else:
             code.memory(target, "store").store(self.spots(target), lanes)
 
-    def evaluate(self, node: st.Expr) -> Lanes:
-        if isinstance(node, st.Constant):  # not remembered, as 0.0 and -0.0 compare equal
-            return Lanes.of(self._constant(node), node.type, self.count)
-        if isinstance(node, st.Access):
+    def evaluate(self, root: st.Expr) -> Lanes:
+        for node in st.landmarks(root):
             if node not in self._values:
-                self.issue(node, exact=True)
-                self._values[node] = self._issued[node]()
+                self._values[node] = self._lanes(node)
+        return self._lanes(root)
+
+    def _lanes(self, node: st.Expr) -> Lanes:
+        if node in self._values:
             return self._values[node]
-        return Lanes.of(self._compute(node), node.type, self.count)
+        if isinstance(node, st.Access):
+            self.issue(node, exact=True)
+            return self._values.setdefault(node, self._issued[node]())
+        value = self._constant(node) if isinstance(node, st.Constant) else self._compute(node)
+        return Lanes.of(value, node.type, self.count)
 
     def _vector(self, node: st.Expr) -> Value:
-        return self.evaluate(node).vector()
+        return self._lanes(node).vector()
 
     def _constant(self, node: st.Constant) -> Value:
         kind = emit.vector(self.count, emit.storage(node.type))
@@ -213,9 +218,7 @@ class Step:
                 operands = [self._vector(operand) for operand in node.operands]
                 return arithmetic.apply(self.code.chip, node.op, operands, node.operands[0].type)
             case st.Pad():
-                return self._select(
-                    self._all([self._holds(node.limits), self._inside(node.operand)]), node.operand, node.fill
-                )
+                return self._select(self._inside.kept(node), node.operand, node.fill)
         raise ValueError(f"a {type(node).__name__} must be lowered before lower-maps")
 
     def _index(self, index: Index, bits: int) -> Value:
@@ -232,26 +235,11 @@ class Step:
             emit.select(mask, emit.cast("bitcast", first, word), emit.cast("bitcast", second, word)), first.type
         )
 
-    def _all(self, masks: list[Value]) -> Value:
-        return reduce(lambda a, b: emit.binary("and", a, b), masks, self._holds(()))
-
     def _holds(self, limits: tuple[Index, ...]) -> Value:
         if not limits:
             return emit.constant(emit.vector(self.count, emit.integer(1)), 1)
         spots = self.points.spots(Index.of(0), limits, self.number, self.gathered)
         return emit.from_elements([emit.test(spot.conditions) for spot in spots])
 
-    def _inside(self, node: st.Expr) -> Value:
-        """Where no read that counts for a `pad` round `node` falls outside."""
-        match node:
-            case st.Access():
-                return self._holds(node.limits)
-            case st.Pad():
-                kept = self._all([self._holds(node.limits), self._inside(node.operand)])
-                return emit.binary("or", kept, self._inside(node.fill))
-            case st.Apply(op="where", operands=(condition, then, otherwise)):
-                chosen = emit.select(
-                    emit.compare("ne", self._vector(condition), 0), self._inside(then), self._inside(otherwise)
-                )
-                return self._all([self._inside(condition), chosen])
-        return self._all([self._inside(child) for child in st.children(node)])
+    def _choose_mask(self, condition: st.Expr, then: Value, otherwise: Value) -> Value:
+        return emit.select(emit.compare("ne", self._vector(condition), 0), then, otherwise)

@@ -120,28 +120,27 @@ class MemoryAccess:
 
     def _masked_load(self, run: Run, kind: Type) -> Value:
         """Element by element. LLVM's masked load aborts on NVIDIA once it finds the mask to be constant."""
-        one, parts = emit.integer(self.element.bits), []
-        for element in range(len(run.points)):
-            place = replace(self.place, offset=run.offset + element, alignment=self.element.whole_bytes)
-            parts += _load_where(run.inside(element), one, partial(self._load_one, place, one), 1)
+        parts = [self._load_element(run.offset + element, run.inside(element)) for element in range(len(run.points))]
         return emit.bitcast(emit.from_elements(parts), kind)
 
-    def _load_one(self, place: Place, kind: Type) -> list[Value]:
-        return [self.chip.load(place, kind)]
+    def _element_at(self, offset: Index) -> Place:
+        return replace(self.place, offset=offset, alignment=self.element.whole_bytes)
+
+    def _load_element(self, offset: Index, limits: Sequence[Index]) -> Value:
+        """One element's bits, or zero where one of `limits` is negative."""
+        kind = emit.integer(self.element.bits)
+        return _load_where(limits, kind, lambda: [self.chip.load(self._element_at(offset), kind)], 1)[0]
 
     def _load_in_loop(self, offset: Index, width: int) -> Value:
         """Slow but short, for the two ends of a tensor. It takes whatever part of the run lies within the span."""
         bits, name = self.element.bits, self.scope.unit.fresh("element")
-        whole, one = emit.integer(width * bits), emit.integer(bits)
+        whole = emit.integer(width * bits)
         loop = scf.ForOp(emit.i32(0), emit.i32(width), emit.i32(1), [emit.constant(whole, 0)])
         emit.keep_rolled(loop)
         with ir.InsertionPoint(loop.body):
             ops.Bind(name, Element.I32, Index.of(width)).create([loop.induction_variable])
-            place = replace(self.place, offset=offset + symbol(name), alignment=self.element.whole_bytes)
-            low, high = self._span()
-            (part,) = _load_where(
-                (place.offset - low, high - place.offset), one, lambda: [self.chip.load(place, one)], 1
-            )
+            at, (low, high) = offset + symbol(name), self._span()
+            part = self._load_element(at, (at - low, high - at))
             top = emit.binary("shl", emit.resize(part, width * bits), (width - 1) * bits)
             scf.YieldOp([emit.binary("or", emit.binary("lshr", loop.inner_iter_args[0], bits), top)])
         return emit.bitcast(loop.results[0], raw_type(self.element.nbytes(width)))
@@ -160,9 +159,7 @@ class MemoryAccess:
         parts = [entries.pick([element]).raw(self.chip) for element in range(len(run.points))]
         for element, part in enumerate(parts):
             with emit.where(run.inside(element)):
-                self.chip.store(
-                    replace(self.place, offset=run.offset + element, alignment=self.element.whole_bytes), part
-                )
+                self.chip.store(self._element_at(run.offset + element), part)
 
 
 def _load_where(limits: Sequence[Index], kind: Type, load: Callable[[], list[Value]], count: int) -> list[Value]:

@@ -17,6 +17,12 @@ from tilekernel.passes.threads.code.chip import Chip, Place
 _NONTEMPORAL = ("stream", "bypass")
 
 
+def wait_on_gfx9(vmcnt: int = 63, lgkmcnt: int = 15) -> None:
+    """One instruction waits on all counters, and a counter's greatest value means no wait."""
+    exports = 7
+    rocdl.SWaitcntOp(vmcnt & 15 | exports << 4 | lgkmcnt << 8 | vmcnt >> 4 << 14)
+
+
 class AmdChip(Chip):
     register_address_space = 5
 
@@ -44,6 +50,11 @@ class AmdChip(Chip):
         low, high = tensor.span()
         window = Window.over(Scope(self.unit), tensor, low, [(high - low + 1, Index.of(1))])
         return (*window.operands(place.offset, ()), emit.i32(bits)) if window else ()
+
+    def finish_stores(self) -> None:
+        # Within a gfx9 workgroup a release waits for no store, as its waves share one cache. Later chips do wait.
+        if self.target.generation == 9:
+            wait_on_gfx9(vmcnt=0)
 
     def pin_order(self) -> None:
         rocdl.SchedBarrier(0)

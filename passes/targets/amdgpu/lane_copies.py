@@ -7,15 +7,10 @@ from tilekernel.passes.ir.dialect import Value
 from tilekernel.passes.layout.forms import THREAD, WAVE, LdsLayout
 from tilekernel.passes.targets.amdgpu.buffers import Window
 from tilekernel.passes.targets.amdgpu.cache_policy import policy_bits
+from tilekernel.passes.targets.amdgpu.chip import wait_on_gfx9
 from tilekernel.passes.threads.code import emit
 from tilekernel.passes.threads.copies.lane_engine import LaneEngine, Piece
 from tilekernel.passes.threads.copies.transfers import Transfer
-
-
-def wait_on_gfx9(vmcnt: int = 63, lgkmcnt: int = 15) -> None:
-    """One instruction waits on all counters, and a counter's greatest value means no wait."""
-    exports = 7
-    rocdl.SWaitcntOp(vmcnt & 15 | exports << 4 | lgkmcnt << 8 | vmcnt >> 4 << 14)
 
 
 class AsyncCopies(LaneEngine):

@@ -12,7 +12,7 @@ from mlir.dialects import llvm, rocdl
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Operation, find, replacing
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.targets.amdgpu.lane_copies import wait_on_gfx9
+from tilekernel.passes.targets.amdgpu.chip import wait_on_gfx9
 from tilekernel.passes.threads.code import emit
 
 _DIRECT_LOADS = ("rocdl.global.load.lds", "rocdl.raw.ptr.buffer.load.lds")

@@ -61,6 +61,9 @@ class Chip(ABC):
         ordering, scope = llvm.AtomicOrdering.acq_rel, self.syncscope("agent")
         return llvm.AtomicRMWOp(llvm.AtomicBinOp.add, counter, emit.i32(1), ordering, syncscope=scope).result
 
+    def finish_stores(self) -> None:  # noqa: B027 (optional)
+        """Before a barrier, does what lets another wave release this one's stores across the device after it."""
+
     def pin_order(self) -> None:  # noqa: B027 (optional)
         """Keeps the instruction scheduler from moving anything across this place, if it can be told."""
 

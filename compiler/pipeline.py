@@ -103,14 +103,17 @@ _TO_LLVM = "convert-scf-to-cf,convert-cf-to-llvm,convert-arith-to-llvm"
 _LINES = "ensure-debug-info-scope-on-llvm-func"
 
 
-def compile_variant(kernel: Kernel, target: str, example: Mapping[str, int] | None, preload: bool = True) -> Variant:
+def compile_variant(
+    kernel: Kernel, target: str, example: Mapping[str, int] | None, preload: bool = True, checked: bool = False
+) -> Variant:
     """The variant for launches like `example`, which gives every size, integer scalar and launch fact.
 
-    With `None`, the general variant. Not thread-safe.
+    With `None`, the general variant. With `checked`, AMD machine code must pass the checker. Not thread-safe.
     """
     with _lowered(kernel, target, example, preload, "bin") as unit:
         steps = tuple(ops.HostStep.of(operation).step for operation in ops.HostStep.within(unit.kernel))
-        optimized, code = backend.generate(_translate(unit), unit.target, "bin")
+        optimized, assembly = _generate(unit, kernel, checked)
+    code = backend.loadable(assembly, unit.target)
     simulated = optimized if unit.target.vendor == "amdgpu" else ""
     abbreviations = tuple(Abbreviation(*each) for each in unit.abbreviations.items())
     return Variant(target, tuple(unit.guards), steps, code, simulated, tuple(unit.notes), abbreviations)
@@ -130,8 +133,9 @@ def emit_stage(
         if stage in STAGES:
             unit.module.verify()
             return str(unit.module.get_asm(enable_debug_info=locations, use_local_scope=locations))
-        optimized, assembly = backend.generate(_translate(unit, locations), unit.target, stage)
-    return optimized if stage == "llvm" else assembly.decode()
+        if stage == "llvm":
+            return backend.generate(_translate(unit), unit.target, with_assembly=False)[0]
+        return _generate(unit, kernel, locations=locations)[1]
 
 
 def run_passes(text: str, filename: str, names: Sequence[str]) -> str:
@@ -231,6 +235,15 @@ def _run(unit: Unit, name: str) -> bool:
         with unit.running_pass():
             PASSES[name](unit)
     return applies
+
+
+def _generate(unit: Unit, kernel: Kernel, checked: bool = False, locations: bool = False) -> tuple[str, str]:
+    """Gives the optimised IR and the assembly."""
+    checked = unit.target.vendor == "amdgpu" and (checked or os.environ.get("TILEKERNEL_CHECK_CODE") == "1")
+    optimized, assembly = backend.generate(_translate(unit, checked or locations), unit.target)
+    if checked:
+        backend.require_safe(assembly, unit.target, kernel.span)
+    return optimized, backend.without_lines(assembly) if checked and not locations else assembly
 
 
 def _translate(unit: Unit, lines_in_assembly: bool = False) -> str:

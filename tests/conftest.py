@@ -20,6 +20,11 @@ def pytest_addoption(parser):
     parser.addoption("--seeds", type=int, default=5, help="random cases for each device, in tests that take `seed`")
 
 
+def pytest_configure():
+    """The checker sees every AMD kernel that a test compiles, in this process or another."""
+    os.environ["TILEKERNEL_CHECK_CODE"] = "1"
+
+
 def pytest_generate_tests(metafunc):
     """A test that takes `device` runs on each, and likewise for `seed`."""
     if "seed" in metafunc.fixturenames and not any(metafunc.definition.iter_markers("parametrize")):

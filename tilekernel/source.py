@@ -106,13 +106,15 @@ class Source:
         defines: Sequence[tuple[str, int | str]],
         schedule: Sequence[tuple[str, ScheduleValue]],
         preload: bool,
+        checked: bool,
         tuned: tuple[str, Clauses] | None = None,
     ) -> None:
         self.text, self.filename, self.preload = text, filename, preload
+        self.checked = checked  # whether its AMD machine code must pass the checker
         self.defines, self.schedule = dict(defines), dict(schedule)
         self._tuned = tuned
         self._unfit: dict[tuple[str, str, Clauses], str] = {}
-        self._key = digest([text, filename, defines, schedule, preload, tuned, toolchain()])
+        self._key = digest([text, filename, defines, schedule, preload, checked, tuned, toolchain()])
         self._variants: dict[tuple[str, str], dict[str, Variant]] = {}
 
     @staticmethod
@@ -125,7 +127,7 @@ class Source:
     ) -> Source:
         plain_defines = tuple(sorted((str(name), _define(name, value)) for name, value in (defines or {}).items()))
         plain_schedule = tuple(sorted((str(key), _setting(key, value)) for key, value in (schedule or {}).items()))
-        return _shared(text, filename, plain_defines, plain_schedule, bool(preload))
+        return _shared(text, filename, plain_defines, plain_schedule, bool(preload), False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Source.of, (self.text, self.filename, self.defines, self.schedule, self.preload)
@@ -164,7 +166,11 @@ class Source:
         if not clauses:
             return self
         defines, schedule = tuple(self.defines.items()), tuple(self.schedule.items())
-        return _shared(self.text, self.filename, defines, schedule, self.preload, (name, clauses))
+        return _shared(self.text, self.filename, defines, schedule, self.preload, self.checked, (name, clauses))
+
+    def with_checker(self) -> Source:
+        defines, schedule = tuple(self.defines.items()), tuple(self.schedule.items())
+        return _shared(self.text, self.filename, defines, schedule, self.preload, True)
 
     def tuning_identity(self, name: str, device: Device | Description, facts: Mapping[str, int]) -> dict[str, Any]:
         return identity(self.text, self.defines, self.schedule, self.interfaces[name], device, facts)
@@ -225,7 +231,7 @@ class Source:
             from tilekernel.compiler.isolation import call_pipeline
 
             kernel, facts = self.program.kernels[name], None if example is None else dict(example)
-            variant: Variant = call_pipeline("compile_variant", kernel, target, facts, self.preload)
+            variant: Variant = call_pipeline("compile_variant", kernel, target, facts, self.preload, self.checked)
             return variant
 
     def typical_example(self, name: str, target: str, given: Mapping[str, int]) -> dict[str, int]:

@@ -1,12 +1,19 @@
-"""From LLVM IR to something that a driver loads: LLVM in a worker process that stays up, then LLD."""
+"""From LLVM IR to something that a driver loads: LLVM in a worker process that stays up, an assembler, and LLD."""
 
 import importlib.util
+import re
 import subprocess
 from pathlib import Path
 
+from tilekernel.compiler.codegen.checker import check_assembly
+from tilekernel.compiler.codegen.workarounds import mend_assembly, mend_ir, options_for
 from tilekernel.compiler.worker import Worker
-from tilekernel.core.errors import CompileError
+from tilekernel.core.errors import CompileError, Diagnostic, Span
 from tilekernel.passes.targets.target import Target
+
+_AMD_TRIPLE = "amdgcn-amd-amdhsa"
+_LINE_DIRECTIVES = re.compile(r"^(\t\.(loc|file|cfi_\w+)\b.*|\.L(tmp|func_begin)\d+:)\n", re.MULTILINE)
+_MOST_FINDINGS = 5  # one missing wait can spoil hundreds of instructions
 
 _worker: Worker | None = None
 
@@ -19,24 +26,51 @@ def start() -> Worker:
     return _worker
 
 
-def generate(llvm_ir: str, target: Target, output: str) -> tuple[str, bytes]:
-    """The optimised IR, and by `output`: nothing for `llvm`, assembly for `asm`, loadable code for `bin`."""
+def generate(llvm_ir: str, target: Target, with_assembly: bool = True) -> tuple[str, str]:
+    """Gives the optimised IR, and the assembly that ships."""
     if target.vendor == "nvidia":
-        optimized, code = start().ask(llvm_ir, "nvptx64-nvidia-cuda", f"{target.name}a", "+ptx83", output)
-        return optimized, code
-    optimized, code = start().ask(
-        llvm_ir, "amdgcn-amd-amdhsa", target.name, "", "object" if output == "bin" else output
-    )
-    return optimized, _link(code) if output == "bin" else code
+        optimized, ptx = start().ask(llvm_ir, "nvptx64-nvidia-cuda", f"{target.name}a", "+ptx83", [], with_assembly)
+        return optimized, ptx
+    chip = target.name
+    mended, options = mend_ir(llvm_ir, chip), options_for(llvm_ir, chip)
+    optimized, assembly = start().ask(mended, _AMD_TRIPLE, chip, "", options, with_assembly)
+    return optimized, mend_assembly(assembly, chip)
 
 
-def _link(relocatable: bytes) -> bytes:
+def require_safe(assembly: str, target: Target, kernel: Span) -> None:
+    """Raises the checker's findings in AMD assembly, each at the source line that its `.loc` gives."""
+    findings = check_assembly(assembly)[:_MOST_FINDINGS]
+    diagnostics = [
+        Diagnostic(
+            f"the machine code for {target.name} is unsafe, which is a fault in tilekernel: {finding}",
+            Span(kernel.file, finding.line, max(finding.column, 1)) if finding.line else kernel,
+        )
+        for finding in findings
+    ]
+    if diagnostics:
+        raise CompileError(diagnostics)
+
+
+def without_lines(assembly: str) -> str:
+    return _LINE_DIRECTIVES.sub("", assembly)
+
+
+def loadable(assembly: str, target: Target) -> bytes:
+    """Gives a code object. PTX is loaded as it is."""
+    if target.vendor == "nvidia":
+        return assembly.encode()
+    assembler = ["clang", "-cc1as", "-triple", _AMD_TRIPLE, "-target-cpu", target.name, "-filetype", "obj"]
+    relocatable = _run_zig("the assembler", assembler, assembly.encode())
+    return _run_zig("the linker", ["ld.lld", "-shared"], relocatable)
+
+
+def _run_zig(tool: str, arguments: list[str], given: bytes) -> bytes:
     package = importlib.util.find_spec("ziglang")
     if package is None or package.origin is None:
-        raise CompileError("linking a code object needs the ziglang package: pip install 'ziglang==0.17.*'")
+        raise CompileError("making a code object needs the ziglang package: pip install 'ziglang==0.17.*'")
     # Through pipes, as the disk may be full. Ctrl-C is for the user's program to handle.
-    command = [str(Path(package.origin).with_name("zig")), "ld.lld", "-shared", "/dev/stdin", "-o", "-"]
-    done = subprocess.run(command, input=relocatable, capture_output=True, check=False, start_new_session=True)
+    command = [str(Path(package.origin).with_name("zig")), *arguments, "/dev/stdin", "-o", "-"]
+    done = subprocess.run(command, input=given, capture_output=True, check=False, start_new_session=True)
     if done.returncode:
-        raise CompileError(f"the linker failed: {done.stderr.decode(errors='replace').strip()}")
+        raise CompileError(f"{tool} failed: {done.stderr.decode(errors='replace').strip()}")
     return done.stdout

@@ -22,7 +22,11 @@ def _machine(triple: str, chip: str, features: str) -> Any:
     return target.create_target_machine(cpu=chip, features=features, opt=3, reloc="pic", codemodel="default")
 
 
-def _generate(text: str, triple: str, chip: str, features: str, output: str) -> tuple[str, bytes]:
+def _generate(
+    text: str, triple: str, chip: str, features: str, flags: list[str], with_assembly: bool
+) -> tuple[str, str]:
+    for flag in flags:
+        llvm.set_option("tilekernel", flag)
     machine = _machine(triple, chip, features)
     head = f'target datalayout = "{machine.target_data}"\ntarget triple = "{triple}"\n'
     body = "\n".join(line for line in text.split("\n") if not line.startswith("target "))
@@ -36,9 +40,7 @@ def _generate(text: str, triple: str, chip: str, features: str, output: str) -> 
     passes.run(module, builder)
     llvm.NewPassManager._dispose(passes)  # llvmlite 0.50's `close` finds another base's empty method, and frees nothing
     optimized = str(module)
-    if output == "llvm":
-        return optimized, b""
-    return optimized, machine.emit_object(module) if output == "object" else machine.emit_assembly(module).encode()
+    return optimized, machine.emit_assembly(module) if with_assembly else ""
 
 
 def main() -> None:

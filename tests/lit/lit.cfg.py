@@ -21,4 +21,5 @@ atexit.register(shutil.rmtree, config.test_exec_root, ignore_errors=True)
 
 llvm_tools = Path(find_spec("llvm").submodule_search_locations[0], "bin")
 config.environment["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), str(llvm_tools), os.environ["PATH"]])
+config.environment["TILEKERNEL_CHECK_CODE"] = "1"
 config.environment["TILEKERNEL_CACHE"] = str(Path(config.test_exec_root, "cache"))

@@ -39,6 +39,8 @@ kernel k(src: f32[M, N], out dst: f32[N, M]) {
 HAZARDS = {Kind.NOT_WAITED, Kind.REUSED_EARLY, Kind.MISSING_BARRIER, Kind.UNWRITTEN}
 SYNCHRONIZES = re.compile(r'llvm\.amdgcn\.s\.(barrier|wait[.\w]*)\((?:i\d+ (\d+))?|"workgroup"\) release')
 THROTTLE = "tensorcnt(i16 9)"  # it limits the transfers in flight, and orders nothing
+# A workaround repeats each release's own waits after it.
+SPELLED_OUT_WAITS = re.compile(r'(.*"workgroup"\) release.*\n)(.*llvm\.amdgcn\.s\.wait.*\n)+')
 
 
 class Tampering(SimDevice):
@@ -59,7 +61,7 @@ def one_more(wait, count):
 
 
 def mutants(ir):
-    lines = ir.split("\n")
+    lines = SPELLED_OUT_WAITS.sub(r"\1", ir).split("\n")
     for n, line in enumerate(lines):
         if line.startswith(" ") and THROTTLE not in line and (match := SYNCHRONIZES.search(line)):
             changes = [""]

@@ -39,7 +39,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--tolerance", type=tolerance, metavar="T", help="allow errors of T x (|value| + median |value|)"
     )
-    parser.add_argument("--no-check", dest="check", action="store_false", help="do not compare with the reference")
+    parser.add_argument(
+        "--no-check", dest="check", action="store_false", help="do not check the results or the machine code"
+    )
     simulation.add_arguments(parser)
 
 
@@ -47,6 +49,8 @@ def run(options: argparse.Namespace) -> int:
     origin = load_origin(options)
     if options.check and isinstance(origin, Bundle):
         raise Error(f"{options.file} is a bundle, which has no reference to compare with: pass --no-check")
+    if options.check and isinstance(origin, Source):
+        origin = origin.with_checker()
     interfaces = chosen_kernels(origin, options)
     if options.out and len(interfaces) > 1:
         raise Error(f"--out takes one kernel: pass --kernel, one of {', '.join(origin.interfaces)}")

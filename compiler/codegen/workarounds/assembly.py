@@ -1,0 +1,127 @@
+"""The workarounds that change assembly."""
+
+import re
+from collections.abc import Iterable
+from itertools import takewhile
+
+from tilekernel.compiler.codegen.workarounds.listing import Listing, operands, results_and_sources
+
+_DIRECT_LOAD = r"global_load_(?:lds|.* lds)"
+_TRANSCENDENTAL = r"v_(?:exp|log|rcp|rsq|sqrt|sin|cos|tanh)_(?!f64)"
+# The chip leaves these two registers undefined, and a prefetch of address 0 does nothing.
+_ENTRY_SEQUENCE = ("s_mov_b64 s[64:65], 0", "v_nop", "global_prefetch_b8 v0, s[64:65] scope:SCOPE_SE")
+
+
+def wait_for_stores_too(listing: Listing) -> None:
+    """Completes `keep_waits_of_fences` on gfx11, where no intrinsic names the counter of stores."""
+    for wait in listing.find(r"s_waitcnt vmcnt\(0\) expcnt\(0\) lgkmcnt\(0\)"):
+        _precede(listing, listing.next(wait), "s_waitcnt_vscnt null, 0x0")
+
+
+def wait_for_writeback(listing: Listing) -> None:
+    """LLVM does not know that `buffer_wbl2` counts as an access, and may drop the wait after it."""
+    for writeback in listing.find("buffer_wbl2"):
+        _precede(listing, listing.next(writeback), "s_waitcnt vmcnt(0)")
+
+
+def _precede(listing: Listing, number: int, instruction: str) -> None:
+    if not listing.instruction(number).startswith(instruction):
+        listing.inserted[number].append(instruction)
+
+
+def wait_before_system_stores(listing: Listing) -> None:
+    """RDNA4 must have nothing in flight at a store with system scope. In a loop, LLVM drops these waits too."""
+    for store in listing.find(r"(?:buffer|global)_store.* scope:SCOPE_SYS"):
+        before = next(listing.leading_to(store), store)
+        first = before if listing.instruction(before).startswith("s_clause") else store
+        present = [*takewhile(lambda text: text.startswith("s_wait"), _texts(listing, listing.leading_to(first)))]
+        for counter in ("loadcnt", "storecnt", "kmcnt"):
+            if not any(counter in wait and wait.endswith(" 0x0") for wait in present):
+                listing.inserted[first].append(f"s_wait_{counter} 0x0")
+
+
+def _texts(listing: Listing, numbers: Iterable[int]) -> Iterable[str]:
+    return map(listing.instruction, numbers)
+
+
+def recount_lds_waits(listing: Listing) -> None:
+    """LLVM counts `global_load_lds` in `lgkmcnt` and the chip does not, so each such wait leaves too much in flight."""
+    if not listing.find(_DIRECT_LOAD):
+        return
+    for wait in listing.find(r"s_waitcnt .*lgkmcnt\([1-9]"):
+        head, _, count = listing.lines[wait].removesuffix(")").rpartition("(")
+        counted = [text for text in _texts(listing, listing.leading_to(wait)) if re.match(f"ds_|{_DIRECT_LOAD}", text)]
+        # What came before the block is unknown, so the wait leaves none of it.
+        left = sum(text.startswith("ds_") for text in counted[: int(count)])
+        listing.lines[wait] = f"{head}({left})"
+
+
+def protect_stored_data(listing: Listing) -> None:
+    """A wide buffer store reads its data late. LLVM knows that only of one without a scalar offset."""
+    for store in listing.find("buffer_store_dwordx[34]"):
+        after = listing.instruction(number := listing.next(store))
+        if after.startswith("v_") and results_and_sources(after)[0] & operands(listing.instruction(store))[0]:
+            listing.inserted[number].append("s_nop 0")
+
+
+def split_duals_of_one_parity(listing: Listing) -> None:
+    """Where both halves of a dual instruction take a source from registers of one parity, one may get a stale value."""
+    for dual in listing.find("v_dual_"):
+        x, y = listing.instruction(dual).split(" :: ")
+        parities = [[{int(name[1:]) % 2 for name in each} for each in operands(half)[1:3]] for half in (x, y)]
+        if any(a & b for a, b in zip(*parities)):
+            first, second = (y, x) if _feeds(x, y) else (x, y)
+            assert not _feeds(first, second), "LLVM pairs two instructions only if one order of them is right"
+            listing.inserted[dual].append(_single(first))
+            listing.lines[dual] = f"\t{_single(second)}"
+
+
+def _feeds(first: str, second: str) -> bool:
+    return not results_and_sources(first)[0].isdisjoint(results_and_sources(second)[1])
+
+
+def _single(half: str) -> str:
+    name, rest = half.replace("v_dual_", "v_").split(" ", 1)
+    suffix = "" if name.startswith(("v_fmaak", "v_fmamk", "v_dot2acc")) else "_e32"
+    return f"{name}{suffix} {rest}" + ", vcc_lo" * ("cndmask" in name)
+
+
+def pad_coexecution(listing: Listing) -> None:
+    """Keeps other VALU instructions off the registers of a WMMA or a transcendental for as long as that runs.
+
+    LLVM overlooks the results of dual instructions and a WMMA's C operand, and counts copies to LDS as VALU work.
+    """
+    for number in listing.find(rf"v_wmma(?!\w*x4_f)|{_TRANSCENDENTAL}"):
+        text = listing.instruction(number)
+        results, sources = results_and_sources(text)
+        if text.startswith("v_wmma"):
+            _pad_after(listing, number, 8 if "_iu" in text else 4, results, results | sources, "v_wmma")
+        else:
+            _pad_after(listing, number, 1, results, sources, _TRANSCENDENTAL)
+
+
+def _pad_after(
+    listing: Listing, first: int, slots: int, unread: frozenset[str], unwritten: frozenset[str], exempt: str
+) -> None:
+    """Puts `v_nop`s before any of the next `slots` VALU instructions that reads `unread` or writes `unwritten`."""
+    paths, seen = [(number, slots) for number in listing.successors(first)], set()
+    while paths:
+        number, left = path = paths.pop()
+        if path in seen:
+            continue
+        seen.add(path)
+        if (text := listing.instruction(number)).startswith("v_"):
+            left -= len(listing.inserted.get(number, ()))
+            results, sources = results_and_sources(text)
+            if (sources & unread or results & unwritten) and not re.match(exempt, text):
+                listing.inserted[number] += ["v_nop"] * left
+                continue
+            left -= 1
+        if left > 0:
+            paths += [(successor, left) for successor in listing.successors(number)]
+
+
+def add_entry_sequence(listing: Listing) -> None:
+    """A wave's first access to memory must be one that is in no clause, and must follow the choice of replay mode."""
+    for mode in listing.find(re.escape("s_setreg_imm32_b32 hwreg(HW_REG_WAVE_MODE, 25, 1), 1")):
+        listing.inserted[mode + 1][:0] = _ENTRY_SEQUENCE

@@ -1,6 +1,7 @@
 """Whether strided views share memory, decided from their addresses alone."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
@@ -8,6 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tilekernel.core.index import Index
+from tilekernel.core.records import Region
 from tilekernel.runtime.arrays.library import Layout
 
 # The problem is NP-complete. Past this many candidates, about ten milliseconds, the answer is "maybe".
@@ -28,6 +31,12 @@ class Footprint:
     @staticmethod
     def of(layout: Layout, address: int) -> "Footprint":
         return Footprint(address, layout.element.whole_bytes, layout.shape, layout.byte_strides)
+
+    @staticmethod
+    def of_region(region: Region, size: int, address: int, value: Callable[[Index], int]) -> "Footprint":
+        """In a tensor at `address`, whose elements have `size` bytes. `value` evaluates the region's formulas."""
+        strides = tuple(value(stride) * size for stride in region.strides)
+        return Footprint(address + value(region.offset) * size, size, tuple(map(value, region.extents)), strides)
 
     @property
     def is_empty(self) -> bool:
@@ -96,3 +105,9 @@ def may_overlap_itself(view: Footprint) -> bool:
 
 def same_elements_in_order(a: Footprint, b: Footprint) -> bool:
     return (a.address, a.size, a.extents, a.moving_axes) == (b.address, b.size, b.extents, b.moving_axes)
+
+
+def may_overwrite(read: Footprint, written: Footprint, in_step: bool) -> bool:
+    """Whether a statement may write an element before it has read it. `in_step` is as in a `Snapshot`."""
+    harmless = in_step and same_elements_in_order(read, written) and not may_overlap_itself(written)
+    return not harmless and may_share(read, written)

@@ -30,7 +30,7 @@ from tilekernel.runtime.arrays.library import Layout
 from tilekernel.runtime.device import Device, Launcher
 from tilekernel.runtime.function_builder import FunctionBuilder, list_of, word
 from tilekernel.runtime.gpu import Gpu
-from tilekernel.runtime.overlap import Footprint, may_overlap_itself, may_share, same_elements_in_order
+from tilekernel.runtime.overlap import Footprint, may_overwrite, may_share
 from tilekernel.runtime.workspace import ScratchNeed, check_left_zeroed, pack_needs, workspace_of
 
 Words = list[Any]
@@ -154,19 +154,16 @@ class Plan:
 
     def _footprint(self, region: Region, words: Words) -> Footprint:
         size = self._layouts[region.tensor].element.whole_bytes
-        address = words[self._slots[region.tensor]] + self._value(region.offset) * size
-        strides = tuple(self._value(stride) * size for stride in region.strides)
-        return Footprint(address, size, tuple(map(self._value, region.extents)), strides)
+        return Footprint.of_region(region, size, words[self._slots[region.tensor]], self._value)
 
     def _add_snapshot(self, step: Snapshot, words: Words) -> None:
         device, tensor = self._device, step.read.tensor
         layout, source = self._layouts[tensor], self._slots[tensor]
         read, written = self._footprint(step.read, words), self._footprint(step.written, words)
-        harmless = step.in_step and same_elements_in_order(read, written) and not may_overlap_itself(written)
         # A region may reach past its tensor. Only overlap between the tensors is the same in every call served.
         target = step.written.tensor
         tensors = (Footprint.of(self._layouts[name], words[self._slots[name]]) for name in (tensor, target))
-        if harmless or not may_share(*tensors) or not may_share(read, written):
+        if not may_share(*tensors) or not may_overwrite(read, written, step.in_step):
             self._slots[step.name] = source
             return
         if not step.may_copy:

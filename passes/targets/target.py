@@ -18,6 +18,7 @@ class ComputeUnit:
     addressable: int  # by one thread
     waves: int  # on one SIMD
     lds_bytes: int
+    lds_granule: int = 512  # that a workgroup's LDS is rounded up to (llvm/llvm-project#205637)
     reserved_bytes: int = 0  # of LDS, for each workgroup
     simds: int = 4
 

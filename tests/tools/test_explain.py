@@ -59,6 +59,38 @@ def test_advice(tkc, arguments, advice):
     assert [text for text in advice if text not in printed] == []
 
 
+@pytest.mark.parametrize(
+    ("statement", "arguments", "costs"),
+    [
+        ("copy y = x", "", []),
+        ("copy y[:M // 2] = y[M // 2 : M // 2 * 2]", "", []),
+        ("copy y[1:] = y[:-1]", "", ["Each call makes a hidden copy of y"]),
+        ("copy y = x", "x.stride0=8192 x.stride1=2", ["Line 1: narrow loads move 2 of the 16 bytes"]),
+        ("gemm y = x @ x with split = streamk", "M=1024", ["bytes of scratch memory: "]),
+        ("gemm y = x @ f16(x * 2)", "--target sm_90", ["scratch memory: 33554432", "only fills packed from x"]),
+    ],
+)
+def test_hidden_costs(tkc, statement, arguments, costs):
+    Path("k.tk").write_text(f"kernel k(x: f16[M, M], inout y: f16[M, M]) {{ {statement} }}")
+    section = tkc(f"explain k.tk {arguments}").partition("Hidden costs\n")[2].partition("\n\n")[0]
+    assert bool(section) == bool(costs) and [text for text in costs if text not in section] == []
+
+
+def test_no_advice_is_to_change_a_type_or_an_operator(tkc):
+    Path("k.tk").write_text(
+        """kernel product(a: f32[M, M], out c: f32[M, M]) { gemm c = a @ a }
+        kernel least(a: f16[M, M], inout b: f16[M, M]) { atomic b min= a }"""
+    )
+    printed = tkc("explain k.tk M=64 --target gfx1100")
+    advice = " ".join(part.partition("\n\n")[0] for part in printed.split("What would make it faster")[1:])
+    assert "no matrix instruction" in advice and "compare-and-swap" in advice
+    assert not re.search(r"f16|[Uu]se a type|coarse", advice)
+
+
+def test_occupancy_counts_lds_in_the_chips_own_granules():
+    assert resident_groups(TARGETS["gfx950"], 64, 32 << 10, None)["LDS"] == 4  # 26 granules of 1280 bytes
+
+
 def test_spills_are_counted(tkc):
     Path("k.tk").write_text(
         """kernel k(a: f32[N], out b: f32[N]) {

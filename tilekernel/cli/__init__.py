@@ -5,6 +5,7 @@ one that is asked for is imported.
 """
 
 import argparse
+import io
 import os
 import sys
 import traceback
@@ -65,6 +66,7 @@ def report(error: Error) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    sys.stdout = sys.stdout or io.StringIO()  # as under `>&-`
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)

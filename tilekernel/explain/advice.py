@@ -1,4 +1,8 @@
-"""What would make a kernel faster. Each rule names what it saw, and something that the user can do about it."""
+"""What would make a kernel faster. Each rule names what it saw, and what the user can do about it.
+
+No rule suggests another type or operator, or a promise: those change a result. A schedule changes at most the order
+of a sum.
+"""
 
 import math
 from collections.abc import Iterator
@@ -90,9 +94,9 @@ def _filling(report: Report, launch: LaunchReport) -> Iterator[str]:
 def _code(report: Report, launch: LaunchReport) -> Iterator[str]:
     kinds = {instruction.kind for instruction in launch.instructions}
     if launch.body.multiplies and "matrix" not in kinds:
-        yield f"{report.target.name} has no matrix instruction for this type. f16 or bf16 operands would use one."
+        yield f"{report.target.name} has no matrix instruction for this type, so its vector units do the product."
     if "compare-and-swap" in kinds:
         yield (
-            "An atomic is a compare-and-swap loop, which is slow under contention. Use a type and an operator that the "
-            "chip has an instruction for, on ordinary device memory."
+            "An atomic is a compare-and-swap loop, which is slow under contention. The chip has no instruction for "
+            "this type and operator, or has one only for ordinary device memory."
         )

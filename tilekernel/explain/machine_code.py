@@ -105,7 +105,7 @@ def resident_groups(target: Target, block: int, lds_bytes: int, registers: Regis
     unit, waves = target.compute_unit, math.ceil(block / target.wave)
     room = {"wave slots": unit.waves * unit.simds // waves}
     if lds_bytes:
-        room["LDS"] = unit.lds_bytes // (lds_bytes + unit.reserved_bytes)
+        room["LDS"] = unit.lds_bytes // (lds_bytes + -lds_bytes % unit.lds_granule + unit.reserved_bytes)
     if registers:
         allocated = math.ceil(max(registers.vector, 1) / unit.granule) * unit.granule
         room["registers"] = unit.registers // allocated * unit.simds // waves

@@ -31,6 +31,7 @@ function overview(kernel) {
         Object.entries(launch.figures).map(([name, figure]) => card(name, figure, launch.gauges[name])),
       ),
     ]),
+    kernel.costs.length ? [heading("Hidden costs"), bullets(kernel.costs)] : [],
     element("div", { className: "advice" }, heading("What would make it faster"), bullets(kernel.advice)),
     element(
       "div",

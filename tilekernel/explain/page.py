@@ -14,6 +14,7 @@ from typing import Any
 
 from tilekernel.explain import text
 from tilekernel.explain.advice import advise
+from tilekernel.explain.costs import hidden_costs
 from tilekernel.explain.report import LaunchReport, Report
 from tilekernel.source import Source
 
@@ -48,7 +49,8 @@ def _kernel(report: Report, tuned: Sequence[str]) -> dict[str, Any]:
         "wave": report.target.wave,
         "banks": report.target.lds_banks,
         "serves": report.serves,
-        "notes": text.choices(report, tuned),
+        "notes": [*tuned, *report.notes],
+        "costs": hidden_costs(report),
         "advice": advise(report),
         "stages": report.stages,
         "launches": [_launch(report, launch) for launch in report.launches],

@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 from tilekernel.compiler.pipeline import emit_stage
 from tilekernel.core.index import Index
 from tilekernel.core.launch_facts import UNITS
-from tilekernel.core.records import Interface, Launch, Scratch, Step
+from tilekernel.core.records import Interface, Launch, Step
 from tilekernel.core.streamk import Partition
 from tilekernel.explain import listings, tiles
 from tilekernel.explain.guards import describe_guards
 from tilekernel.explain.listings import Line
 from tilekernel.explain.machine_code import Instruction, Registers, instructions_of, registers_of, resident_groups
 from tilekernel.passes.ir import ops
+from tilekernel.passes.ir.dialect import Operation, uses_within
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.targets.table import target_named
 from tilekernel.passes.targets.target import Target
@@ -37,6 +38,8 @@ class Body:
     accesses: dict[str, list[tiles.BankAccess]]
     stream_k: StreamK | None
     multiplies: bool
+    reads: list[str]  # buffers in global memory, as are the `writes`
+    writes: list[str]
     lds: list[tiles.LdsTile] = field(default_factory=list)
 
 
@@ -68,13 +71,16 @@ class Report:
     general: bool  # the variant assumes nothing, and `facts` only stand in for a call
     serves: list[str]
     notes: list[str]
-    scratch_bytes: int
+    steps: list[Step]
     launches: list[LaunchReport]
     stages: dict[str, list[Line]]
 
     @property
     def units(self) -> int:
         return self.facts[str(UNITS)]
+
+    def value(self, formula: Index) -> int:
+        return int(formula.evaluate(self.facts))
 
 
 class _Watcher:
@@ -92,10 +98,7 @@ class _Watcher:
                 unit.module.get_asm(enable_debug_info=True, use_local_scope=True)
             )
         elif reached == "layout-lds":
-            for grid in unit.steps(ops.Grid):
-                moves, accesses = tiles.moves_of(unit, grid), tiles.bank_accesses(unit, grid)
-                stream_k = self._stream_k(ops.Grid.of(grid).partition)
-                self.bodies.append(Body(tiles.line_of(grid), moves, accesses, stream_k, bool(ops.Mma.within(grid))))
+            self.bodies += [self._body(unit, grid) for grid in unit.steps(ops.Grid)]
         elif reached == "allocate-lds":
             for body, grid in zip(self.bodies, unit.steps(ops.Grid), strict=True):
                 body.lds += tiles.lds_tiles(grid, body.accesses)
@@ -106,6 +109,18 @@ class _Watcher:
                 spelled_out[name] = value.substitute(spelled_out)
             self.facts = {**self.facts, **{name: value.evaluate(self.facts) for name, value in spelled_out.items()}}
             self.guards, self.notes = [guard.substitute(spelled_out) for guard in unit.guards], list(unit.notes)
+
+    def _body(self, unit: Unit, grid: Operation) -> Body:
+        used = [(name, how) for name, how in dict.fromkeys(uses_within(grid)) if unit.space(name) == "global"]
+        return Body(
+            tiles.line_of(grid),
+            tiles.moves_of(unit, grid),
+            tiles.bank_accesses(unit, grid),
+            self._stream_k(ops.Grid.of(grid).partition),
+            bool(ops.Mma.within(grid)),
+            [name for name, how in used if how == "read"],
+            [name for name, how in used if how != "read"],
+        )
 
     def _stream_k(self, partition: Partition | None) -> StreamK | None:
         if partition is None:
@@ -147,6 +162,7 @@ def build_report(
         )
         for launch, body in zip((s for s in watcher.steps if isinstance(s, Launch)), watcher.bodies, strict=True)
     ]
-    scratch = sum(int(step.nbytes.evaluate(facts)) for step in watcher.steps if isinstance(step, Scratch))
     serves = describe_guards(watcher.guards, kernel.interface)
-    return Report(kernel.interface, target, facts, general, serves, watcher.notes, scratch, launches, watcher.stages)
+    return Report(
+        kernel.interface, target, watcher.facts, general, serves, watcher.notes, watcher.steps, launches, watcher.stages
+    )

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from tilekernel.core.spelling import counted
 from tilekernel.explain.advice import advise
+from tilekernel.explain.costs import hidden_costs
 from tilekernel.explain.report import LaunchReport, Report, StreamK
 from tilekernel.explain.tiles import LdsTile, Move
 from tilekernel.runtime.binding import integer_names
@@ -69,13 +70,12 @@ def how_shared(partition: StreamK) -> str:
     )
 
 
-def choices(report: Report, tuned: Sequence[str]) -> list[str]:
-    scratch = [f"the call takes {report.scratch_bytes} bytes of scratch memory"] * bool(report.scratch_bytes)
-    return [*tuned, *report.notes, *scratch]
-
-
 def render_text(report: Report, tuned: Sequence[str]) -> str:
-    sections = {"This variant serves calls where": report.serves, "Choices": choices(report, tuned)}
+    sections = {
+        "This variant serves calls where": report.serves,
+        "Choices": [*tuned, *report.notes],
+        "Hidden costs": hidden_costs(report),
+    }
     for number, launch in enumerate(report.launches, 1):
         sections[f"Launch {number}: {launch.symbol}, from line {launch.body.source}"] = list(_launch(report, launch))
     sections["What would make it faster"] = advise(report)

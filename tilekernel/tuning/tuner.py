@@ -1,6 +1,7 @@
 """Tunes one kernel for one call, from the knobs to the stored winner."""
 
 import statistics
+import threading
 import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -47,6 +48,7 @@ def prepare_to_store(source: Source, name: str, device: Device, facts: Mapping[s
 def tune(source: Source, workload: Workload, timer: Timer, budget: int, jobs: int) -> Result:
     name, target, facts = workload.interface.name, workload.device.target, workload.facts
     knobs = knobs_of(source.program.kernels[name], target_named(target), facts)
+    tqdm.set_lock(threading.RLock())  # its own is a semaphore, whose keeper complains when we are killed
     with (
         compile_pool(source, name, target, facts, jobs) as compiler,
         tqdm(desc=name, unit="schedule", leave=False, disable=None) as progress,

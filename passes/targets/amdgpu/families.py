@@ -64,7 +64,7 @@ CDNA4 = replace(
     lds_bytes=160 * KIB,
     lds_banks=64,
     typical_units=256,
-    compute_unit=replace(CDNA3.compute_unit, lds_bytes=160 * KIB),
+    compute_unit=replace(CDNA3.compute_unit, lds_bytes=160 * KIB, lds_granule=1280),
     gemm=Machine(
         (
             Tiling(128, 128, 128, 256, 2, 2),
@@ -89,7 +89,9 @@ RDNA3 = Target(
     lds_banks=32,
     engines=("vector",),
     typical_units=48,
-    compute_unit=ComputeUnit(registers=1536, granule=24, addressable=256, waves=16, lds_bytes=128 * KIB),
+    compute_unit=ComputeUnit(
+        registers=1536, granule=24, addressable=256, waves=16, lds_bytes=128 * KIB, lds_granule=KIB
+    ),
     gemm=Machine(_RDNA_TILINGS, Tiling(64, 64, 64, 128, 2), 512, block_granule=32),
     cache_bits=CacheBits(
         {"stream": _SLC | _DLC, "bypass": _GLC | _DLC}, {"stream": _GLC | _SLC | _DLC, "bypass": _GLC | _DLC}
@@ -121,7 +123,9 @@ CDNA5 = Target(
     lds_banks=64,
     engines=("tdm", "async", "vector"),
     typical_units=256,
-    compute_unit=ComputeUnit(registers=1024, granule=16, addressable=1024, waves=16, lds_bytes=320 * KIB),
+    compute_unit=ComputeUnit(
+        registers=1024, granule=16, addressable=1024, waves=16, lds_bytes=320 * KIB, lds_granule=2 * KIB
+    ),
     gemm=Machine(
         (
             Tiling(128, 128, 128, 128, 3, 2),

@@ -25,7 +25,7 @@ HOPPER = Target(
     engines=("tdm", "async", "vector"),
     typical_units=132,
     compute_unit=ComputeUnit(
-        registers=512, granule=8, addressable=255, waves=16, lds_bytes=228 * KIB, reserved_bytes=KIB
+        registers=512, granule=8, addressable=255, waves=16, lds_bytes=228 * KIB, lds_granule=128, reserved_bytes=KIB
     ),
     gemm=Machine(
         (

@@ -21,11 +21,23 @@ _LARGEST_SIZE = (1 << 63) - 1
 
 
 @dataclass(frozen=True)
+class View:
+    """The elements of an array under another type, shape or strides, from the same address."""
+
+    seen: Layout
+    allocated: Layout | None = None  # for an `out`, the dense array to make if none is passed
+
+    def of(self, array: Layout) -> Layout:
+        return Layout.of(self.seen.element, self.seen.shape, self.seen.strides, array.place, array.writable)
+
+
+@dataclass(frozen=True)
 class Binding:
     values: dict[str, int]  # of the sizes and integer scalars
     layouts: dict[str, Layout]  # of the tensors that the caller passed
     libraries: dict[str, Library]
     missing: dict[str, tuple[int, ...]]  # the shape of each `out` that the caller left to us
+    views: Mapping[str, View]
 
 
 def signature_text(interface: Interface) -> str:
@@ -65,7 +77,9 @@ def name_arguments(interface: Interface, positional: Sequence[Any], keywords: Ma
     return named
 
 
-def bind(interface: Interface, arguments: Mapping[str, Any]) -> Binding:
+def bind(interface: Interface, arguments: Mapping[str, Any], views: Mapping[str, View] | None = None) -> Binding:
+    """The kernel takes the tensors that `views` name as those say, whatever their own types and shapes are."""
+    views = views or {}
     values = {name: _size(name, arguments[name]) for name in interface.sizes if name in arguments}
     layouts, libraries = {}, {}
     for parameter in interface.parameters:
@@ -75,9 +89,11 @@ def bind(interface: Interface, arguments: Mapping[str, Any]) -> Binding:
                 values[name] = integer
         elif value is not None or parameter.mode != "out":
             libraries[name], layouts[name] = describe(name, value)
+            layouts[name] = views[name].of(layouts[name]) if name in views else layouts[name]
             _check_tensor(parameter, layouts[name])
-    shapes = settle_shapes(interface, values, {name: layout.shape for name, layout in layouts.items()})
-    return Binding(values, layouts, libraries, {name: shapes[name] for name in shapes if name not in layouts})
+    given = {name: view.seen for name, view in views.items()} | layouts
+    shapes = settle_shapes(interface, values, {name: layout.shape for name, layout in given.items()})
+    return Binding(values, layouts, libraries, {name: shapes[name] for name in shapes if name not in layouts}, views)
 
 
 def settle_shapes(

@@ -5,6 +5,7 @@ What remains for each call depends on addresses. A `Planner` picks the `Plan` by
 
 import ctypes
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -14,7 +15,7 @@ from tilekernel.core.errors import LaunchError
 from tilekernel.core.records import Interface
 from tilekernel.runtime.arrays import INTEGERS, library_of
 from tilekernel.runtime.arrays.library import Layout, Library, UnusableArray
-from tilekernel.runtime.binding import Binding, bind
+from tilekernel.runtime.binding import Binding, View, bind
 from tilekernel.runtime.device import Device
 from tilekernel.runtime.devices import default_device, open_device, split_name
 from tilekernel.runtime.function_builder import FunctionBuilder, argument, list_of, tuple_of, word
@@ -34,9 +35,14 @@ class Call:
     """Its words are those of `arguments`, in their order, and then the addresses of the outputs that it allocates."""
 
     def __init__(
-        self, interface: Interface, arguments: Mapping[str, Any], device: str | Device | None, find: VariantFinder
+        self,
+        interface: Interface,
+        arguments: Mapping[str, Any],
+        device: str | Device | None,
+        find: VariantFinder,
+        views: Mapping[str, View] | None = None,
     ) -> None:
-        binding = bind(interface, arguments)
+        binding = bind(interface, arguments, views)
         self._parameters = {parameter.name: parameter for parameter in interface.parameters}
         self._slots = {name: slot for slot, name in enumerate(arguments)}
         self._slots |= {name: len(arguments) + count for count, name in enumerate(binding.missing)}
@@ -67,9 +73,11 @@ class Call:
         self._place = self.device.name if like is not None and places[like] else None
         self._outputs: list[tuple[Operand, Callable[[], tuple[Any, int]]]] = []
         for name, shape in binding.missing.items():
-            layout = Layout.of(self._parameters[name].type, shape, place=self._place)
+            layout = whole = Layout.of(self._parameters[name].type, shape, place=self._place)
+            if (view := binding.views.get(name)) and view.allocated:
+                layout, whole = view.of(layout), replace(view.allocated, place=self._place)
             try:
-                allocate = library.allocator(layout, None if like is None else arguments[like])
+                allocate = library.allocator(whole, None if like is None else arguments[like])
             except UnusableArray as reason:
                 raise LaunchError(f"{name} {reason}") from None
             self._outputs.append((self._operand(name, layout, is_new=True), allocate))

@@ -1,9 +1,9 @@
 """Keeps the functions that warm calls run, and finds the one for a call."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
-from tilekernel.runtime.call import Call, FastPath
+from tilekernel.runtime.call import FastPath
 
 _SHAPES_KEPT = 1024
 _PATHS_FOR_SHAPES = 4  # more would take longer to try than an ordinary call takes
@@ -24,13 +24,13 @@ class FastPaths:
                 return result
         return NotImplemented
 
-    def add(self, call: Call, positional: Sequence[Any], keywords: Mapping[str, Any]) -> None:
-        """Writes a path for arguments that `call` has just run on."""
+    def add(self, write: Callable[..., FastPath], positional: Sequence[Any], keywords: Mapping[str, Any]) -> None:
+        """Writes a path for arguments that a call has just run on. `write` is its `fast_path`."""
         shapes = _shapes(positional, keywords)
         if len(paths := self._by_shapes.get(shapes, ())) < _PATHS_FOR_SHAPES:
             if len(self._by_shapes) >= _SHAPES_KEPT:
                 self._by_shapes.clear()
-            self.last = call.fast_path(positional, keywords)
+            self.last = write(positional, keywords)
             self._by_shapes[shapes] = (*paths, self.last)
 
 

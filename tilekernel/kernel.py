@@ -60,7 +60,7 @@ class Kernel:
         if (call := self._calls.get(signature)) is None:
             return self._first_call(name_arguments(self.interface, positional, keywords), signature, words)
         result = call.run(arguments, words, self._stream)
-        self._fast_paths.add(call, positional, keywords)
+        self._fast_paths.add(call.fast_path, positional, keywords)
         return result
 
     def _first_call(self, named: dict[str, Any], signature: Hashable, words: list[Any]) -> Any:

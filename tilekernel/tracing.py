@@ -49,19 +49,25 @@ def never_traced(function: Callable[_Parameters, _Result]) -> Callable[_Paramete
     return call
 
 
+def is_watched() -> bool:
+    """Whether a tracer or a dispatch mode is active. Ask only once `torch` is imported."""
+    state = sys.modules["torch"]._C
+    keys = state.DispatchKey
+    has_mode = state._len_torch_dispatch_stack() and not state._dispatch_tls_is_dispatch_key_excluded(keys.Python)
+    return bool(has_mode or state._dispatch_tls_is_dispatch_key_included(keys.PreDispatch) or state._is_tracing())
+
+
 def intercept(kernel: Any, positional: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     """Makes or refuses a call of a `Kernel` that a tracer or a dispatch mode watches. Otherwise `NotImplemented`."""
     torch = sys.modules.get("torch")
     if torch is None:
         return NotImplemented
-    state, keys = torch._C, torch._C.DispatchKey
-    has_mode = state._len_torch_dispatch_stack() and not state._dispatch_tls_is_dispatch_key_excluded(keys.Python)
-    pre_dispatch = state._dispatch_tls_is_dispatch_key_included(keys.PreDispatch)
-    watched = has_mode or pre_dispatch or state._is_tracing()
-    if not watched or not any(isinstance(each, torch.Tensor) for each in (*positional, *keywords.values())):
+    if not is_watched() or not any(isinstance(each, torch.Tensor) for each in (*positional, *keywords.values())):
         return NotImplemented
+    state = torch._C
     if state._is_tracing():
         return _call_under_jit(kernel, positional, keywords)
+    pre_dispatch = state._dispatch_tls_is_dispatch_key_included(state.DispatchKey.PreDispatch)
     tracing_modes = state._TorchDispatchModeKey.__members__.values()
     if pre_dispatch or any(state._get_dispatch_mode(key) is not None for key in tracing_modes):
         raise _refusal(kernel, "make_fx, torch.export or a fake tensor mode")

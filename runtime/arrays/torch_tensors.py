@@ -46,7 +46,7 @@ class TorchLibrary(Library):
         distinct: dict[int, int] = {}  # the first slot of each object, as the guards take none twice
         for slot, (tensor, layout) in arrays.items():
             name, first = argument(slot), distinct.setdefault(id(tensor), slot)
-            needed = f"{name}.storage_offset() * {layout.element.whole_bytes} + {code.constant(layout.span[1])}"
+            needed = f"{name}.storage_offset() * {tensor.itemsize} + {code.constant(layout.span[1])}"
             # This also stops nested and sparse tensors, on which the guards would abort the process.
             unusable = f"{name}.is_nested or {name}.untyped_storage().nbytes() < {needed if layout.count else 0}"
             code.add(f"if {unusable if slot == first else f'{name} is not {argument(first)}'}: return NotImplemented")

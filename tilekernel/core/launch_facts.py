@@ -7,6 +7,9 @@ from tilekernel.core.index import Index, symbol
 # Addresses matter to a variant only modulo this many bytes. Scratch memory is aligned to it.
 ALIGNMENT = 256
 
+# A call whose tensors have at most this many elements in all costs little but its launch.
+SMALL_CALL = 3 << 16
+
 # The device's number of compute units.
 UNITS = symbol("device.units")
 

@@ -43,7 +43,7 @@ def test_a_long_join_is_not_compiled_again_for_new_lengths(one_device, monkeypat
 
 
 def test_join_of_more_than_one_launch_takes(one_device, monkeypatch):
-    monkeypatch.setattr(ops, "_JOIN_INPUTS", 3)
+    monkeypatch.setattr(ops.joins, "_MOST_PIECES", 3)
     pieces = [np.full(64, number, np.int32) for number in range(11)]
     assert_array_equal(ops.join(iter(pieces), device=one_device), np.concatenate(pieces))
 
@@ -77,7 +77,18 @@ def test_matmul(one_device, kind, result, batches):
     ("call", "message"),
     [
         (lambda: ops.copy([1]), "src must be an array"),
-        (lambda: ops.copy(X[0, 0, 0, ...]), "src has rank 0"),
+        (lambda: ops.copy(X.astype("c8"), "f32"), "f32 cannot hold its imaginary part"),
+        (lambda: ops.copy(X, "f32", out=X.astype("f2")), "out holds f16, but the result is f32"),
+        (lambda: ops.copy(X, out=X.reshape(5, 7, 6)), "out has shape (5, 7, 6), but the result has (5, 6, 7)"),
+        (lambda: ops.copy(X, out=np.broadcast_to(X, X.shape)), "out is read-only"),
+        (lambda: ops.copy(X, ["f32"]), "is no type"),
+        (lambda: ops.join([X[0, 0, 0]]), "there is no axis 0 in an array of rank 0"),
+        (lambda: ops.join([X, X.astype("f2")]), "src1 holds f16 and src0 holds f32"),
+        (lambda: ops.scatter_add(X, np.arange(3), X), "src has shape (5, 6, 7), but these indices pick (3, 6, 7)"),
+        (lambda: ops.scatter_add(X.astype("i1"), np.arange(5), X), "target holds i8, but atomics can add only to"),
+        (lambda: ops.scatter_add(None, np.arange(5), X), "target must be an array"),
+        (lambda: ops.pad(X, 1, "a"), "takes a float number"),
+        (lambda: ops.matmul(X[:2, :, :6], X[:3]), "batches do not broadcast"),
         (lambda: ops.copy(X, "f12"), "dtype 'f12' is no type"),
         (lambda: ops.permute(X, [0, 1, 1]), "axes must name each of the 3 axes once"),
         (lambda: ops.join([]), "at least one array"),
@@ -91,7 +102,7 @@ def test_matmul(one_device, kind, result, batches):
         (lambda: ops.pad(X, -1), "widths must be"),
         (lambda: ops.pad(X, [1, 2, 3]), "widths must be"),
         (lambda: ops.gather(X, X), "indices must hold integers, not f32"),
-        (lambda: ops.matmul(X, X[0, 0]), "ranks of 2 or more"),
+        (lambda: ops.matmul(X, X[0, 0, 0]), "ranks of 1 or more"),
         (lambda: ops.matmul(X, X), "b has shape (5, 6, 7)"),
     ],
 )

@@ -1,0 +1,75 @@
+"""Ready-made kernels. Each function writes the `.tk` for the types and ranks that it is given.
+
+They take and return arrays as any kernel does. `dtype` is a type's `.tk` name, or its NumPy or PyTorch type.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from tilekernel.ops import indexing, joins, moves, products
+from tilekernel.ops.routing import run
+from tilekernel.ops.steps import Where
+
+__all__ = ["copy", "einsum", "gather", "join", "matmul", "pad", "permute", "rearrange", "scatter_add"]
+
+
+def copy(src: Any, dtype: Any = None, *, out: Any = None, device: Where = None) -> Any:
+    """A dense copy of any view, converted to `dtype`, or else to the type of `out`."""
+    return run(moves.copy, (src,), out, device, (dtype,))
+
+
+def permute(src: Any, axes: Sequence[int], dtype: Any = None, *, out: Any = None, device: Where = None) -> Any:
+    """A dense `numpy.transpose(src, axes)`."""
+    return run(moves.permute, (src,), out, device, (_frozen(axes), dtype))
+
+
+def rearrange(x: Any, /, pattern: str, *, out: Any = None, device: Any = None, **sizes: int) -> Any:
+    """A dense `einops.rearrange`, of an array or of a list of arrays of one shape and type.
+
+    An integer given as `out` or `device` is the length of the axis of that name.
+    """
+    if isinstance(out, int):
+        sizes["out"], out = out, None
+    if isinstance(device, int):
+        sizes["device"], device = device, None
+    operation, arrays = (joins.rearrange_list, x) if isinstance(x, (list, tuple)) else (moves.rearrange, (x,))
+    return run(operation, arrays, out, device, (pattern, tuple(sizes.items()), None))
+
+
+def join(arrays: Iterable[Any], axis: int = 0, dtype: Any = None, *, out: Any = None, device: Where = None) -> Any:
+    """`numpy.concatenate`, for arrays of one type. More than one kernel can take are joined in groups first."""
+    return run(joins.join, list(arrays) if hasattr(arrays, "__iter__") else [], out, device, (axis, dtype))
+
+
+def pad(src: Any, widths: Any, value: Any = 0, *, out: Any = None, device: Where = None) -> Any:
+    """`numpy.pad` with a constant. `widths` is a number, a pair `(before, after)`, or a pair for each axis."""
+    return run(moves.pad, (src, value), out, device, (_frozen(widths),))
+
+
+def gather(table: Any, indices: Any, axis: int = 0, *, out: Any = None, device: Where = None) -> Any:
+    """`numpy.take`, but an index outside the axis, a negative one too, gives zeros."""
+    return run(indexing.gather, (table, indices), out, device, (axis,))
+
+
+def scatter_add(target: Any, indices: Any, src: Any, axis: int = 0, *, device: Where = None) -> Any:
+    """Adds `src` into the places of `target` that `gather` would read, and returns `target`."""
+    return run(indexing.scatter_add, (indices, src), target, device, (axis,))
+
+
+def matmul(a: Any, b: Any, dtype: Any = None, *, out: Any = None, device: Where = None) -> Any:
+    """`a @ b`, with vectors and broadcast batches. By default i8 gives i32, fp8 gives f32, and others themselves."""
+    return run(products.matmul, (a, b), out, device, (dtype,))
+
+
+def einsum(equation: str, *operands: Any, dtype: Any = None, out: Any = None, device: Where = None) -> Any:
+    """`numpy.einsum`, as a new array. Operands are contracted two at a time, in an order that keeps the work low."""
+    return run(products.einsum, operands, out, device, (equation, dtype))
+
+
+def _frozen(value: Any) -> Any:
+    """Turns nested sequences and arrays of numbers into tuples, which can be part of a signature."""
+    if isinstance(value, (list, tuple, range)):
+        return tuple([each if type(each) is int else _frozen(each) for each in value])
+    if isinstance(value, (int, str)) or not isinstance(value, Iterable):
+        return value
+    return _frozen(value.tolist() if hasattr(value, "tolist") else list(value))

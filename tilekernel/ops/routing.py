@@ -1,0 +1,51 @@
+"""Sends a call through its PyTorch operator where autograd or a tracer must see it, and else straight to its kernel."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from tilekernel.core.errors import LaunchError
+from tilekernel.ops.operation import Operation
+from tilekernel.ops.steps import Where
+from tilekernel.tracing import dynamo_is_watching, hidden_from_dynamo, is_watched
+
+
+def run(operation: Operation, arguments: Sequence[Any], out: Any, device: Where, options: tuple[Any, ...]) -> Any:
+    if "torch._dynamo" in sys.modules and dynamo_is_watching():
+        if sys.modules["torch"].compiler.is_dynamo_compiling() and _tensors_among(*arguments, out):
+            return _as_operator(operation, arguments, out, device, options)
+        return hidden_from_dynamo(run)(operation, arguments, out, device, options)
+    # A fast path declines any call that PyTorch must see, so a warm call need not ask.
+    if (result := operation.run_warm(arguments, out, device, options)) is not NotImplemented:
+        return result
+    if _needs_operator(_tensors_among(*arguments, out)):
+        return _as_operator(operation, arguments, out, device, options)
+    return operation.run_cold(arguments, out, device, options)
+
+
+def _tensors_among(*values: Any) -> list[Any]:
+    torch = sys.modules.get("torch")
+    return [] if torch is None else [value for value in values if isinstance(value, torch.Tensor)]
+
+
+def _needs_operator(tensors: Sequence[Any]) -> bool:
+    if not tensors:
+        return False
+    torch = sys.modules["torch"]
+    forward_mode = torch.autograd.forward_ad
+    if forward_mode._current_level >= 0 and any(forward_mode.unpack_dual(t).tangent is not None for t in tensors):
+        raise LaunchError("tilekernel.ops has no forward-mode derivatives, and an argument has a tangent")
+    if is_watched():
+        return True
+    if any(type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ for tensor in tensors):
+        return False  # such as a DTensor, which a plain call refuses with advice
+    recording, is_wrapped = torch.is_grad_enabled(), torch._C._functorch.is_functorch_wrapped_tensor
+    return any((recording and t.requires_grad) or t.is_conj() or t.is_neg() or is_wrapped(t) for t in tensors)
+
+
+def _as_operator(
+    operation: Operation, arguments: Sequence[Any], out: Any, device: Where, options: tuple[Any, ...]
+) -> Any:
+    from tilekernel.ops import torch_calls  # registers the operators
+
+    return torch_calls.call(operation, arguments, out, device, options)

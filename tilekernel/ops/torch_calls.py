@@ -1,0 +1,98 @@
+"""Turns a call of `tilekernel.ops` into one of its PyTorch operator. `torch.compile` traces all of this."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from tilekernel.core.errors import LaunchError
+from tilekernel.kernel import device_name
+from tilekernel.ops import indexing, joins, moves, products, torch_gradients
+from tilekernel.ops import torch_operators as operators
+from tilekernel.ops.arguments import axis_number, named_type, permutation, width_pairs
+from tilekernel.ops.operation import Operation
+from tilekernel.ops.steps import Where
+from tilekernel.ops.torch_operators import Tensor
+
+torch_gradients.register()
+
+
+def call(operation: Operation, arguments: Sequence[Any], out: Any, device: Where, options: tuple[Any, ...]) -> Tensor:
+    like = next(each for each in (*arguments, out) if isinstance(each, torch.Tensor))
+    if out is not None and not isinstance(out, torch.Tensor):
+        raise LaunchError(f"autograd and tracers cannot follow a result into a {type(out).__name__}: pass a tensor")
+    if operation is moves.pad:
+        return _stored(_pad(_tensor(arguments[0], like), arguments[1], options[0], device_name(device)), out)
+    tensors = [_tensor(each, like) for each in arguments]
+    if operation is indexing.scatter_add:
+        return _scatter_add(out, tensors[0], tensors[1], options[0], device_name(device))
+    if operation is indexing.gather:
+        axis = axis_number(options[0], tensors[0].dim() or 1)
+        return _stored(operators.gather(tensors[0], tensors[1], axis, device_name(device)), out)
+    dtype = _torch_type(options[-1]) if options[-1] is not None else None if out is None else out.dtype
+    return _stored(_converting(operation, tensors, options, dtype, device_name(device)), out)
+
+
+def _converting(
+    operation: Operation, tensors: list[Tensor], options: tuple[Any, ...], dtype: Any, runs_on: str | None
+) -> Tensor:
+    """For the operations whose last option is a type."""
+    if not tensors:
+        raise LaunchError("there must be at least one array")
+    if operation is moves.copy:
+        return operators.copy(tensors[0], dtype, runs_on)
+    if operation is moves.permute:
+        return operators.permute(tensors[0], permutation(options[0], tensors[0].dim()), dtype, runs_on)
+    if operation is joins.join:
+        return operators.join(tensors, axis_number(options[0], tensors[0].dim()), dtype, runs_on)
+    if operation is products.matmul:
+        return operators.matmul(tensors[0], tensors[1], dtype, runs_on)
+    if operation is products.einsum:
+        return operators.einsum(options[0], tensors, dtype, runs_on)
+    names, sizes = " ".join([name for name, _ in options[1]]), [size for _, size in options[1]]
+    return operators.rearrange(tensors, operation is joins.rearrange_list, options[0], names, sizes, dtype, runs_on)
+
+
+def _pad(src: Tensor, value: Any, widths: Any, runs_on: str | None) -> Tensor:
+    if isinstance(value, torch.Tensor) and value.requires_grad:
+        raise LaunchError("pad has no gradient for its value: pass a number")
+    pairs = width_pairs(widths, src.dim(), (int, np.integer, torch.SymInt))
+    number = value.item() if isinstance(value, (np.generic, np.ndarray, torch.Tensor)) else value
+    return operators.pad(src, [pair[0] for pair in pairs], [pair[1] for pair in pairs], number, runs_on)
+
+
+def _scatter_add(target: Tensor, indices: Tensor, src: Tensor, axis: int, runs_on: str | None) -> Tensor:
+    axis = axis_number(axis, target.dim() or 1)
+    if torch.is_grad_enabled() and (target.requires_grad or src.requires_grad):
+        return target.copy_(operators.scatter_add(target, indices, src, axis, runs_on))
+    operators.scatter_add_(target, indices, src, axis, runs_on)
+    return target
+
+
+def _tensor(value: Any, like: Tensor) -> Tensor:
+    """Another library's array becomes a tensor, and a number one of the type that NumPy would give it."""
+    if isinstance(value, torch.Tensor):
+        return value
+    if isinstance(value, (int, float, complex)):
+        wide = torch.float64 if isinstance(value, float) else torch.complex128 if isinstance(value, complex) else None
+        return torch.full((), value, dtype=wide, device=like.device)
+    if isinstance(value, (np.ndarray, np.generic)):
+        return torch.as_tensor(value.copy(), device=like.device)
+    if not hasattr(value, "__dlpack__"):
+        raise LaunchError(f"an argument must be an array (NumPy, or any with DLPack), not {type(value).__name__}")
+    return torch.from_dlpack(value)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _torch_type(dtype: Any) -> Any:
+    return operators.torch_type(named_type(dtype))
+
+
+def _stored(result: Tensor, out: Tensor) -> Tensor:
+    """Autograd and tracers follow a result into `out` only through PyTorch's own copy."""
+    if out is None:
+        return result
+    if out.dtype != result.dtype or out.shape != result.shape:
+        raise LaunchError(f"out is {out.dtype}{list(out.shape)}, but the result is {result.dtype}{list(result.shape)}")
+    return out.copy_(result)

@@ -1,0 +1,194 @@
+"""The operations as PyTorch operators, `torch.ops.tilekernel.*`, each with the type and shape of its result.
+
+`runs_on` is the name of the device. An operator's `device` would mean one of PyTorch's.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from tilekernel.core.elements import Element
+from tilekernel.ops import arguments, indexing, joins, moves, products
+from tilekernel.ops.equations import Equation, Shape
+from tilekernel.ops.patterns import Rearrangement
+from tilekernel.runtime.arrays.library import Layout
+
+Tensor = Any  # PyTorch's types are not checked
+
+
+def _operator(schema: str, mutates: Sequence[str] = ()) -> Callable[[Callable[..., Any]], Any]:
+    def register(function: Callable[..., Any]) -> Any:
+        full = f"({schema}, str? runs_on=None) -> {'()' if mutates else 'Tensor'}"
+        return torch.library.custom_op(f"tilekernel::{function.__name__}", function, mutates_args=mutates, schema=full)
+
+    return register
+
+
+def _fake_of(operator: Any) -> Callable[[Callable[..., Any]], Any]:
+    register: Callable[[Callable[..., Any]], Any] = operator.register_fake
+    return register
+
+
+def layout_of(tensor: Tensor) -> Layout:
+    """Its type and shape alone, which is all that a tensor has while it is traced."""
+    return Layout(arguments.named_type(tensor.dtype), tuple(tensor.shape), (), None, True)
+
+
+def torch_type(element: Element) -> Any:
+    return getattr(torch, element.dtype.name)
+
+
+def _empty(tensors: Sequence[Tensor], shape: Shape, usual: Element, dtype: Any = None) -> Tensor:
+    """A result lives with the first tensor that is not on the host."""
+    like = next((tensor for tensor in tensors if tensor.device.type != "cpu"), tensors[0])
+    return like.new_empty(shape, dtype=torch_type(arguments.result_type(dtype, None, usual)))
+
+
+@_operator("Tensor src, ScalarType? dtype=None")
+def copy(src: Tensor, dtype: Any = None, runs_on: str | None = None) -> Tensor:
+    return moves.copy((src,), None, runs_on, dtype)
+
+
+@_fake_of(copy)
+def _(src: Tensor, dtype: Any = None, runs_on: str | None = None) -> Tensor:
+    return _empty([src], src.shape, layout_of(src).element, dtype)
+
+
+@_operator("Tensor src, int[] axes, ScalarType? dtype=None")
+def permute(src: Tensor, axes: Sequence[int], dtype: Any = None, runs_on: str | None = None) -> Tensor:
+    return moves.permute((src,), None, runs_on, tuple(axes), dtype)
+
+
+@_fake_of(permute)
+def _(src: Tensor, axes: Sequence[int], dtype: Any = None, runs_on: str | None = None) -> Tensor:
+    shape = tuple(src.shape[axis] for axis in arguments.permutation(axes, src.dim()))
+    return _empty([src], shape, layout_of(src).element, dtype)
+
+
+def rearrangement(arrays: Sequence[Tensor], is_list: bool, pattern: str, names: str, sizes: Shape) -> Rearrangement:
+    """Reads the arguments of the operator `rearrange`, whose `names` are separated by spaces."""
+    layouts = list(map(layout_of, arrays))
+    shape = arguments.stacked_shape(layouts) if is_list else layouts[0].shape
+    return Rearrangement.parse(pattern, shape, dict(zip(names.split(), sizes)))
+
+
+@_operator("Tensor[] arrays, bool is_list, str pattern, str names, SymInt[] sizes, ScalarType? dtype=None")
+def rearrange(
+    arrays: Sequence[Tensor],
+    is_list: bool,
+    pattern: str,
+    names: str,
+    sizes: Shape,
+    dtype: Any = None,
+    runs_on: str | None = None,
+) -> Tensor:
+    operation = joins.rearrange_list if is_list else moves.rearrange
+    return operation(arrays, None, runs_on, pattern, tuple(zip(names.split(), sizes)), dtype)
+
+
+@_fake_of(rearrange)
+def _(
+    arrays: Sequence[Tensor],
+    is_list: bool,
+    pattern: str,
+    names: str,
+    sizes: Shape,
+    dtype: Any = None,
+    runs_on: str | None = None,
+) -> Tensor:
+    shape = rearrangement(arrays, is_list, pattern, names, sizes).result_shape
+    return _empty(arrays, shape, layout_of(arrays[0]).element, dtype)
+
+
+@_operator("Tensor[] arrays, int axis=0, ScalarType? dtype=None")
+def join(arrays: Sequence[Tensor], axis: int = 0, dtype: Any = None, runs_on: str | None = None) -> Tensor:
+    return joins.join(arrays, None, runs_on, axis, dtype)
+
+
+@_fake_of(join)
+def _(arrays: Sequence[Tensor], axis: int = 0, dtype: Any = None, runs_on: str | None = None) -> Tensor:
+    layouts = list(map(layout_of, arrays))
+    return _empty(arrays, arguments.joined_shape(layouts, axis), layouts[0].element, dtype)
+
+
+@_operator("Tensor src, SymInt[] before, SymInt[] after, Scalar value=0")
+def pad(src: Tensor, before: Shape, after: Shape, value: Any = 0, runs_on: str | None = None) -> Tensor:
+    return moves.pad((src, value), None, runs_on, tuple(zip(before, after)))
+
+
+@_fake_of(pad)
+def _(src: Tensor, before: Shape, after: Shape, value: Any = 0, runs_on: str | None = None) -> Tensor:
+    return _empty([src], arguments.padded_shape(src.shape, list(zip(before, after))), layout_of(src).element)
+
+
+@_operator("Tensor table, Tensor indices, int axis=0")
+def gather(table: Tensor, indices: Tensor, axis: int = 0, runs_on: str | None = None) -> Tensor:
+    return indexing.gather((table, indices), None, runs_on, axis)
+
+
+@_fake_of(gather)
+def _(table: Tensor, indices: Tensor, axis: int = 0, runs_on: str | None = None) -> Tensor:
+    source = layout_of(table)
+    return _empty([table, indices], arguments.picked_shape(source, layout_of(indices), axis), source.element)
+
+
+@_operator("Tensor(a!) target, Tensor indices, Tensor src, int axis=0", mutates=["target"])
+def scatter_add_(target: Tensor, indices: Tensor, src: Tensor, axis: int = 0, runs_on: str | None = None) -> None:
+    indexing.scatter_add((indices, src), target, runs_on, axis)
+
+
+@_fake_of(scatter_add_)
+def _(target: Tensor, indices: Tensor, src: Tensor, axis: int = 0, runs_on: str | None = None) -> None:
+    arguments.check_scatter(layout_of(target), layout_of(indices), layout_of(src), axis)
+
+
+@_operator("Tensor target, Tensor indices, Tensor src, int axis=0")
+def scatter_add(target: Tensor, indices: Tensor, src: Tensor, axis: int = 0, runs_on: str | None = None) -> Tensor:
+    """Adds into a copy, since an operator that writes to an argument can have no gradient."""
+    return indexing.scatter_add((indices, src), moves.copy((target,), None, runs_on, None), runs_on, axis)
+
+
+@_fake_of(scatter_add)
+def _(target: Tensor, indices: Tensor, src: Tensor, axis: int = 0, runs_on: str | None = None) -> Tensor:
+    arguments.check_scatter(layout_of(target), layout_of(indices), layout_of(src), axis)
+    return target.new_empty(target.shape)
+
+
+@_operator("Tensor a, Tensor b, ScalarType? dtype=None")
+def matmul(a: Tensor, b: Tensor, dtype: Any = None, runs_on: str | None = None) -> Tensor:
+    return products.matmul((a, b), None, runs_on, dtype)
+
+
+@_fake_of(matmul)
+def _(a: Tensor, b: Tensor, dtype: Any = None, runs_on: str | None = None) -> Tensor:
+    left, right = layout_of(a), layout_of(b)
+    usual = arguments.matmul_type(left.element, right.element)
+    shape = Equation.of_matmul(left.shape, right.shape).result_shape([left.shape, right.shape])
+    return _empty([a, b], shape, usual, dtype)
+
+
+@_operator("str equation, Tensor[] operands, ScalarType? dtype=None")
+def einsum(equation: str, operands: Sequence[Tensor], dtype: Any = None, runs_on: str | None = None) -> Tensor:
+    return products.einsum(operands, None, runs_on, equation, dtype)
+
+
+@_fake_of(einsum)
+def _(equation: str, operands: Sequence[Tensor], dtype: Any = None, runs_on: str | None = None) -> Tensor:
+    parsed, layouts = Equation.parse(equation, [each.dim() for each in operands]), list(map(layout_of, operands))
+    shape = parsed.result_shape([layout.shape for layout in layouts])
+    return _empty(operands, shape, arguments.einsum_type(parsed, layouts), dtype)
+
+
+@_operator("Tensor src, int[] axes")
+def embed_diagonal(src: Tensor, axes: Sequence[int], runs_on: str | None = None) -> Tensor:
+    """Zeros with `src` on a diagonal. `axes` says which of its axes each axis of the result follows."""
+    result = src.new_zeros([src.shape[axis] for axis in axes])
+    strides = [sum(step for step, its in zip(result.stride(), axes) if its == axis) for axis in range(src.dim())]
+    moves.copy((src,), result.as_strided(src.shape, strides), runs_on, None)
+    return result
+
+
+@_fake_of(embed_diagonal)
+def _(src: Tensor, axes: Sequence[int], runs_on: str | None = None) -> Tensor:
+    return src.new_empty([src.shape[axis] for axis in axes])

@@ -63,6 +63,8 @@ STAGES: dict[str, tuple[str, ...]] = {
         "nvidia.split-roles",
         "nvidia.stage-stores",
         "allocate-lds",
+        "expand-pipelines",
+        "schedule-loops",
         "place-waits",
         "place-barriers",
     ),
@@ -85,8 +87,12 @@ STAGES: dict[str, tuple[str, ...]] = {
 _VENDORS = {"nvidia": "nvidia", "gfx9": "amdgpu", "gfx12": "amdgpu"}
 # `--emit` prints a stage as it is before this pass. So `tiles` is still close to what a user could have written.
 _LISTINGS = {"check-engines": "tensors", "nvidia.shape-grids": "tiles", "outline-launches": "threads"}
-# The names of earlier releases, which `tkc opt` still takes.
-_FORMER_NAMES = {"relax-barriers": ("gfx9.relax-barriers",)}
+# What `tkc opt` runs for a pass that has been renamed, or whose work now starts in passes that were split off from it.
+_EXPANSION = ("expand-pipelines", "schedule-loops")
+_FORMER_NAMES = {
+    "relax-barriers": ("gfx9.relax-barriers",),
+    **{name: (*_EXPANSION, name) for name in ("place-waits", "place-barriers", "lower-pipelines")},
+}
 
 
 def _load(stage: str, name: str) -> Any:

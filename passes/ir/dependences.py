@@ -8,7 +8,7 @@ from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Operation, children, find, read, uses_within
 from tilekernel.passes.ir.maps import read_map
 from tilekernel.passes.ir.scope import Scope
-from tilekernel.passes.ir.tiles import tile_bytes, whole_axes
+from tilekernel.passes.ir.tiles import whole_axes
 from tilekernel.passes.ir.unit import Unit
 
 
@@ -98,18 +98,3 @@ def independent(unit: Unit, earlier: Sequence[Operation], later: Operation) -> b
     mine = [use for use in uses_within(later) if unit.space(use[0]) == "global"]
     clash = any(a == b and (how, other) != ("read", "read") for a, how in theirs for b, other in mine)
     return not clash and not unit.may_alias()
-
-
-# A buffer's name, and `read`, `write` or an atomic's operator.
-Use = tuple[str, str]
-
-
-def conflict(unit: Unit, first: Use, second: Use) -> bool:
-    a, b = unit.buffer(first[0]), unit.buffer(second[0])
-    commute = first[1] == second[1] != "write"
-    if commute and (a.name == b.name or first[1] == "read"):
-        return False
-    if isinstance(a, ops.Tile) and isinstance(b, ops.Tile):
-        assert a.lds_address is not None and b.lds_address is not None
-        return a.lds_address < b.lds_address + tile_bytes(b) and b.lds_address < a.lds_address + tile_bytes(a)
-    return type(a) is type(b) and (a.name == b.name or unit.may_alias())

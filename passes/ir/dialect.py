@@ -169,6 +169,12 @@ def children(operation: Operation, region: int = 0) -> list[Operation]:
     return [child.operation for child in operation.regions[region].blocks[0].operations][:-1]
 
 
+def later_siblings(operation: Operation) -> list[Operation]:
+    """The ops that follow one in its block, with the terminator."""
+    siblings = [sibling.operation for sibling in operation.block.operations]
+    return siblings[siblings.index(operation) + 1 :]
+
+
 def find(root: Operation, *names: str) -> list[Operation]:
     """The ops at or under `root` with one of `names`, in program order; with none, every `tk` op."""
     wanted, found = names or DECLARED, []

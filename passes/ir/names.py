@@ -1,5 +1,6 @@
 """The scalars that ops declare and use."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from tilekernel.core.index import Index, symbol
@@ -29,6 +30,16 @@ def name_declared(operation: Operation) -> str | None:
     if ops.Define.matches(operation):
         return ops.Define.of(operation).name
     return ops.Bind.of(children(operation)[-1]).name if ops.Let.matches(operation) else None
+
+
+def scalars_for(operations: Iterable[Operation], siblings: Sequence[Operation]) -> list[Operation]:
+    """The `tk.let`s and `tk.define`s among `siblings` that the ops depend on, in order."""
+    wanted, found = set[str]().union(*map(names_used, operations)), []
+    for operation in reversed(siblings):
+        if name_declared(operation) in wanted:
+            wanted |= names_used(operation)
+            found.append(operation)
+    return found[::-1]
 
 
 def rename(root: Operation, names: dict[str, str]) -> None:

@@ -116,6 +116,7 @@ class If(Op, regions=("then", "otherwise")):
     """Takes `then` where `condition` is non-zero."""
 
     condition: Index
+    likely: bool = False  # it is no rare path, so its index arithmetic may be shared with the code around it
 
 
 class Define(Op):
@@ -168,6 +169,8 @@ class Map(Op, regions=("body",), within=Within.KERNEL | Within.GRID, body=Within
     loose: bool = False  # what is read outside is never used, so it need not be zero
     unordered: bool = False  # points may write one place, and any of them may win
     engine: str | None = None  # a plain copy between a tensor and LDS that `tdm`, `async` or `buffer` carries out
+    given: tuple[Index, ...] = ()  # limits that are known to hold here, which spare an engine its branch for edges
+    ahead: bool = False  # it loads for a later turn of a `Ring`, and is complete only where its result is first used
     launch: str | None = None  # the same in all pieces of a join, which are independent even if tensors overlap
 
     def verify(self, site: Site) -> None:
@@ -219,15 +222,57 @@ class Pipeline(Op, regions=("produce", "consume"), stages=Stage.FROM_TILES):
     stages: int
     ring: tuple[str, ...]
     independent: bool = False  # see `For`
+    keeps_last: bool = False  # the last iteration's tiles are read after the loop
 
     def verify(self, site: Site) -> None:
-        for name in self.ring:
-            require(site.buffer(name, "lds").shape[0] == self.stages, f"{name} must have a place for each stage")
+        _require_slots(site, self.ring, self.stages)
         site.bind([self.name, self.stage])
 
 
+def _require_slots(site: Site, tiles: Sequence[str], stages: int) -> None:
+    for name in tiles:
+        require(site.buffer(name, "lds").shape[0] == stages, f"{name} must have a place for each stage")
+
+
+class Ring(Op, regions=("body",), stages=Stage.FROM_TILES):
+    """All the turns of an expanded `Pipeline`. The LDS `tiles` have a leading axis of `stages` slots.
+
+    One slot is *current*, at first slot 0. Nothing is loaded ahead for a turn that does not come.
+    """
+
+    name: str
+    stages: int
+    tiles: tuple[str, ...]
+
+    def verify(self, site: Site) -> None:
+        _require_slots(site, self.tiles, self.stages)
+        site.bind([self.name])
+
+
 @dataclass(frozen=True)
-class Ring:
+class Slot:
+    """Names the slot of a ring that will be current `ahead` turns from now."""
+
+    name: str
+    ahead: int
+
+
+class Turn(Op, stages=Stage.FROM_TILES):
+    """Makes the next slot of a `Ring` the current one. The names in `slots` mean nothing after its next turn."""
+
+    ring: str
+    stages: int
+    slots: tuple[Slot, ...]
+
+    def verify(self, site: Site) -> None:
+        require(self.ring in site.names, f"it must stand in the ring {self.ring}")
+        for slot in self.slots:
+            require(0 <= slot.ahead < max(self.stages, 2), f"the ring has no slot {slot.ahead} turns ahead")
+            site.declare(slot.name, Number())
+
+
+@dataclass(frozen=True)
+class BarrierRing:
     """`barriers` holds an mbarrier for each stage that says it is full, then one for each that says it is empty."""
 
     barriers: str
@@ -241,7 +286,7 @@ class Roles(Op, regions=("produce", "consume"), stages=Stage.FROM_TILES):
     The two meet only at `rings`, which need no barrier. The LDS tiles `owned` are in use from start to end.
     """
 
-    rings: tuple[Ring, ...]
+    rings: tuple[BarrierRing, ...]
     owned: tuple[str, ...]
     registers: tuple[int, ...] = ()  # for a thread of each role, if they differ
 
@@ -436,12 +481,15 @@ class Argument(Op, results=1, stages=Stage.THREADS):
 
 
 class Wait(Op, stages=Stage.FROM_TILES):
-    """Each wave waits for its own transfers on `engine` that read and write these buffers; with `drains`, for all."""
+    """Each wave waits until its counter for `engine` is at most `left`.
+
+    That ends its transfers that read and write these buffers.
+    """
 
     engine: str
+    left: int = 0
     read: tuple[str, ...] = ()
     written: tuple[str, ...] = ()
-    drains: bool = False
 
     def uses(self) -> list[tuple[str, str]]:
         return [(name, "read") for name in self.read] + [(name, "write") for name in self.written]
@@ -470,3 +518,7 @@ class Barrier(Op):
     """The workgroup meets, and its earlier LDS accesses are complete; with `global_memory`, its global ones too."""
 
     global_memory: bool = False
+
+
+class PinOrder(Op, stages=Stage.FROM_TILES):
+    """The instruction scheduler moves nothing across it, on a chip whose scheduler can be told."""

@@ -13,6 +13,7 @@ from tilekernel.passes.ir.unit import Unit, integer_range
 from tilekernel.passes.layout.forms import THREAD, WAVE
 
 DEFAULT_BLOCK = 256
+_DECLARATIONS = (ops.For, ops.Pipeline, ops.Turn, ops.Define, ops.Bind)
 
 
 def block_size(grid: Operation) -> int:
@@ -42,12 +43,14 @@ class Scope:
         scope = Scope(unit, {axis.name: axis.extent for axis in ops.Grid.of(grid).axes})
         scope.bounds[THREAD] = Index.of(block_size(grid))
         scope.bounds[WAVE] = Index.of(-(-block_size(grid) // unit.target.wave))
-        for operation in find(grid, ops.For.OP_NAME, ops.Pipeline.OP_NAME, ops.Define.OP_NAME, ops.Bind.OP_NAME):
+        for operation in find(grid, *(kind.OP_NAME for kind in _DECLARATIONS)):
             match read(operation):
                 case ops.For(name=name, count=bound) | ops.Define(name=name, bound=bound):
                     scope.bounds[name] = maximum(scope.bounds.get(name, bound), bound)
                 case ops.Pipeline(name=name, count=count, stage=stage, stages=stages):
                     scope.bounds |= {name: count, stage: Index.of(stages)}
+                case ops.Turn(slots=slots, stages=stages):
+                    scope.bounds |= {slot.name: Index.of(stages) for slot in slots}
                 case ops.Bind(name=name, bound=Index() as bound):
                     scope.bounds[name] = bound
                 case ops.Bind(name=name, reach=Index() as reach):

@@ -17,6 +17,7 @@ from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.forms import ThreadLayout
 from tilekernel.passes.threads.code.map_code import MapCode, Step
+from tilekernel.passes.threads.copies.prefetches import lower_prefetch
 
 # Enough loads in flight to cover memory latency, and few enough to leave registers for other waves.
 _STEPS_IN_FLIGHT = 8
@@ -32,7 +33,10 @@ def run(unit: Unit) -> None:
             if "engine" in operation.attributes:
                 continue
             with replacing(operation):
-                (_lower_map if ops.Map.matches(operation) else _lower_let)(scope, written, operation)
+                if ops.Let.matches(operation):
+                    _lower_let(scope, written, operation)
+                else:
+                    (lower_prefetch if ops.Map.of(operation).ahead else _lower_map)(scope, written, operation)
 
 
 def _lower_let(scope: Scope, written: set[str], operation: Operation) -> None:

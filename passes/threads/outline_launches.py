@@ -112,6 +112,7 @@ class _Outliner:
             ops.Test: lambda op, _: self.code.all_nonnegative(op.limits),
             ops.Argument: lambda op, _: self._argument(op.argument),
             ops.Barrier: lambda op, _: self.chip.barrier(op.global_memory),
+            ops.PinOrder: lambda op, _: self.chip.pin_order(),
             ops.Bind: lambda op, operation: self.code.define(op.name, operation.operands[0], op.element.is_signed),
             ops.Tile: lambda op, _: self.tiles.update({op.name: op}),
             ops.Named: self._named,
@@ -225,7 +226,7 @@ class _Outliner:
     def _if(self, op: ops.If, operation: Operation) -> None:
         condition = self.code.nonzero(op.condition)
         for region in operation.regions:
-            self._lower_block(region.blocks[0], {}, conditional=True)
+            self._lower_block(region.blocks[0], {}, conditional=not op.likely)
         branch = scf.IfOp(condition, [], has_else=True)
         self._adopt(operation, 0, branch.then_block)
         self._adopt(operation, 1, branch.else_block)

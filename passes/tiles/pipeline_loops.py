@@ -124,7 +124,7 @@ class _Former:
         _index_rings(self.loop, rings, symbol(stage))
         with before(self.loop):
             ring = tuple(each.name for each in rings.values())
-            pipeline = ops.Pipeline(head.name, head.count, stage, stages, ring, head.independent).create()
+            pipeline = ops.Pipeline(head.name, head.count, stage, stages, ring, head.independent, bool(live)).create()
         scalars = self._scalars_for(list(producers.values()))
         with inside(pipeline):
             for operation in scalars:

@@ -1,119 +1,158 @@
-"""Waits for each engine's transfer as late as possible: where its buffers are next needed, or where the kernel ends.
+"""Waits for each engine's transfer as late as is free, and for no more of the later ones than it must.
 
     copy a = x[...] with via = tdm           copy a = x[...]
     copy b = y[...] with via = tdm     ->    copy b = y[...]
-    ... = a                                  tk.wait {engine = "tdm", read = ["x"], written = ["a"]}
+    ... = a                                  tk.wait {engine = "tdm", left = 1, read = ["x"], written = ["a"]}
                                              ... = a
 
-How many instructions a wait leaves in flight is for `lower-transfers` to say. A pipeline waits for its own copies,
-and a wait in its `produce` region joins those at the top of each iteration.
+A wait stands where the transfer's buffers are next needed, or where the kernel ends. Other waves learn of it only at
+a barrier, so if the block already has one between the transfer and that place, the wait goes ahead of the last such.
+A count takes in only the loads that every wave is sure to have issued since, on every path and in every iteration.
 """
 
-from collections.abc import Collection, Iterable
+import itertools
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tilekernel.passes.ir import ops
-from tilekernel.passes.ir.dependences import Use, conflict
-from tilekernel.passes.ir.dialect import Operation, before, children, inside, uses_within
+from tilekernel.passes.ir.dialect import Operation, before, inside, read
 from tilekernel.passes.ir.scope import Scope, block_size
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.threads.copies.engines import CountedEngine
+from tilekernel.passes.threads.copies.transfers import transfer_of
+from tilekernel.passes.tiles.hazards import Use, Walk
 
 
 @dataclass(frozen=True)
 class _Flight:
-    """A transfer that may not have finished."""
+    """A transfer that may not have finished. It has no `tensor` where nothing can clash with that."""
 
     engine: str
-    loads: bool
-    uses: tuple[Use, ...]
+    tile: Use
+    tensor: Use | None
+
+    @property
+    def loads(self) -> bool:
+        return self.tile.how == "write"
+
+    @property
+    def is_ahead(self) -> bool:
+        """Whether it loads for a later turn of a ring. Nothing writes what it reads before that turn."""
+        return self.loads and self.tile.ahead > 0
+
+    @property
+    def uses(self) -> tuple[Use, ...]:
+        return (self.tile,) if self.tensor is None or self.is_ahead else (self.tensor, self.tile)
 
 
-_Flights = tuple[_Flight, ...]  # the oldest first
+# For each, the least that later loads have added to its engine's counter. For a store it is always 0.
+_Flights = Mapping[_Flight, int]
+
+
+def _merged(flights: Iterable[tuple[_Flight, int]]) -> _Flights:
+    merged: dict[_Flight, int] = {}
+    for flight, since in flights:
+        merged[flight] = min(since, merged.get(flight, since))
+    return merged
+
+
+def _changed(flights: _Flights, change: Callable[[_Flight], _Flight]) -> _Flights:
+    return _merged((change(flight), since) for flight, since in flights.items())
+
+
+def _current_loads(ring: ops.Ring, flights: _Flights) -> list[_Flight]:
+    return [flight for flight in flights if flight.tile.ring == ring and flight.loads and not flight.is_ahead]
 
 
 def run(unit: Unit) -> None:
     for grid in unit.steps(ops.Grid):
         if any("engine" in operation.attributes for operation in ops.Map.within(grid)):
-            placer = _Placer(unit, grid)
-            flights = placer.block(grid, 0, ())
-            with inside(grid), grid.location:
-                placer.wait(flights, flights)
+            _Placer(unit, grid).run(grid)
 
 
-def _merged(*lists: Iterable[_Flight]) -> _Flights:
-    return tuple(dict.fromkeys(flight for flights in lists for flight in flights))
-
-
-class _Placer:
-    """Each method takes the transfers in flight, and gives those after its part of the program."""
-
+class _Placer(Walk[_Flights]):
     def __init__(self, unit: Unit, grid: Operation) -> None:
-        self.unit = unit
-        self.engines = CountedEngine.of_grid(Scope(unit), block_size(grid))
-        self.spaces = ("lds",) if ops.Grid.of(grid).independent else ("lds", "global")
+        super().__init__(unit, grid)
+        self.scope = Scope.of_grid(unit, grid)
+        self.engines = CountedEngine.of_grid(self.scope, block_size(grid))
+        self._transfers: dict[Operation, tuple[_Flight, int]] = {}
+        # The waits before an op, or with `True` at the end of its last region.
+        self._waits: dict[tuple[Operation, bool], list[ops.Wait]] = {}
 
-    def block(self, parent: Operation, region: int, flights: _Flights) -> _Flights:
-        for operation in children(parent, region):
-            if ops.If.matches(operation):
-                flights = _merged(self.block(operation, 0, flights), self.block(operation, 1, flights))
-                continue
-            if ops.Roles.matches(operation):
-                flights = self.block(operation, 1, flights)
-                with inside(operation, 1), operation.location:
-                    flights = self.wait(flights, flights)
-                continue
-            uses = uses_within(operation)
-            with before(operation):
-                flights = self.wait(flights, self._in_the_way(flights, uses))
-            if ops.For.matches(operation) or ops.Pipeline.matches(operation):
-                flights = self._loop(operation, flights)
-            elif ops.Map.matches(operation) and (engine := ops.Map.of(operation).engine) in self.engines:
-                flights = _merged(flights, [_Flight(engine, self.unit.space(uses[-1][0]) == "lds", tuple(uses))])
-        return flights
+    def run(self, grid: Operation) -> None:
+        flights = self.block(grid, 0, {})
+        self._wait(grid, flights, flights, at_end=True)
+        for (operation, at_end), waits in self._waits.items():
+            place = inside(operation, len(operation.regions) - 1) if at_end else before(operation)
+            with place, operation.location:
+                for wait in waits:
+                    wait.create()
 
-    def _loop(self, loop: Operation, entering: _Flights) -> _Flights:
-        head = ops.For.of(loop) if ops.For.matches(loop) else ops.Pipeline.of(loop)
-        body, flights = len(loop.regions) - 1, entering
-        while True:
-            left = self.block(loop, body, flights)
-            carried = _merged(self._in_lds(each) if head.independent else each for each in left)
-            if isinstance(head, ops.Pipeline):
-                carried = self._before_producing(loop, head, carried)
-            carried = _merged(flights, carried)
-            if carried == flights:
-                return _merged(entering, left)
-            flights = carried
-            for wait in ops.Wait.within(loop):
-                wait.erase()
+    def join(self, first: _Flights, second: _Flights) -> _Flights:
+        return _merged([*first.items(), *second.items()])
 
-    def _before_producing(self, pipeline: Operation, head: ops.Pipeline, flights: _Flights) -> _Flights:
-        """Ends the stores that read the ring, and those whose wait would drain the next loads if it came after them."""
-        producers = {ops.Map.of(each).engine for each in children(pipeline) if ops.Map.matches(each)}
-        due = self._in_the_way(flights, [(name, "write") for name in head.ring])
-        uses = set(uses_within(pipeline))
-        due += [each for each in flights if each.engine in producers and not each.loads and uses >= set(each.uses)]
-        # A single buffer is filled again before the iteration ends.
-        with inside(pipeline, int(head.stages == 1)), pipeline.location:
-            return self.wait(flights, due)
+    def without_tensors(self, state: _Flights) -> _Flights:
+        """A load into a ring keeps its tensor, which matters only in the turn that it is for."""
+        return _changed(state, lambda each: each if each.loads and each.tile.ring else replace(each, tensor=None))
 
-    def _in_lds(self, flight: _Flight) -> _Flight:
-        return replace(flight, uses=tuple(use for use in flight.uses if self.unit.space(use[0]) == "lds"))
+    def step(self, siblings: Sequence[Operation], number: int, state: _Flights) -> _Flights:
+        operation = siblings[number]
+        match op := read(operation):
+            case ops.If():
+                return self.through(operation, state)
+            case ops.Roles():
+                state = self.through(operation, state)
+                return self._wait(operation, state, state, at_end=True)
+            case ops.Turn():
+                return self._turn(operation, self.rings[op.ring], state)
+            case ops.Barrier():
+                following = (siblings[later] for later in range(number + 1, len(siblings)))
+                phase = itertools.takewhile(lambda each: not ops.Barrier.matches(each), following)
+                return self._make_way(operation, list(phase) if state else [], state)
+        state = self._make_way(operation, [operation], state)
+        match op:
+            case ops.For():
+                return self.through(operation, state)
+            case ops.Ring():
+                return self._end_ring(operation, op, self.through(operation, state))
+            case ops.Map(engine=str() as engine):
+                return self._issue(operation, engine, state)
+        return state
 
-    def _in_the_way(self, flights: _Flights, uses: Collection[Use]) -> list[_Flight]:
-        shared = [use for use in uses if self.unit.space(use[0]) in self.spaces]
-        return [each for each in flights if any(conflict(self.unit, a, b) for a in each.uses for b in shared)]
+    def _make_way(self, operation: Operation, users: Sequence[Operation], flights: _Flights) -> _Flights:
+        uses = {use for user in users for use in self.uses(user)} if flights else ()
+        return self._wait(operation, flights, [flight for flight in flights if self.clashing(flight.uses, uses)])
 
-    def wait(self, flights: _Flights, due: Collection[_Flight]) -> _Flights:
-        """Builds the waits for `due`. Earlier loads end with a load; only an empty counter proves that a store has."""
+    def _turn(self, operation: Operation, ring: ops.Ring, flights: _Flights) -> _Flights:
+        """A load that nothing has read ends with its turn. A store may go on until its slot is filled again."""
+        flights = self._wait(operation, flights, _current_loads(ring, flights))
+        return _changed(flights, lambda flight: replace(flight, tile=flight.tile.turned(ring)))
+
+    def _end_ring(self, operation: Operation, ring: ops.Ring, flights: _Flights) -> _Flights:
+        flights = {each: since for each, since in flights.items() if not (each.tile.ring == ring and each.is_ahead)}
+        flights = self._wait(operation, flights, _current_loads(ring, flights), at_end=True)
+        return _changed(flights, lambda flight: replace(flight, tile=flight.tile.outside(ring)))
+
+    def _issue(self, operation: Operation, engine: str, flights: _Flights) -> _Flights:
+        if operation not in self._transfers:
+            transfer = transfer_of(self.scope, operation)
+            uses = {use.buffer: use for use in self.uses(operation) if use.how == "read"}
+            uses |= {use.buffer: use for use in self.uses(operation) if use.how == "write"}
+            flight = _Flight(engine, uses[transfer.tile.name], uses.get(transfer.tensor.name))
+            self._transfers[operation] = flight, self.engines[engine].count(transfer) if transfer.loads else 0
+        flight, count = self._transfers[operation]
+        flights = {each: since + count * (each.engine == engine and each.loads) for each, since in flights.items()}
+        return {**flights, flight: 0}
+
+    def _wait(self, place: Operation, flights: _Flights, due: Collection[_Flight], at_end: bool = False) -> _Flights:
+        """Plans the waits for `due`. Loads end in order; only an empty counter proves that a store has."""
+        waits = self._waits[place, at_end] = []
         for engine in dict.fromkeys(flight.engine for flight in due):
-            own = [flight for flight in flights if flight.engine == engine]
-            drains = any(flight in due and not flight.loads for flight in own)
-            if not drains:
-                last = max(number for number, flight in enumerate(own) if flight in due)
-                own = [flight for flight in own[: last + 1] if flight.loads]
-            uses = dict.fromkeys(use for flight in own for use in flight.uses)
+            counts = (flights[flight] for flight in due if flight.engine == engine)
+            left = min(*counts, self.engines[engine].most_in_flight)
+            ended = [f for f, since in flights.items() if f.engine == engine and since >= left]
+            uses = dict.fromkeys((use.buffer, use.how) for flight in ended for use in flight.uses)
             read, written = (tuple(name for name, how in uses if how == side) for side in ("read", "write"))
-            ops.Wait(engine, read, written, drains).create()
-            flights = tuple(flight for flight in flights if flight not in own)
+            waits.append(ops.Wait(engine, left, read, written))
+            flights = {flight: since for flight, since in flights.items() if flight not in ended}
         return flights

@@ -6,34 +6,62 @@ The counter could hold 63, but LLVM keeps it this low since https://github.com/l
 LLVM 22 lacks. A main loop starts with a wait of its own, so it needs no other.
 """
 
+from collections import defaultdict
+from typing import Any
+
 from tilekernel.passes.ir import ops
-from tilekernel.passes.ir.dialect import Operation, before
+from tilekernel.passes.ir.dialect import Operation, before, find
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.targets.amdgpu.tensor_dma import TensorDma, wait_for_tensor_dma
 
 _MOST = TensorDma.most_in_flight
+_LOOPS = (ops.For.OP_NAME, "scf.for")
+_WAIT = "llvm.amdgcn.s.wait.tensorcnt"
 
 
 def run(unit: Unit) -> None:
     for grid in unit.steps(ops.Grid) if TensorDma.name in unit.target.engines else ():
-        _limit(grid, 0)
+        _Limiter(grid).limit(grid, 0)
 
 
-def _limit(parent: Operation, entering: int) -> int | None:
-    """Takes the most instructions that can be in flight before an op, and gives the most after it if it issues any."""
-    repeats, ends = parent.name in (ops.For.OP_NAME, "scf.for"), []
-    for block in (block for region in parent.regions for block in region.blocks):
-        count, issues = _MOST if repeats else entering, False
-        for operation in [view.operation for view in block.operations]:
-            called = operation.attributes["intrin"].value if operation.name == "llvm.call_intrinsic" else ""
-            if called == "llvm.amdgcn.s.wait.tensorcnt":
-                count = min(count, operation.operands[0].owner.attributes["value"].value)
-            elif called.startswith("llvm.amdgcn.tensor."):
-                if count == _MOST:
-                    with before(operation):
-                        wait_for_tensor_dma(_MOST - 1)
-                count, issues = min(count + 1, _MOST), True
-            elif operation.regions and (after := _limit(operation, count)) is not None:
-                count, issues = after, True
-        ends += [count] * issues
-    return max(entering, *ends) if ends else None
+class _Limiter:
+    """Sees only the TDM instructions, their waits and the ops around them."""
+
+    def __init__(self, grid: Operation) -> None:
+        self._blocks: dict[Operation, dict[Any, list[Operation]]] = defaultdict(lambda: defaultdict(list))
+        for operation in find(grid, "llvm.call_intrinsic"):
+            if operation.attributes["intrin"].value.startswith(("llvm.amdgcn.tensor.", _WAIT)):
+                is_new = True
+                while is_new and operation != grid:
+                    is_new = operation.parent not in self._blocks
+                    self._blocks[operation.parent][operation.block].append(operation)
+                    operation = operation.parent
+
+    def limit(self, parent: Operation, entering: int) -> int:
+        """Takes the most instructions that can be in flight before an op with regions, and gives the most after it."""
+        if (most := entering + self._most_issued(parent)) <= _MOST:
+            return most
+        ends = [entering]
+        for body in self._blocks[parent].values():
+            count = _MOST if parent.name in _LOOPS else entering
+            for operation in body:
+                count = self.limit(operation, count) if operation.regions else _after_call(operation, count)
+            ends.append(count)
+        return max(ends)
+
+    def _most_issued(self, operation: Operation) -> int:
+        """How many instructions an op can issue, if that is within the limit, or else some number beyond it."""
+        if not operation.regions:
+            return int(operation.attributes["intrin"].value != _WAIT)
+        once = max((sum(map(self._most_issued, body)) for body in self._blocks[operation].values()), default=0)
+        known = ops.For.of(operation).count.constant if ops.For.matches(operation) else None
+        return once * (known or _MOST + 1) if operation.name in _LOOPS else once
+
+
+def _after_call(call: Operation, count: int) -> int:
+    if call.attributes["intrin"].value == _WAIT:
+        return min(count, int(call.operands[0].owner.attributes["value"].value))
+    if count == _MOST:
+        with before(call):
+            wait_for_tensor_dma(_MOST - 1)
+    return min(count + 1, _MOST)

@@ -91,11 +91,13 @@ class TensorDma(CountedEngine):
         low_ends = [edge.whole for edge in transfer.edges if edge.axis is not None and edge.end is None]
         return *low_ends, *(_something_inside(transfer) if transfer.loads else ())
 
-    def issue(self, transfer: Transfer) -> int:
+    def instructions(self, transfer: Transfer) -> int:
+        return -(-transfer.shape[0] // (self._gathered_rows(transfer) * self._waves)) if transfer.rows else 1
+
+    def issue(self, transfer: Transfer) -> None:
         _keep_order()
-        issued = self._gather(transfer) if transfer.rows else self._move(transfer)
+        (self._gather if transfer.rows else self._move)(transfer)
         _keep_order()
-        return issued
 
     def issue_at_edge(self, transfer: Transfer) -> None:
         layout = choose_layout(self.scope, transfer.statement, self.block)
@@ -121,7 +123,7 @@ class TensorDma(CountedEngine):
                 break
         return shares
 
-    def _move(self, transfer: Transfer) -> int:
+    def _move(self, transfer: Transfer) -> None:
         shares = self._shares(transfer)
         parts = dict(zip(shares, digits(symbol(WAVE), [-(-transfer.shape[k] // n) for k, n in shares.items()])))
         dimensions, limits = {}, [] if transfer.loads else _something_inside(transfer)
@@ -136,13 +138,16 @@ class TensorDma(CountedEngine):
                     length = select(at_least(start + share, inside), size - start, share)
             dimensions[axis] = _Dimension(start, length, minimum(inside - start, length), transfer.strides[axis])
         self._describe(transfer, dimensions, limits, [])
-        return 1
 
-    def _gather(self, transfer: Transfer) -> int:
+    def _gathered_rows(self, transfer: Transfer) -> int:
+        """How many rows one instruction gathers."""
+        return min(-(-transfer.shape[0] // self._waves), _GATHERED_ROWS)
+
+    def _gather(self, transfer: Transfer) -> None:
         assert transfer.rows is not None
         (height, width), axes = transfer.shape, transfer.statement.axes
-        share = min(-(-height // self._waves), _GATHERED_ROWS)
-        first, steps = (symbol(WAVE) + symbol(STEP) * self._waves) * share, -(-height // (share * self._waves))
+        share, steps = self._gathered_rows(transfer), self.instructions(transfer)
+        first = (symbol(WAVE) + symbol(STEP) * self._waves) * share
         by_row = [axis.name == transfer.names[0] for axis in axes]
         layout = ThreadLayout(tuple(first * n for n in by_row), tuple(share if n else 1 for n in by_row), steps)
         code = transfer_code(self, transfer, layout)
@@ -162,7 +167,6 @@ class TensorDma(CountedEngine):
                     self._gather_singly(transfer, rows, columns, indices)
                 limits = [-mixed]
             self._describe(transfer, {0: rows, 1: columns}, [height - 1 - start, *limits], indices)
-        return steps
 
     def _name_flag(self, value: Value) -> Index:
         name = self.unit.fresh("mixed")

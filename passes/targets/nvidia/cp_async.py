@@ -5,6 +5,7 @@ from tilekernel.passes.layout.forms import THREAD
 from tilekernel.passes.targets.nvidia import ptx
 from tilekernel.passes.threads.code import emit
 from tilekernel.passes.threads.copies.lane_engine import LaneEngine, Piece
+from tilekernel.passes.threads.copies.transfers import Transfer
 
 
 class CpAsync(LaneEngine):
@@ -25,9 +26,13 @@ class CpAsync(LaneEngine):
         # No `L2::cache_hint`: CUDA 13's assembler can turn one into an illegal instruction.
         ptx.run(f"cp.async.{level}.shared.global [$0], [$1], {piece.nbytes}, $2;", *operands)
 
-    def commit(self, issued: int) -> int:
-        ptx.run("cp.async.commit_group;")
+    def count(self, transfer: Transfer) -> int:
+        """The counter counts groups, and each transfer is one."""
         return 1
+
+    def lower(self, transfer: Transfer) -> None:
+        super().lower(transfer)
+        ptx.run("cp.async.commit_group;")
 
     def wait(self, left: int) -> None:
         ptx.run(f"cp.async.wait_group {left};")

@@ -39,7 +39,7 @@ def run(unit: Unit) -> None:
 class _Cursor:
     """One role's place in a ring: the stage that it took last, and the parity that it waited for there."""
 
-    def __init__(self, ring: ops.Ring, produces: bool) -> None:
+    def __init__(self, ring: ops.BarrierRing, produces: bool) -> None:
         self.ring, self.produces = ring, produces
         # A new mbarrier counts as having finished an odd phase, so the producer's first lap does not wait.
         self.stage, self.parity = ptx.Variable(ring.stages - 1), ptx.Variable(int(not produces))

@@ -66,21 +66,15 @@ def _fit_rings(unit: Unit, grid: Operation, pipelines: list[Operation]) -> str |
     while spare_lds(unit, grid) < 0:
         deepest = max(pipelines, key=lambda pipeline: ops.Pipeline.of(pipeline).stages)
         head = ops.Pipeline.of(deepest)
-        # What follows the loop may name the last iteration's stage.
-        if head.stages <= 2 or any(_readers(grid, name) > _readers(deepest, name) for name in head.ring):
+        if head.stages <= 2 or head.keeps_last:
             return "their buffers would not fit beside the other tiles"
         ops.Pipeline.update(deepest, stages=head.stages - 1)
         for name in head.ring:
             unit.update_buffer(name, shape=(head.stages - 1, *unit.tile(name).shape[1:]))
         unit.note(f"a pipeline drops to {head.stages - 1} stages, to fit beside the other tiles")
-    rings = [(pipeline, name) for pipeline in pipelines for name in ops.Pipeline.of(pipeline).ring]
-    if any(_readers(grid, name) > _readers(pipeline, name) for pipeline, name in rings):
+    if any(ops.Pipeline.of(pipeline).keeps_last for pipeline in pipelines):
         return "their tiles are read after the loop"
     return None
-
-
-def _readers(root: Operation, name: str) -> int:
-    return sum(ops.Read.of(read).buffer == name for read in ops.Read.within(root))
 
 
 def _as_loop(pipeline: Operation) -> Operation:
@@ -102,7 +96,7 @@ def _split(unit: Unit, grid: Operation, producers: Producers, registers: tuple[i
     shares = {
         copy: cluster if cluster > 1 and producers.can_share(copy, RANK, cluster) else 1 for copy in producers.copies
     }
-    rings: list[ops.Ring] = []
+    rings: list[ops.BarrierRing] = []
     owned: list[str] = []
     for pipeline in producers.pipelines:
         head, operation = ops.Pipeline.of(pipeline), load_of(pipeline)
@@ -110,7 +104,7 @@ def _split(unit: Unit, grid: Operation, producers: Producers, registers: tuple[i
         copies = tuple(replace(copy, shares=shares[copy]) for copy in load.copies)
         TensorLoad.update(operation, copies=copies, stage=symbol(head.stage))
         unit.update_buffer(load.barriers, shape=(2 * head.stages,))
-        rings.append(ops.Ring(load.barriers, head.stages, max(copy.shares for copy in copies)))
+        rings.append(ops.BarrierRing(load.barriers, head.stages, max(copy.shares for copy in copies)))
         owned += head.ring
         needed |= ops.For.of(_take_and_release(unit, pipeline, load.barriers)).count.symbols
     owned += [ring.barriers for ring in rings]

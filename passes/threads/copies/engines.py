@@ -1,7 +1,6 @@
 """What a copy engine is to the passes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
 from typing import ClassVar, Self
 
 from tilekernel.core.index import Index
@@ -58,33 +57,37 @@ class CountedEngine(Engine):
         """Limits, the same for all threads, under which `issue` can be used."""
 
     @abstractmethod
-    def issue(self, transfer: Transfer) -> int:
-        """Builds the transfer. Gives the number of counted instructions that every wave is sure to issue."""
+    def issue(self, transfer: Transfer) -> None:
+        """Builds the transfer for wherever `needs` hold."""
+
+    @abstractmethod
+    def instructions(self, transfer: Transfer) -> int:
+        """How many instructions of a load that `issue` builds every wave is sure to issue."""
 
     @abstractmethod
     def issue_at_edge(self, transfer: Transfer) -> None:
         """Builds the transfer for wherever `needs` fail. It may issue any number of instructions."""
 
-    def commit(self, issued: int) -> int:
-        """Ends a transfer. Gives what it adds to the counter, given the instructions that are sure."""
-        return issued
-
     @abstractmethod
     def wait(self, left: int) -> None:
         """Builds a wait until the counter is at most `left`."""
 
+    def _open_needs(self, transfer: Transfer) -> tuple[Index, ...]:
+        return self.scope.needed(limit for limit in self.needs(transfer) if limit not in transfer.known)
 
-def issue(engine: CountedEngine, transfer: Transfer, assumed: Collection[Index] = ()) -> int:
-    """Builds a transfer, given that the limits `assumed` hold. Gives what it is sure to add to the counter."""
-    needs, sure = engine.scope.needed(limit for limit in engine.needs(transfer) if limit not in assumed), 0
-    if not needs:
-        sure = engine.issue(transfer)
-    elif any(limit.constant is not None for limit in needs):
-        engine.issue_at_edge(transfer)
-    else:
-        holds = emit.test(needs)
-        with emit.when(holds):
-            engine.issue(transfer)
-        with emit.when(emit.binary("xor", holds, 1)):
-            engine.issue_at_edge(transfer)
-    return engine.commit(sure)
+    def count(self, transfer: Transfer) -> int:
+        """What a load is sure to add to the counter."""
+        return 0 if self._open_needs(transfer) else self.instructions(transfer)
+
+    def lower(self, transfer: Transfer) -> None:
+        """Builds the transfer for any place in its tensor."""
+        if not (needs := self._open_needs(transfer)):
+            self.issue(transfer)
+        elif any(limit.constant is not None for limit in needs):
+            self.issue_at_edge(transfer)
+        else:
+            holds = emit.test(needs)
+            with emit.when(holds):
+                self.issue(transfer)
+            with emit.when(emit.binary("xor", holds, 1)):
+                self.issue_at_edge(transfer)

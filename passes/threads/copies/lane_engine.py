@@ -79,21 +79,21 @@ class LaneEngine(CountedEngine):
         inner, width = transfer.names[-1], self.width(transfer)
         return tuple(edge.whole for edge in transfer.edges if inner and cuts_runs(self.scope, edge.limit, inner, width))
 
-    def issue(self, transfer: Transfer) -> int:
+    def instructions(self, transfer: Transfer) -> int:
+        """A wave with no piece left skips the instruction, so a last step that is not whole does not count."""
+        return math.prod(transfer.shape) // self.width(transfer) // self.block
+
+    def issue(self, transfer: Transfer) -> None:
         transfer = transfer.given(self.needs(transfer))
-        code, sure = self._code(transfer), 0
+        code = self._code(transfer)
         steps = [Step(code, Index.of(number)) for number in range(code.points.layout.steps)]
         for step in steps:
             step.gather()
         for step in steps:
             piece, run, idle = self._piece(transfer, step)
             limits = code.points.scope.needed(run.all_inside())
-            # A wave with no lane left skips the instruction, so only one that is in no branch counts.
-            branch = idle if transfer.loads else idle + limits
-            with emit.where(branch):
+            with emit.where(idle if transfer.loads else idle + limits):
                 self.move(piece, limits if transfer.loads else ())
-            sure += not branch
-        return sure
 
     def issue_at_edge(self, transfer: Transfer) -> None:
         code, counter = self._code(transfer), self.unit.fresh("step")

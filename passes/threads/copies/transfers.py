@@ -55,6 +55,7 @@ class Transfer:
     strides: tuple[Index, ...]  # the last is 1
     edges: tuple[Edge, ...]
     rows: Rows | None = None
+    known: frozenset[Index] = frozenset()  # limits that hold where it runs
 
     @property
     def access(self) -> st.Access:
@@ -73,7 +74,8 @@ class Transfer:
     def given(self, wholes: Collection[Index]) -> "Transfer":
         """Without the edges that cut nothing off, where `wholes` are >= 0."""
         edges = tuple(edge for edge in self.edges if edge.whole not in wholes)
-        return replace(self, statement=without_limits(self.statement, wholes), edges=edges)
+        statement = without_limits(self.statement, wholes)
+        return replace(self, statement=statement, edges=edges, known=self.known.union(wholes))
 
     def extent(self, axis: int) -> Index | None:
         """How many positions of an axis come before its high edge. It may be negative, or more than the box has."""
@@ -170,10 +172,10 @@ def as_transfer(scope: Scope, operation: Operation) -> Transfer | str:
 
 
 def transfer_of(scope: Scope, operation: Operation) -> Transfer:
-    """Of a map that has an engine."""
-    transfer = as_transfer(scope, operation)
+    """The transfer that a map with an engine is."""
+    transfer, given = as_transfer(scope, operation), ops.Map.of(operation).given
     assert isinstance(transfer, Transfer), transfer
-    return transfer
+    return transfer.given(given) if given else transfer
 
 
 def _edge(limit: Index, axes: tuple[st.Axis, ...], names: tuple[str | None, ...]) -> Edge | None:

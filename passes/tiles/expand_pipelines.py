@@ -1,0 +1,155 @@
+"""Expands each pipeline into a prologue, a steady loop and a tail, made of tile ops. With `lead = stages - 1`:
+
+    tk.pipeline                      tk.ring {
+      produce { t[s] = x[k] }          for p < lead:             turn;  t[lead ahead] = x[p], if p < count
+      consume { ... = t[s] }    ->     for k < steady:           turn;  ... = t[0 ahead];  t[lead ahead] = x[k + lead]
+                                       for steady <= k < count:  the same, but x[k + lead] only if there is one
+                                     }
+
+The steady loop ends before the first copy that meets an edge of the loop's own axis, and does not start if another
+edge would cost a branch. So its copies are straight code. A copy that no engine carries out becomes a load into a
+register tile and a store from it. `schedule-loops` then moves the loads up, and later passes order the accesses.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+from tilekernel.core import statements as st
+from tilekernel.core.index import Index, at_least, maximum, minimum, symbol
+from tilekernel.passes.ir import ops
+from tilekernel.passes.ir.dialect import Operation, children, inside, replacing
+from tilekernel.passes.ir.limits import restrict
+from tilekernel.passes.ir.maps import build_map
+from tilekernel.passes.ir.names import name_declared, rename
+from tilekernel.passes.ir.scope import Scope, block_size
+from tilekernel.passes.ir.unit import Unit
+from tilekernel.passes.threads.copies.engines import CountedEngine
+from tilekernel.passes.threads.copies.transfers import without_limits
+from tilekernel.passes.tiles.straight_copies import StraightCopies, simplified_map
+
+
+def run(unit: Unit) -> None:
+    for grid in unit.steps(ops.Grid):
+        if pipelines := ops.Pipeline.within(grid):
+            scope, outer = Scope.of_grid(unit, grid), _holding_others(pipelines)
+            for pipeline in reversed(pipelines):
+                with replacing(pipeline):
+                    _Expansion(scope, block_size(grid), pipeline).run(steady=pipeline not in outer)
+
+
+def _holding_others(pipelines: Sequence[Operation]) -> set[Operation]:
+    """The ops around pipelines. Only an innermost one is worth a steady loop, as each doubles the code within it."""
+    found: set[Operation] = set()
+    for operation in pipelines:
+        while not ops.Grid.matches(operation := operation.parent) and operation not in found:
+            found.add(operation)
+    return found
+
+
+class _Expansion:
+    def __init__(self, scope: Scope, block: int, pipeline: Operation) -> None:
+        self.scope, self.unit, self.block = scope, scope.unit, block
+        self.head = head = ops.Pipeline.of(pipeline)
+        self.produce, self.consume = children(pipeline, 0), children(pipeline, 1)
+        self.ring = ops.Ring(self.unit.fresh("ring"), head.stages, head.ring)
+        # The iteration that is being produced, and its place in the ring.
+        self.later = self.unit.fresh(head.name)
+        self.slot = ops.Slot(self.unit.fresh(head.stage), max(head.stages - 1, 1))
+        scope.bounds |= {self.later: head.count, self.slot.name: Index.of(head.stages)}
+        for operation in self.produce:
+            rename(operation, {head.name: self.later, head.stage: self.slot.name})
+        copies = list(filter(ops.Map.matches, self.produce))
+        self.transfers = [copy for copy in copies if ops.Map.of(copy).engine]
+        self.prefetches = {copy: simplified_map(scope, copy) for copy in copies if copy not in self.transfers}
+
+    def run(self, steady: bool) -> None:
+        with self.ring.build():
+            iterations, assumed = self._steady_iterations() if steady else (Index.of(0), ())
+            if iterations == 0:
+                self._fill()
+            elif self.transfers and self.slot.ahead > 1:
+                # The steady loop's first waits count the prologue's loads, so these must be straight code too.
+                branch = ops.If(at_least(iterations, 1), likely=True).create()
+                with inside(branch, 0):
+                    self._fill(assumed)
+                    self._loop(Index.of(0), iterations, assumed)
+                with inside(branch, 1):
+                    self._fill()
+            else:
+                self._fill()
+                self._loop(Index.of(0), iterations, assumed)
+            self._loop(iterations, self.head.count)
+
+    def _steady_iterations(self) -> tuple[Index, tuple[Index, ...]]:
+        """Also the limits that hold for the copies of those iterations, and of the prologue if there are any."""
+        engines, count = CountedEngine.of_grid(self.scope, self.block), self.head.count
+        straight = StraightCopies(self.scope, engines, self.produce, self.later)
+        iterations = self.scope.simplify(maximum(straight.iterations(count) - self.slot.ahead, 0))
+        if iterations != 0:
+            ops.Define(name := self.unit.fresh("steady"), iterations, count + 1).create()
+            iterations = symbol(name)
+        return iterations, tuple(straight.assumed)
+
+    @contextmanager
+    def _turns(self, count: Index, *slots: ops.Slot) -> Iterator[Index]:
+        """Builds a loop in which the ring turns once in each iteration."""
+        name = self.unit.fresh("turn")
+        with ops.For(name, count, independent=self.head.independent).build():
+            ops.Turn(self.ring.name, self.ring.stages, slots).create()
+            yield symbol(name)
+
+    def _fill(self, assumed: tuple[Index, ...] | None = None) -> None:
+        """Builds the prologue. With `assumed`, all of its iterations exist and those limits hold in them."""
+        turns = self._turns(Index.of(self.slot.ahead), self.slot)
+        with turns as number, _where((self.head.count - 1 - number,) if assumed is None else ()):
+            self._name_later(number)
+            self._copy(assumed or (), ())
+
+    def _loop(self, start: Index, stop: Index, assumed: tuple[Index, ...] | None = None) -> None:
+        """With `assumed`, each iteration has a later one to load for, and those limits hold there."""
+        head = self.head
+        with self._turns(stop - start, ops.Slot(head.stage, 0), self.slot) as number:
+            ops.Define(head.name, start + number, head.count).create()
+            for operation in self.consume:
+                operation.clone()
+            later = symbol(head.name) + self.slot.ahead
+            self._name_later(minimum(later, head.count - 1) if assumed is None else later)
+            self._copy(assumed or (), (head.count - 1 - later,) if assumed is None else ())
+
+    def _name_later(self, number: Index) -> None:
+        ops.Define(self.later, number, self.head.count).create()
+        for operation in filter(name_declared, self.produce):
+            operation.clone()
+
+    def _copy(self, assumed: tuple[Index, ...], wanted: tuple[Index, ...]) -> None:
+        """Builds the copies for the later iteration, which exists where the limits `wanted` hold."""
+        with _where(wanted if self.transfers else ()):
+            for copy in self.transfers:
+                ops.Map.update(copy.clone().operation, given=assumed, ahead=True)
+        stores = [self._prefetch(copy, assumed, wanted) for copy in self.prefetches]
+        # Zeros in a slot that is done with do no harm, and LLVM would move products past a branch, and spill.
+        with _where(wanted if stores and self.head.keeps_last and self.head.stages == 1 else ()):
+            for copy, store in zip(self.prefetches, stores):
+                build_map(store, layout=ops.Map.of(copy).layout, loose=ops.Map.of(copy).loose)
+
+    def _prefetch(self, copy: Operation, assumed: tuple[Index, ...], wanted: tuple[Index, ...]) -> st.Statement:
+        """Builds the load of a copy into a register tile, and gives the store that ends the copy."""
+        head, statement = ops.Map.of(copy), without_limits(self.prefetches[copy], assumed)
+        shape, element = tuple(axis.extent.offset for axis in head.axes), statement.target.type
+        tile = ops.Tile(self.unit.fresh("prefetched"), "reg", element, shape, thread_layout=head.layout)
+        tile.create()
+        held = st.Access(tile.name, tuple(symbol(axis.name) for axis in head.axes), (), element)
+        load = replace(statement.transform(lambda node: restrict(node, wanted)), target=held)
+        build_map(load, layout=head.layout, loose=head.loose, ahead=True)
+        return replace(statement, value=held, gathers=())
+
+
+@contextmanager
+def _where(limits: Sequence[Index]) -> Iterator[None]:
+    if limits:
+        (limit,) = limits
+        with ops.If(at_least(limit, 0), likely=True).build():
+            yield
+    else:
+        yield

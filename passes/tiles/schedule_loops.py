@@ -1,0 +1,73 @@
+"""Orders the tile ops of each loop that works on a ring, so that its loads are hidden behind its other work.
+
+    turn                             turn;  barrier
+    acc += t[0 ahead] @ ...          r = x[k + 1];  pin_order
+    r = x[k + 1]              ->     acc += t[0 ahead] @ ...;  pin_order
+    t[1 ahead] = r                   t[1 ahead] = r
+
+An iteration is a list of *phases*, each of which starts at a barrier. `place-waits` ends the transfers that a phase
+needs ahead of that barrier, and `place-barriers` adds any others, so a schedule can be slow but never racy.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tilekernel.passes.ir import ops
+from tilekernel.passes.ir.dialect import Op, Operation, before, children, uses_within
+from tilekernel.passes.ir.names import scalars_for
+from tilekernel.passes.ir.unit import Unit
+
+
+def run(unit: Unit) -> None:
+    for turn in ops.Turn.within(unit.kernel):
+        _, *body = children(turn.parent)
+        works = any(slot.ahead == 0 for slot in ops.Turn.of(turn).slots)  # a prologue only loads
+        if works and not (ops.Barrier.matches(body[0]) or ops.Wait.matches(body[0])):  # else it has its schedule
+            _arrange(turn, _loads_first(_Iteration.of(unit, body)))
+
+
+@dataclass(frozen=True)
+class _Iteration:
+    """The ops after a turn, in three groups that each keep their order.
+
+    `loads` run ahead, and so may go anywhere before `stores`, which put in LDS what they brought to registers. With a
+    single slot, `stores` must also follow `work`.
+    """
+
+    loads: list[Operation]
+    work: list[Operation]
+    stores: list[Operation]
+
+    @staticmethod
+    def of(unit: Unit, body: Sequence[Operation]) -> "_Iteration":
+        loads = list(filter(_runs_ahead, body))
+        held = {name for load in loads for name, _ in uses_within(load) if unit.space(name) == "reg"}
+        tiles = [operation for operation in body if ops.Tile.matches(operation) and ops.Tile.of(operation).name in held]
+        stores = [op for op in body if op not in loads and not held.isdisjoint(dict(uses_within(op)))] if held else []
+        loads = scalars_for(loads + stores, body) + tiles + loads
+        taken = {*loads, *stores}
+        return _Iteration(loads, [operation for operation in body if operation not in taken], stores)
+
+
+def _runs_ahead(operation: Operation) -> bool:
+    if ops.If.matches(operation):
+        return any(map(_runs_ahead, filter(ops.Map.matches, children(operation))))
+    return ops.Map.matches(operation) and ops.Map.of(operation).ahead
+
+
+def _loads_first(iteration: _Iteration) -> list[Operation | Op]:
+    """One phase, whose loads have all of its work to hide behind."""
+    # Left to itself, LLVM waits for loads into registers ahead of the arithmetic that should hide them.
+    pin = [ops.PinOrder()] if iteration.stores else []
+    return [ops.Barrier(), *iteration.loads, *pin, *iteration.work, *pin, *iteration.stores]
+
+
+def _arrange(turn: Operation, order: Sequence[Operation | Op]) -> None:
+    """Puts the ops after `turn` in this order, and builds the new ones among them."""
+    last = turn
+    for item in order:
+        if isinstance(item, Op):
+            with before(turn):
+                item = item.create()
+        item.move_after(last)
+        last = item

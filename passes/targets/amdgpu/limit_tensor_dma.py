@@ -3,7 +3,8 @@
     for p < 7 { tensor_load_to_lds;  tensor_load_to_lds }   ->   for p < 7 { s_wait_tensorcnt 9;  tensor_load_to_lds ...
 
 The counter could hold 63, but LLVM keeps it this low since https://github.com/llvm/llvm-project/pull/214885, which
-LLVM 22 lacks. A main loop starts with a wait of its own, so it needs no other.
+LLVM 22 lacks. A main loop starts with a wait of its own, so it needs no other. A loop's count is not relied on, as
+the checker of the machine code could not confirm it.
 """
 
 from collections import defaultdict
@@ -39,8 +40,6 @@ class _Limiter:
 
     def limit(self, parent: Operation, entering: int) -> int:
         """Takes the most instructions that can be in flight before an op with regions, and gives the most after it."""
-        if (most := entering + self._most_issued(parent)) <= _MOST:
-            return most
         ends = [entering]
         for body in self._blocks[parent].values():
             count = _MOST if parent.name in _LOOPS else entering
@@ -48,14 +47,6 @@ class _Limiter:
                 count = self.limit(operation, count) if operation.regions else _after_call(operation, count)
             ends.append(count)
         return max(ends)
-
-    def _most_issued(self, operation: Operation) -> int:
-        """How many instructions an op can issue, if that is within the limit, or else some number beyond it."""
-        if not operation.regions:
-            return int(operation.attributes["intrin"].value != _WAIT)
-        once = max((sum(map(self._most_issued, body)) for body in self._blocks[operation].values()), default=0)
-        known = ops.For.of(operation).count.constant if ops.For.matches(operation) else None
-        return once * (known or _MOST + 1) if operation.name in _LOOPS else once
 
 
 def _after_call(call: Operation, count: int) -> int:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from tilekernel.compiler.worker import PICKLE_FRAMES, FunctionWorker
+from tilekernel.core.interrupts import deferring_interrupts
 
 _AMD_DRIVER = Path("/dev/kfd")
 _MAPS = Path("/proc/self/maps")
@@ -34,7 +35,9 @@ def _needs_worker() -> bool:
 
 
 def _call(function: str, *arguments: Any) -> Any:
-    return getattr(import_module("tilekernel.compiler.pipeline"), function)(*arguments)
+    with deferring_interrupts():
+        pipeline = import_module("tilekernel.compiler.pipeline")
+    return getattr(pipeline, function)(*arguments)
 
 
 @contextmanager

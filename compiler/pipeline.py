@@ -217,6 +217,8 @@ def _guarded(kernel: Kernel) -> Iterator[None]:
     except (CompileError, ImportError, MemoryError, OSError):
         raise
     except Exception as error:
+        if "\nKeyboardInterrupt" in str(error):  # of an exception in a walk, MLIR passes on only the traceback's text
+            raise KeyboardInterrupt from None
         place = traceback.extract_tb(error.__traceback__)[-1]
         raise CompileError(
             f"compiling {kernel.interface.name} failed, which is a fault in tilekernel and not in this source: "

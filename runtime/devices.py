@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import cache
 
 from tilekernel.core.errors import LaunchError
+from tilekernel.core.interrupts import deferring_interrupts
 from tilekernel.runtime import cuda, hip
 from tilekernel.runtime.device import Device
 from tilekernel.runtime.forking import EXCLUSIVE
@@ -52,7 +53,7 @@ def open_device(name: str | Device) -> Device:
 @cache
 def _open(kind: str, index: int) -> Device:
     if kind not in DRIVERS:
-        with EXCLUSIVE:
+        with EXCLUSIVE, deferring_interrupts():
             from tilekernel.runtime.sim import SimDevice
 
         return SimDevice(kind.removeprefix("sim:"), index)

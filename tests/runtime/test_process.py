@@ -15,7 +15,8 @@ import pytest
 
 import tilekernel as tk
 from tilekernel.cli import main
-from tilekernel.compiler import mlir_memory
+from tilekernel.compiler import isolation, mlir_memory
+from tilekernel.compiler.pipeline import emit_stage
 from tilekernel.compiler.worker import FunctionWorker
 from tilekernel.source import Source
 
@@ -125,6 +126,28 @@ def test_ctrl_c_ends_tkc_and_its_workers_quietly(moment):
         tkc.send_signal(signal.SIGINT)
     assert (tkc.communicate()[1], tkc.returncode) == ("", 130)
     assert soon(lambda: all(map(has_ended, workers)))
+
+
+def test_ctrl_c_waits_for_the_compilers_import(monkeypatch):
+    def interrupted_import(name):
+        signal.raise_signal(signal.SIGINT)
+        imported.append(name)
+
+    imported, handler = [], signal.signal(signal.SIGINT, signal.default_int_handler)
+    monkeypatch.setattr(isolation, "import_module", interrupted_import)
+    with pytest.raises(KeyboardInterrupt):
+        Source.of(TEXT, "k.tk").compile("k", "gfx942", None)
+    assert signal.signal(signal.SIGINT, handler) is signal.default_int_handler
+    assert imported == ["tilekernel.compiler.pipeline"]
+
+
+def test_ctrl_c_in_a_walk_over_the_ir_is_not_called_our_fault():
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    kernel = Source.of(TEXT, "k.tk").program.kernels["k"]
+    with pytest.raises(KeyboardInterrupt):
+        emit_stage(kernel, "gfx942", None, "tensors", observe=lambda _, unit: unit.module.walk(interrupt))
 
 
 def test_no_home_costs_one_warning(monkeypatch):

@@ -41,6 +41,7 @@ STAGES: dict[str, tuple[str, ...]] = {
     "tensors": (
         "check-engines",
         "specialize",
+        "buffer-writes",
         "snapshot-overlaps",
         "nvidia.pack-operands",
         "tile-gemms",

@@ -1,11 +1,12 @@
 """Picks the `Plan` for a call from what its addresses decide: alignment, overlap and the kind of memory."""
 
+import itertools
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 
 from tilekernel.core import launch_facts
 from tilekernel.core.errors import LaunchError
-from tilekernel.core.launch_facts import ALIGNMENT, Memory
+from tilekernel.core.launch_facts import ALIGNMENT, Memory, Overlap
 from tilekernel.core.records import Parameter, Variant
 from tilekernel.runtime.arrays.library import Layout
 from tilekernel.runtime.device import Device
@@ -104,9 +105,13 @@ class Planner:
         facts = {**self._values, str(launch_facts.UNITS): self._device.units}
         for operand in self._operands:
             facts |= self._facts_of(operand, words[operand.slot] if operand.layout.count else 0)
-        aliased = any(may_share(written.footprint(words), other.footprint(words)) for written, other in self._pairs)
-        facts[str(launch_facts.ALIASED)] = int(aliased)
-        return facts
+        overlaps = {
+            str(launch_facts.overlap(written.name, other.name)): int(_overlap(written, other, words))
+            for written, other in itertools.permutations(self._operands, 2)
+            if written.is_written
+        }
+        aliased = any(overlaps.values())
+        return facts | {str(launch_facts.ALIASED): int(aliased)} | (overlaps if aliased else {})
 
     def _facts_of(self, operand: Operand, address: int) -> dict[str, int]:
         name, layout, size = operand.name, operand.layout, operand.layout.element.whole_bytes
@@ -122,3 +127,9 @@ class Planner:
                 raise LaunchError(f"{name} is in memory that {self._device.name} cannot reach")
             facts[str(launch_facts.memory(name))] = int(kind)
         return facts
+
+
+def _overlap(a: Operand, b: Operand, words: Words) -> Overlap:
+    if a.is_new or b.is_new or not may_share(a.footprint(words), b.footprint(words)):
+        return Overlap.NONE
+    return Overlap.SAME_VIEW if a.footprint(words) == b.footprint(words) else Overlap.PARTIAL

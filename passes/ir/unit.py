@@ -15,7 +15,7 @@ from tilekernel.core.elements import Element
 from tilekernel.core.index import Index, IndexLike, at_least, equal, product, symbol
 from tilekernel.core.intervals import UNBOUNDED, Interval, interval
 from tilekernel.core.launch_facts import ALIASED, ALIGNMENT, UNITS
-from tilekernel.core.records import Abbreviation
+from tilekernel.core.records import Abbreviation, Scratch
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.attributes import decode, encode
 from tilekernel.passes.ir.dialect import Operation, children, find
@@ -130,6 +130,17 @@ class Unit:
         """The whole-tensor statements, or the grids."""
         return [operation for operation in children(self.kernel) if kind.matches(operation)]
 
+    def add_scratch(self, stem: str, element: Element, shape: Sequence[IndexLike], zeroed: bool = False) -> str:
+        """Declares a dense tensor in scratch memory at the insertion point, and gives its name."""
+        name, strides = self.fresh(stem), tuple(product(shape[axis + 1 :]) for axis in range(len(shape)))
+        ops.HostStep(Scratch(name, element.nbytes(product(shape)), zeroed)).create()
+        ops.Tensor(name, element, tuple(map(Index.of, shape)), strides, Index.of(0)).create()
+        return name
+
+    def scratch_names(self) -> set[str]:
+        steps = (ops.HostStep.of(operation).step for operation in ops.HostStep.within(self.kernel))
+        return {step.name for step in steps if isinstance(step, Scratch)}
+
     def forget_buffers(self) -> None:
         """Call it after changing declarations other than by `update_buffer`."""
         self._buffers.clear()
@@ -168,7 +179,7 @@ class Unit:
         """The values of a symbol that the launch binds; `None` for any other."""
         if name in self._ranges:
             return self._ranges[name]
-        fact = re.search(r"\.(stride(?=\d+$)|misalignment$|memory$)", name)
+        fact = re.search(r"\.(stride(?=\d+$)|misalignment$|memory$|overlap$)", name)
         return None if fact is None else UNBOUNDED if fact[1] == "stride" else (0, ALIGNMENT - 1)
 
     def on_host(self, index: Index | str) -> bool:

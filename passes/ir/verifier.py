@@ -71,6 +71,12 @@ def _decoded(name: str, attributes: tuple[tuple[str, Any], ...]) -> tuple[Op, fr
     return op, frozenset().union(*(index.symbols for index in indices_in(op)))
 
 
+def _overlaps_in(guard: Index, names: Names) -> set[str]:
+    """The symbols of `launch_facts.overlap`, of which there are too many to declare."""
+    parts = {name: name.split(".") for name in guard.symbols if name.endswith(".overlap")}
+    return {name for name, (*pair, _) in parts.items() if all(f"{tensor}.misalignment" in names for tensor in pair)}
+
+
 class _Value(NamedTuple):
     element: Element
     source: type[Op]
@@ -94,7 +100,7 @@ class _Verifier:
             self._require_declared(_missing(each.value.symbols, names))
             names[each.name] = Number()
         for guard in self._stored("guards", Index) if guards is None else guards:
-            self._require_declared(_missing(guard.symbols, names))
+            self._require_declared(_missing(guard.symbols - _overlaps_in(guard, names), names))
         for operation in top:
             if operation.name in DECLARED:
                 self._check(operation, Within.MODULE, names)

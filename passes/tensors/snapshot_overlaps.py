@@ -19,19 +19,21 @@ from tilekernel.passes.ir.unit import Unit
 
 
 def run(unit: Unit) -> None:
+    scratch = unit.scratch_names()
     for operation in unit.steps(ops.Map):
-        _protect(unit, operation, operation, whole_tensors=False)
+        _protect(unit, operation, operation, scratch, whole_tensors=False)
     for grid in unit.steps(ops.Grid):
         # A statement of unbounded size cannot hold what it reads in registers, as `bound-tiles` has the others do.
         for operation in ops.Map.within(grid):
             if any(axis.extent.constant is None for axis in ops.Map.of(operation).axes):
-                _protect(unit, operation, grid, whole_tensors=True)
+                _protect(unit, operation, grid, scratch, whole_tensors=True)
 
 
-def _protect(unit: Unit, operation: Operation, step: Operation, whole_tensors: bool) -> None:
+def _protect(unit: Unit, operation: Operation, step: Operation, scratch: set[str], whole_tensors: bool) -> None:
+    """Tensors in `scratch` overlap nothing."""
     statement = read_map(operation)
     target, renamed = statement.target, {}
-    if unit.space(target.buffer) != "global":
+    if unit.space(target.buffer) != "global" or target.buffer in scratch:
         return
     once = writes_each_place_once(statement)
     # A copy made before a grid starts would miss whatever the grid writes first.
@@ -42,7 +44,7 @@ def _protect(unit: Unit, operation: Operation, step: Operation, whole_tensors: b
         if read.buffer == target.buffer:
             if whole_tensors or (once and read.at == target.at and read not in summed):
                 continue
-        elif unit.space(read.buffer) != "global" or not unit.may_alias():
+        elif unit.space(read.buffer) != "global" or read.buffer in scratch or not unit.may_alias():
             continue
         axes = statement.axes + tuple(axis for dot in dots if read in summed for axis in dot.axes)
         source, destination = _region(unit, read, axes), _region(unit, target, statement.axes)

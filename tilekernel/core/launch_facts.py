@@ -27,6 +27,14 @@ class Memory(IntEnum):
     PEER = 4
 
 
+class Overlap(IntEnum):
+    """How two tensors lie to each other."""
+
+    NONE = 0
+    SAME_VIEW = 1
+    PARTIAL = 2
+
+
 def stride(tensor: str, axis: int) -> Index:
     """In elements. An axis of length 0 or 1 gets the stride that it would have in a dense, row-major tensor:
     the next axis's length times its stride, or 1 for the last.
@@ -42,3 +50,8 @@ def misalignment(tensor: str) -> Index:
 def memory(tensor: str) -> Index:
     """A `Memory`. Bound only for the targets of atomics."""
     return symbol(f"{tensor}.memory")
+
+
+def overlap(written: str, other: str) -> Index:
+    """An `Overlap`. Bound only where `ALIASED` is 1, so no bundle or launch description uses it."""
+    return symbol(f"{written}.{other}.overlap")

@@ -12,7 +12,6 @@ from typing import Any
 
 from mlir import ir
 
-from tilekernel.core.records import Scratch
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Operation, uses_within
 from tilekernel.passes.ir.unit import Unit
@@ -20,8 +19,7 @@ from tilekernel.passes.targets.nvidia import ptx
 
 
 def run(unit: Unit) -> None:
-    steps = [ops.HostStep.of(operation).step for operation in ops.HostStep.within(unit.kernel)]
-    scratch = {step.name for step in steps if isinstance(step, Scratch)}
+    scratch = unit.scratch_names()
     grids = unit.steps(ops.Grid)
     if grids and ops.Roles.within(grids[0]):
         _start_early(unit, grids[0], {name for name, _ in uses_within(grids[0]) if unit.space(name) == "global"})

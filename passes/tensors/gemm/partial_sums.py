@@ -9,8 +9,7 @@ from functools import reduce
 
 from tilekernel.core import statements as st
 from tilekernel.core.elements import Element
-from tilekernel.core.index import Index, ceildiv, equal, product, symbol
-from tilekernel.core.records import Scratch
+from tilekernel.core.index import Index, ceildiv, equal, symbol
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import inside
 from tilekernel.passes.ir.maps import build_let, build_map
@@ -79,12 +78,6 @@ class Reduction(ABC):
     def conclude(self) -> None:  # noqa: B027 (optional)
         """Builds what must come after the main grid."""
 
-    def _scratch(self, stem: str, element: Element, shape: tuple[Index | int, ...], zeroed: bool = False) -> str:
-        name, strides = self.unit.fresh(stem), tuple(product(shape[axis + 1 :]) for axis in range(len(shape)))
-        ops.HostStep(Scratch(name, element.nbytes(product(shape)), zeroed)).create()
-        ops.Tensor(name, element, tuple(map(Index.of, shape)), strides, Index.of(0)).create()
-        return name
-
     def _row_limit(self, corner: Corner, row: Index) -> Index:
         """Rows past the result's end need not travel."""
         return length(self.problem.found.rows) - 1 - corner.row - row
@@ -115,8 +108,8 @@ class LastArriver(Reduction):
         matrix_unit, fitted = fit_product(unit, plan.problem.product(tiling.m, tiling.n, plan.k, tiling.block))
         self.layout = matrix_unit.accumulator(fitted).layout
         shape = sharing.slots, self.layout.steps, tiling.block, self.layout.per_step
-        self.partials = self._scratch("partials", self.element, shape)
-        self.counters = self._scratch("arrivals", Element.I32, (sharing.tiles,), zeroed=True)
+        self.partials = unit.add_scratch("partials", self.element, shape)
+        self.counters = unit.add_scratch("arrivals", Element.I32, (sharing.tiles,), zeroed=True)
 
     def _piece(self, acc: ops.Tile, tile: SharedTile, slot: Index) -> st.Access:
         at = whole(acc)[1].at
@@ -153,7 +146,7 @@ class SecondLaunch(Reduction):
 
     def __init__(self, unit: Unit, plan: Plan, sharing: Sharing) -> None:
         super().__init__(unit, plan, sharing)
-        self.partials = self._scratch("partials", self.element, (sharing.slots, plan.tiling.m, plan.tiling.n))
+        self.partials = unit.add_scratch("partials", self.element, (sharing.slots, plan.tiling.m, plan.tiling.n))
 
     def hand_in(self, acc: ops.Tile, tile: SharedTile, slot: Index) -> None:
         axes, held = whole(acc)

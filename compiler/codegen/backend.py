@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 from tilekernel.compiler.codegen.checker import check_assembly
-from tilekernel.compiler.codegen.workarounds import mend_assembly, mend_ir, options_for
+from tilekernel.compiler.codegen.workarounds import features_for, mend_assembly, mend_ir, options_for
 from tilekernel.compiler.worker import Worker
 from tilekernel.core.errors import CompileError, Diagnostic, Span
 from tilekernel.passes.targets.target import Target
@@ -32,8 +32,8 @@ def generate(llvm_ir: str, target: Target, with_assembly: bool = True) -> tuple[
         optimized, ptx = start().ask(llvm_ir, "nvptx64-nvidia-cuda", f"{target.name}a", "+ptx83", [], with_assembly)
         return optimized, ptx
     chip = target.name
-    mended, options = mend_ir(llvm_ir, chip), options_for(llvm_ir, chip)
-    optimized, assembly = start().ask(mended, _AMD_TRIPLE, chip, "", options, with_assembly)
+    mended, features, options = mend_ir(llvm_ir, chip), ",".join(features_for(chip)), options_for(llvm_ir, chip)
+    optimized, assembly = start().ask(mended, _AMD_TRIPLE, chip, features, options, with_assembly)
     return optimized, mend_assembly(assembly, chip)
 
 
@@ -60,6 +60,7 @@ def loadable(assembly: str, target: Target) -> bytes:
     if target.vendor == "nvidia":
         return assembly.encode()
     assembler = ["clang", "-cc1as", "-triple", _AMD_TRIPLE, "-target-cpu", target.name, "-filetype", "obj"]
+    assembler += [word for feature in features_for(target.name) for word in ("-target-feature", feature)]
     relocatable = _run_zig("the assembler", assembler, assembly.encode())
     return _run_zig("the linker", ["ld.lld", "-shared"], relocatable)
 

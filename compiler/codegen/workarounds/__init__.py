@@ -1,11 +1,11 @@
 """Every workaround for LLVM 22's AMDGPU back end, with its source and the version of LLVM that ends it.
 
-They change the IR before it is optimised, LLVM's options, or the assembly before it is assembled. None consults the
-checker, which therefore checks them too.
+They change the IR before it is optimised, LLVM's options and features, or the assembly before it is assembled. None
+consults the checker, which therefore checks them too.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -19,7 +19,7 @@ _PULL = "https://github.com/llvm/llvm-project/pull/"
 
 @dataclass(frozen=True)
 class Workaround(Generic[Change]):
-    apply: Change
+    change: Change
     chips: str  # a pattern of the names of those that need it
     source: str
     ended_by: int | None  # LLVM's major version, if a fix is known
@@ -32,6 +32,10 @@ IN_IR: tuple[Workaround[Callable[[str, str], str]], ...] = (
 # An option stays set in the worker, so each is given for every chip.
 IN_OPTIONS: tuple[Workaround[Callable[[str, str], str]], ...] = (
     Workaround(ir.unpair_doubles, ".*", f"{_PULL}224741", None),
+)
+IN_FEATURES = (
+    # With 16-bit registers, LLVM makes copies between registers of different sizes, and then aborts.
+    Workaround("-real-true16", "gfx11..", f"{_PULL}161290", None),
 )
 IN_ASSEMBLY: tuple[Workaround[Callable[[Listing], None]], ...] = (
     Workaround(assembly.wait_for_stores_too, "gfx11..", f"{_PULL}220357", 24),
@@ -46,20 +50,27 @@ IN_ASSEMBLY: tuple[Workaround[Callable[[Listing], None]], ...] = (
 
 
 def mend_ir(text: str, chip: str) -> str:
-    for workaround in IN_IR:
-        if re.fullmatch(workaround.chips, chip):
-            text = workaround.apply(text, chip)
+    for change in _needed(IN_IR, chip):
+        text = change(text, chip)
     return text
 
 
 def options_for(text: str, chip: str) -> list[str]:
     # A branch has 16 bits. One is left spare, as what a branch spans may grow after LLVM has measured it.
-    return ["--amdgpu-s-branch-bits=15", *(workaround.apply(text, chip) for workaround in IN_OPTIONS)]
+    return ["--amdgpu-s-branch-bits=15", *(change(text, chip) for change in _needed(IN_OPTIONS, chip))]
+
+
+def features_for(chip: str) -> list[str]:
+    """The assembler needs them too."""
+    return _needed(IN_FEATURES, chip)
 
 
 def mend_assembly(text: str, chip: str) -> str:
     listing = Listing(text)
-    for workaround in IN_ASSEMBLY:
-        if re.fullmatch(workaround.chips, chip):
-            workaround.apply(listing)
+    for change in _needed(IN_ASSEMBLY, chip):
+        change(listing)
     return str(listing)
+
+
+def _needed(workarounds: Iterable[Workaround[Change]], chip: str) -> list[Change]:
+    return [workaround.change for workaround in workarounds if re.fullmatch(workaround.chips, chip)]

@@ -6,7 +6,8 @@ A plan works on a list of *words*: the call's addresses and scalars, then the ad
 import ctypes
 import struct
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
 from typing import Any
 
 from tilekernel.core.errors import LaunchError
@@ -37,6 +38,17 @@ Words = list[Any]
 
 _TENSOR_MAPS_KEPT = 1024  # one plan may serve the weights of every layer of a model
 _TENSOR_MAP_STRIDE_UNIT = 16
+
+
+# Takes a call's sizes, scalars and addresses by name, its tensors' layouts, and what launches it, which it calls.
+Audit = Callable[[Mapping[str, Any], Mapping[str, Layout], Callable[[], None]], None]
+
+
+@dataclass(frozen=True)
+class AuditedVariant(Variant):
+    """A variant for the simulator, with a further check of each call."""
+
+    audit: Audit = field(kw_only=True, compare=False)
 
 
 @lru_cache(maxsize=1024)
@@ -85,10 +97,18 @@ class Plan:
         self._run_steps: Callable[[Words, int], None] = code.build("words", "stream")
         # Takes the call's words and a stream.
         self.run = self._run_with_memory if self._own_words else self._run_steps
+        if isinstance(variant, AuditedVariant):
+            self.run = partial(self._run_audited, variant.audit, self.run, slots)
+
+    def _run_audited(
+        self, audit: Audit, run: Callable[[Words, int], None], slots: Mapping[str, int], words: Words, stream: int
+    ) -> None:
+        named = self._facts | {name: words[slot] for name, slot in slots.items()}
+        audit(named, self._layouts, partial(run, words, stream))
 
     def write_run(self, code: FunctionBuilder, words: str) -> None:
         """Adds what `run` does, to a function that has `stream` and a variable for each word. `words` lists those."""
-        if self._own_words:
+        if self.run is not self._run_steps:
             code.add(code.call(self.run, words, "stream"))
         else:
             code.add("pass")  # there may be no step

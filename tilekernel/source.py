@@ -46,6 +46,7 @@ class _Refusal:
 class _Contents:
     interfaces: tuple[Interface, ...]
     refusals: tuple[_Refusal, ...]
+    audited: tuple[str, ...]  # the kernels whose calls the simulator audits
 
 
 def installed_version(package: str) -> str | None:
@@ -145,9 +146,12 @@ class Source:
             shelf = Shelf(self._key)
         contents = shelf.read("contents", _Contents)
         if contents is None:
+            from tilekernel.compiler.audit.risks import needs_audit
+
             contents = _Contents(
                 tuple(kernel.interface for kernel in self.program.kernels.values()),
                 tuple(_Refusal(name, error.diagnostics) for name, error in self.program.refused.items()),
+                tuple(name for name, kernel in self.program.kernels.items() if needs_audit(kernel)),
             )
             shelf.write("contents", contents)
         return contents
@@ -177,7 +181,13 @@ class Source:
 
     def variant_for(self, name: str, device: Device, facts: Mapping[str, int]) -> Variant:
         require_supported(device)
-        return self.tuned(name, self.winner(name, device, facts))._cached_variant(name, device, facts)
+        source = self.tuned(name, self.winner(name, device, facts))
+        variant = source._cached_variant(name, device, facts)
+        if not device.name.startswith("sim:") or name not in source._contents.audited:
+            return variant
+        from tilekernel.auditing import audited
+
+        return audited(variant, source.program.kernels[name])
 
     def winner(self, name: str, device: Device | Description, facts: Mapping[str, int]) -> Clauses:
         """What `tkc tune` stored for this call. One that cannot be used gives a warning, and never fails a call."""

@@ -106,7 +106,7 @@ def _shape(
 
 
 def _with_usage(parameters: list[Parameter], body: tuple[Statement | Grid, ...]) -> tuple[Parameter, ...]:
-    shapes = {parameter.name: parameter.shape for parameter in parameters}
+    shapes = {parameter.name: parameter.shape or () for parameter in parameters}
     atomic: set[str] = set()
     read: set[str] = set()
     filled: set[str] = set()
@@ -119,12 +119,6 @@ def _with_usage(parameters: list[Parameter], body: tuple[Statement | Grid, ...])
                 read.add(leaf.target.buffer)
             elif isinstance(leaf, Statement) and leaf.schedule.get("reduce") == "atomic":
                 atomic.add(leaf.target.buffer)
-        if isinstance(node, Statement) and node.target.buffer not in read and _covers(node, shapes[node.target.buffer]):
+        if isinstance(node, Statement) and node.target.buffer not in read and node.covers(shapes[node.target.buffer]):
             filled.add(node.target.buffer)
     return tuple(replace(p, atomic_target=p.name in atomic, fully_written=p.name in filled) for p in parameters)
-
-
-def _covers(statement: Statement, shape: tuple[Index, ...] | None) -> bool:
-    """Whether each axis of the target is walked, whole, by a variable of its own."""
-    walked = [(symbol(axis.name), axis.extent) for axis in statement.axes]
-    return not statement.target.limits and walked == list(zip(statement.target.at, shape or ()))

@@ -1,6 +1,6 @@
 """Runs a kernel's statements in order, and a grid's workgroups one after another."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import product
 from typing import Any
 
@@ -12,8 +12,13 @@ from tilekernel.compiler.reference.evaluation import Points, State
 from tilekernel.core.conversion import convert_number
 from tilekernel.core.statements import Statement
 
+# Is shown each node just before it runs. It must change nothing.
+Observer = Callable[[TileNode | Grid, State], None]
 
-def run_reference(kernel: Kernel, arguments: Mapping[str, Any], sizes: Mapping[str, int]) -> None:
+
+def run_reference(
+    kernel: Kernel, arguments: Mapping[str, Any], sizes: Mapping[str, int], observe: Observer | None = None
+) -> None:
     """Writes the `out` and `inout` arrays in place.
 
     `arguments` holds an array or a number for every parameter. They must be such as a launch accepts.
@@ -26,11 +31,13 @@ def run_reference(kernel: Kernel, arguments: Mapping[str, Any], sizes: Mapping[s
                 state.set_scalar(parameter.name, value, parameter.type)
             else:
                 state.buffers[parameter.name] = arguments[parameter.name]
-        _run(kernel.body, state)
+        _run(kernel.body, state, observe)
 
 
-def _run(body: Iterable[TileNode | Grid], state: State) -> None:
+def _run(body: Iterable[TileNode | Grid], state: State, observe: Observer | None) -> None:
     for node in body:
+        if observe:
+            observe(node, state)
         match node:
             case Statement():
                 assign(node, state)
@@ -41,17 +48,17 @@ def _run(body: Iterable[TileNode | Grid], state: State) -> None:
                     node.name, Points(state, {}, node.gathers, node.value).values.reshape(()), node.value.type
                 )
             case If():
-                _run(node.then if node.condition.evaluate(state.symbols) else node.otherwise, state)
+                _run(node.then if node.condition.evaluate(state.symbols) else node.otherwise, state, observe)
             case For():
-                _loop([node.range], node.body, state)
+                _loop([node.range], node.body, state, observe)
             case Grid():
-                _loop(node.ranges, node.body, state)
+                _loop(node.ranges, node.body, state, observe)
 
 
-def _loop(ranges: Sequence[Range], body: Sequence[TileNode], state: State) -> None:
+def _loop(ranges: Sequence[Range], body: Sequence[TileNode], state: State, observe: Observer | None) -> None:
     starts = [each.start.evaluate(state.symbols) for each in ranges]
     steps = [each.step.evaluate(state.symbols) for each in ranges]
     for point in product(*(range(each.count.evaluate(state.symbols)) for each in ranges)):
         for each, start, step, number in zip(ranges, starts, steps, point):
             state.symbols[each.name] = np.int64(start) + np.int64(step) * number
-        _run(body, state)
+        _run(body, state, observe)

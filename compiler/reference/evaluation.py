@@ -96,6 +96,27 @@ class Points:
                 inside = inside & read_inside
         return inside
 
+    def value(self, node: Expr) -> Array:
+        """The values of a part of the expression."""
+        return self._evaluate(node)[0]
+
+    def kept(self, node: Pad) -> Array:
+        """Where a pad gives its operand and not its fill."""
+        return np.asarray(self._evaluate(node.operand)[1] & self._within(node.limits))
+
+    def choices(self, node: Join) -> list[Array]:
+        """Where each piece of a join is the chosen one."""
+        position, left, choices = self.index(node.position), _EVERYWHERE, []
+        for end in node.ends:
+            choices.append(left & (position < self.index(end)))
+            left = left & ~choices[-1]
+        return [*choices, left]
+
+    def greatest(self, values: Array, axes: Iterable[Axis]) -> Array:
+        """The greatest of 0 and `values` along the axes of a reduction."""
+        reduced = tuple(list(self._box).index(axis.name) for axis in axes)
+        return np.asarray(self._over_all(values, reduced).max(axis=reduced, keepdims=True, initial=0))
+
     def _within(self, limits: Iterable[Index]) -> Array:
         inside = _EVERYWHERE
         for limit in limits:
@@ -152,14 +173,11 @@ class Points:
         return values if inside.all() else np.where(inside, values, zero), inside
 
     def _join(self, node: Join) -> tuple[Array, Array]:
-        position = self.index(node.position)
-        values, inside, left = np.zeros((), node.type.dtype), _EVERYWHERE, _EVERYWHERE
-        for number, piece in enumerate(node.pieces):
-            chosen = left & (position < self.index(node.ends[number])) if number < len(node.ends) else left
+        values, inside = np.zeros((), node.type.dtype), _EVERYWHERE
+        for piece, chosen in zip(node.pieces, self.choices(node)):
             if chosen.any():
                 piece_values, piece_inside = self._evaluate(piece)
                 values, inside = np.where(chosen, piece_values, values), np.where(chosen, piece_inside, inside)
-                left = left & ~chosen
         return values, inside
 
     def _reduce(self, node: Reduce) -> list[Array]:
@@ -183,7 +201,7 @@ class Points:
         """One batched matrix product in f64, which is exact for i8."""
         names, rank = list(self._box), len(self._box)
         summed = [names.index(axis.name) for axis in node.axes]
-        lhs, rhs = (self._over_all(self._evaluate(operand)[0], summed) for operand in (node.lhs, node.rhs))
+        lhs, rhs = (self._over_all(convert(self.value(side), Element.F64), summed) for side in (node.lhs, node.rhs))
         kept = [axis for axis in range(rank) if axis not in summed]
         rows = [axis for axis in kept if rhs.shape[axis] == 1]
         columns = [axis for axis in kept if lhs.shape[axis] == 1 and axis not in rows]
@@ -198,10 +216,10 @@ class Points:
         sums = sums.reshape(lengths + [1] * len(summed)).transpose(np.argsort(batch + rows + columns + summed))
         return convert(sums.astype(np.int64) if node.type.is_integer else sums, node.type)
 
-    def _over_all(self, values: Array, summed: list[int]) -> Array:
-        """An operand as f64, with every axis of the box, and the summed ones at full length."""
+    def _over_all(self, values: Array, summed: Sequence[int]) -> Array:
+        """An operand with every axis of the box, and the summed ones at full length."""
         lengths = [len(positions) if axis in summed else 1 for axis, positions in enumerate(self._box.values())]
-        return np.broadcast_to(convert(values, Element.F64), np.broadcast_shapes(values.shape, lengths))
+        return np.broadcast_to(values, np.broadcast_shapes(values.shape, lengths))
 
 
 def _combine(combiner: Combiner, first: Sequence[Array], second: Sequence[Array]) -> list[Array]:

@@ -14,7 +14,7 @@ class Kind(Enum):
     NOT_WAITED = "read before a copy was waited for"
     REUSED_EARLY = "LDS buffer reused too early"
     MISSING_BARRIER = "missing barrier"
-    UNWRITTEN = "read of LDS that nothing wrote"
+    UNWRITTEN = "read of a tile that nothing wrote"
     RACE = "race between workgroups"
     DESCRIPTOR = "illegal descriptor"
     DIVERGENT_BARRIER = "barrier that not all waves reach"

@@ -16,7 +16,7 @@ from typing import Any, cast
 
 from tilekernel.core.elements import Element
 from tilekernel.core.errors import Span
-from tilekernel.core.index import Index, IndexLike
+from tilekernel.core.index import Index, IndexLike, symbol
 from tilekernel.core.schedule import Schedule
 
 _LONGEST_PATH = 64  # between landmarks
@@ -265,6 +265,11 @@ class Statement:
 
     def reads(self) -> list[Access]:
         return list(dict.fromkeys(node for node in self.nodes() if isinstance(node, Access)))
+
+    def covers(self, shape: Sequence[Index]) -> bool:
+        """Whether it writes all of a target of this shape, as a variable of its own walks each whole axis."""
+        walked = Counter((symbol(axis.name), axis.extent) for axis in self.axes)
+        return not self.target.limits and walked == Counter(zip(self.target.at, shape))
 
     def source_axes(self) -> tuple[Axis, ...]:
         """The axes in the order of the read that has most of them, which is how `sub` and `threads` count."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from tilekernel.runtime.sim.faults import Unsupported
 from tilekernel.runtime.sim.ir.records import Instruction, Operand
-from tilekernel.runtime.sim.ir.types import LDS, PRIVATE, VOID, Array, Type
+from tilekernel.runtime.sim.ir.types import JUNK, LDS, PRIVATE, VOID, Array, Type
 
 NAME = r'(?:"[^"]*"|[-\w.$]+)'
 
@@ -18,9 +18,7 @@ _FLOAT_BITS = {"half": 16, "bfloat": 16, "float": 32, "double": 64}
 _LITERALS = {"true", "false", "null", "zeroinitializer", "undef", "poison"}
 _EXPRESSIONS = {"getelementptr", "ptrtoint", "inttoptr", "bitcast", "addrspacecast", "trunc", "add", "sub", "xor"}
 _CALLS = {"call", "tail", "notail", "musttail"}
-
-# Stands for `undef` and `poison`, as zero would hide their use.
-_JUNK = int.from_bytes(b"\xcd" * 256, "little")
+_UNDEFINED_BITS = int.from_bytes(bytes([JUNK]) * 256, "little")
 
 
 def parse_instruction(text: str) -> Instruction:
@@ -168,5 +166,5 @@ def _constant(type: Type, token: str) -> Array:
 
 def _bits(token: str) -> int:
     if token in _LITERALS:
-        return _JUNK if token in ("undef", "poison") else int(token == "true")
+        return _UNDEFINED_BITS if token in ("undef", "poison") else int(token == "true")
     return int(token[3:], 16) if token[:2] == "0x" else int(token)

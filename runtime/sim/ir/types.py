@@ -19,6 +19,9 @@ Array = np.ndarray[Any, np.dtype[Any]]
 
 FLAT, GLOBAL, LDS, CONSTANT, PRIVATE, BUFFER = 0, 1, 3, 4, 5, 8
 
+# Each byte of fresh memory, `undef` and `poison`, as zero would hide their use.
+JUNK = 0xCD
+
 _FLOATS: dict[str, type[np.generic]] = {
     "half": np.float16,
     "bfloat": ml_dtypes.bfloat16,

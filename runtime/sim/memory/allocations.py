@@ -11,7 +11,7 @@ import numpy as np
 
 from tilekernel.core.errors import LaunchError
 from tilekernel.core.launch_facts import Memory
-from tilekernel.runtime.sim.ir.types import Array
+from tilekernel.runtime.sim.ir.types import JUNK, Array
 
 CAPACITY = 64 << 30
 
@@ -73,7 +73,7 @@ class AddressSpace:
             mapping, start = sparse_bytes(nbytes + misalignment + 2 * _MARGIN), _MARGIN + misalignment
             allocation = Allocation(mapping.ctypes.data + start, mapping[start : start + nbytes], label, owner)
             if junk and nbytes <= _JUNK_LIMIT:
-                allocation.data.fill(0xCD)
+                allocation.data.fill(JUNK)
             self._allocations[allocation.address] = allocation
             insort(self._starts, allocation.address)
             self._used += nbytes

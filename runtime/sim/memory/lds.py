@@ -1,9 +1,13 @@
 """The LDS of each workgroup in a batch, and the hazards between its waves and copy engines."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
 import numpy as np
 
 from tilekernel.runtime.sim.faults import Fault, Kind
-from tilekernel.runtime.sim.ir.types import Array, round_up
+from tilekernel.runtime.sim.ir.types import JUNK, Array, round_up
 from tilekernel.runtime.sim.memory.access import Access, Bytes, Mode
 from tilekernel.runtime.sim.memory.history import CONFLICTS, History
 from tilekernel.runtime.sim.memory.ordering import Ordering
@@ -15,13 +19,25 @@ _WRITTEN, _FILLING, _DRAINING = "written", "filling", "draining"
 # The stamp of a write that is ordered before everything.
 _LONG_AGO = 1
 
+_MAY_READ_UNWRITTEN = ContextVar("may_read_unwritten", default=False)
+
+
+@contextmanager
+def unwritten_reads_allowed() -> Iterator[None]:
+    """Lets the launches inside read junk from LDS that nothing wrote, as it is known to reach no result."""
+    token = _MAY_READ_UNWRITTEN.set(True)
+    try:
+        yield
+    finally:
+        _MAY_READ_UNWRITTEN.reset(token)
+
 
 class Lds:
     def __init__(self, size: int, groups: int, threads: int, ordering: Ordering) -> None:
         self._size, self._ordering, self._roster = size, ordering, ordering.roster
         pitch = round_up(size, 16)
         self._bases = np.arange(groups).repeat(threads) * pitch if groups > 1 and size else None
-        self.bytes = Bytes(np.zeros(groups * pitch, np.uint8))
+        self.bytes = Bytes(np.full(groups * pitch, JUNK, np.uint8))
         self._history = History(groups * pitch, 0, ordering.per_group)
 
     def load(self, access: Access, mode: Mode = Mode.READ) -> Array:
@@ -85,7 +101,7 @@ class Lds:
         if self._history.has(_FILLING) and (copies := self._history.get(_FILLING, access, offsets)).any():
             raise self._fault(Kind.NOT_WAITED, "the copy may still be on its way", access, copies != 0, copies)
         writers = self._history.get(_WRITTEN, access, offsets)
-        if not writers.all():
+        if not writers.all() and not _MAY_READ_UNWRITTEN.get():
             raise self._fault(Kind.UNWRITTEN, "it holds whatever ran before", access, writers == 0, None)
         self._check_order(access, offsets, mode, writers, None)
 

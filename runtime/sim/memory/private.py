@@ -3,7 +3,7 @@
 import numpy as np
 
 from tilekernel.runtime.sim.faults import Fault, Kind
-from tilekernel.runtime.sim.ir.types import Array
+from tilekernel.runtime.sim.ir.types import JUNK, Array
 from tilekernel.runtime.sim.memory.access import Access, Bytes, Mode
 from tilekernel.runtime.sim.roster import Roster
 
@@ -11,7 +11,7 @@ from tilekernel.runtime.sim.roster import Roster
 class PrivateMemory:
     def __init__(self, size: int, lanes: int, roster: Roster) -> None:
         self._size, self._roster = size, roster
-        self._bytes = Bytes(np.full(size * lanes, 0xCD, np.uint8))
+        self._bytes = Bytes(np.full(size * lanes, JUNK, np.uint8))
 
     def load(self, access: Access, mode: Mode = Mode.READ) -> Array:
         return self._bytes.read(self._offsets(access), access.width)

@@ -4,10 +4,11 @@
 
 Once dense strides are products of sizes, axes that are contiguous together merge by plain algebra.
 
-The lengths of a long join's pieces are blurred. With a guard on each, almost every call would need a new variant.
+The lengths of a long or small join's pieces are blurred. With a guard on each, most calls would need a new variant.
 """
 
-from tilekernel.core.index import Atom, Index, at_least, call, equal, product, symbol, total
+from tilekernel.core.index import Atom, Index, call, equal, product, symbol, total
+from tilekernel.core.launch_facts import SMALL_CALL
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import rewrite_indices, substitute
 from tilekernel.passes.ir.unit import LARGE, Unit
@@ -20,8 +21,10 @@ def run(unit: Unit) -> None:
     values: dict[str, Index] = {}
     for tensor in tensors:
         values |= _known_strides(unit, tensor)
-    lengths = _ragged_lengths(unit)
-    ones = _sizes_of_one(unit, tensors, lengths)
+    elements = total(product(tensor.shape) for tensor in tensors)
+    is_small_join = bool(ops.Join.within(unit.kernel)) and unit.at_most(elements, SMALL_CALL)
+    lengths = _ragged_lengths(unit, 1 if is_small_join else _FEW_PIECES)
+    ones = _sizes_of_one(unit, lengths) if unit.at_most(LARGE, elements) else {}
     substitute(unit.kernel, {name: value.substitute(ones) for name, value in values.items()} | ones)
 
     def decide(atom: Atom) -> Index | None:
@@ -38,32 +41,33 @@ def run(unit: Unit) -> None:
 
     rewrite_indices(unit.kernel, lambda index: index.rewrite(decide))
     if lengths:  # only now, as `decide` relies on a "no"
-        unit.blur(lengths, _typical_lengths(unit, [symbol(name) for name in lengths]))
+        unit.blur(lengths, _typical_lengths(unit, [symbol(name) for name in lengths], is_small_join))
 
 
-def _ragged_lengths(unit: Unit) -> list[str]:
-    """The sizes that tell the pieces of long joins apart, unless all are equal."""
+def _ragged_lengths(unit: Unit, least: int) -> list[str]:
+    """The sizes that tell apart the pieces of joins of more than `least`, unless all are equal."""
     joins = (ops.Join.of(operation).ends for operation in ops.Join.within(unit.kernel))
-    names = {name for ends in joins if len(ends) >= _FEW_PIECES for name in ends[-1].symbols}
+    names = {name for ends in joins if len(ends) >= least for name in ends[-1].symbols}
     sizes = [name for name in ops.Kernel.of(unit.kernel).sizes if name in names]
-    if len(sizes) < _FEW_PIECES or unit.example is None:
+    if len(sizes) < least or unit.example is None:
         return []
-    sizes += _last_lengths(unit, sizes)
+    sizes += _last_lengths(unit, sizes, least)
     alike = total(equal(symbol(name), symbol(sizes[0])) for name in sizes)
     return [] if unit.holds(equal(alike, len(sizes))) else sizes
 
 
-def _last_lengths(unit: Unit, others: list[str]) -> list[str]:
+def _last_lengths(unit: Unit, others: list[str], least: int) -> list[str]:
     """A join has no end for its last piece, whose length shows only in the target's shape."""
     axes = (axis for operation in ops.Tensor.within(unit.kernel) for axis in ops.Tensor.of(operation).shape)
-    names = {name for axis in axes if len(axis.symbols.intersection(others)) >= _FEW_PIECES for name in axis.symbols}
+    names = {name for axis in axes if len(axis.symbols.intersection(others)) >= least for name in axis.symbols}
     return [name for name in ops.Kernel.of(unit.kernel).sizes if name in names and name not in others]
 
 
-def _typical_lengths(unit: Unit, lengths: list[Index]) -> tuple[int, ...]:
-    """A short and a long one, as aligned as all of `lengths` are; and 0 if any of them is."""
-    step = next(step for step in (16, 8, 4, 2, 1) if unit.holds(equal(total(length % step for length in lengths), 0)))
-    none_empty = unit.holds(equal(total(equal(length, 0) for length in lengths), 0))
+def _typical_lengths(unit: Unit, lengths: list[Index], is_small: bool) -> tuple[int, ...]:
+    """A short and a long one, as aligned as all of `lengths` are; and 0 if any is, or the launch is small."""
+    steps = (16, 1) if is_small else (16, 8, 4, 2, 1)
+    step = next(step for step in steps if unit.holds(equal(total(length % step for length in lengths), 0)))
+    none_empty = not is_small and unit.holds(equal(total(equal(length, 0) for length in lengths), 0))
     return (step, 1023 * step) if none_empty else (0, step, 1023 * step)
 
 
@@ -72,9 +76,7 @@ def _only_sizes(unit: Unit, atom: Atom) -> bool:
     return atom.symbols <= set(ops.Kernel.of(unit.kernel).sizes)
 
 
-def _sizes_of_one(unit: Unit, tensors: list[ops.Tensor], blurred: list[str]) -> dict[str, Index]:
-    if not unit.holds(at_least(sum((product(tensor.shape) for tensor in tensors), Index.of(0)), LARGE)):
-        return {}
+def _sizes_of_one(unit: Unit, blurred: list[str]) -> dict[str, Index]:
     sizes = (name for name in ops.Kernel.of(unit.kernel).sizes if name not in blurred)
     return {name: Index.of(1) for name in sizes if unit.holds(equal(symbol(name), 1))}
 

@@ -41,7 +41,7 @@ def _join_step(
 ) -> Step | None:
     """Joins along one of `axes`, on which the pieces have `lengths`. `None` if there are too many axes."""
     small = is_small(*pieces, result)
-    least = shared_rank(len(axes) - 2, *_SHARED_RANKS) if small else 0
+    least = shared_rank(len(axes) - 1, *_SHARED_RANKS) if small else 0
     outer, inner = simplified("d", axes[:axis], "out", least), simplified("e", axes[axis + 1 :], "out", least)
     count = next((count for count in _SHARED_COUNTS if small and count >= len(pieces)), len(pieces))
     joined = named("l", [replace(axes[axis], length=n) for n in [*lengths, *[0] * (count - len(pieces))]])

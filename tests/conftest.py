@@ -1,10 +1,12 @@
 """Options and fixtures that all tests share."""
 
+import math
 import os
 
 import pytest
 from chips import ONE_OF_EACH_FAMILY
 
+from tilekernel import small_calls
 from tilekernel.runtime.devices import DEFAULT_TARGET
 
 # Everything that the tests compile, in any process, is verified after each pass.
@@ -53,3 +55,9 @@ def session_cache(tmp_path_factory):
         patch.setenv("TILEKERNEL_CACHE", str(folder))
         patch.setenv("TILEKERNEL_TUNING", str(base / "tilekernel-tuning"))
         yield folder
+
+
+@pytest.fixture(autouse=True)
+def unlimited_variants(monkeypatch):
+    """Small arrays stand in for large ones here, so each must get the variant that is best for it."""
+    monkeypatch.setattr(small_calls, "_MOST_VARIANTS", math.inf)

@@ -25,6 +25,7 @@ from tilekernel.runtime.description import Description
 from tilekernel.runtime.device import Device
 from tilekernel.runtime.devices import require_supported
 from tilekernel.runtime.forking import EXCLUSIVE, cached_property
+from tilekernel.small_calls import SMALL_ENTRY, has_enough_small, is_small_call
 from tilekernel.tuning.identity import identity
 from tilekernel.tuning.winners import UnusableFile, path_of, read_winner
 
@@ -117,6 +118,7 @@ class Source:
         self._unfit: dict[tuple[str, str, Clauses], str] = {}
         self._key = digest([text, filename, defines, schedule, preload, checked, tuned, toolchain()])
         self._variants: dict[tuple[str, str], dict[str, Variant]] = {}
+        self._general: dict[tuple[str, str], Variant] = {}
 
     @staticmethod
     def of(
@@ -225,15 +227,27 @@ class Source:
                         break
             if variant := first_serving(known.values(), facts):
                 return variant
+            is_small = is_small_call(self.interfaces[name], facts)
+            if is_small and has_enough_small(known):
+                return self._general_variant(name, device.target)
             variant = self.compile(name, device.target, facts)
             if not variant.serves(facts):
                 raise CompileError(
                     f"{name} was compiled for other arguments than these, which is a fault in tilekernel"
                 )
-            entry = digest([str(guard) for guard in variant.guards])
+            entry = SMALL_ENTRY * is_small + digest([str(guard) for guard in variant.guards])
             known[entry] = variant
             shelf.write(entry, variant)
             return variant
+
+    def _general_variant(self, name: str, target: str) -> Variant:
+        """It is kept apart from the others, as it would serve large calls too."""
+        if (name, target) not in self._general:
+            shelf = Shelf(self._key, name, target, "general")
+            if (variant := shelf.read("general", Variant)) is None:
+                shelf.write("general", variant := self.compile(name, target, None))
+            self._general[name, target] = variant
+        return self._general[name, target]
 
     def compile(self, name: str, target: str, example: Mapping[str, int] | None) -> Variant:
         """The variant for calls like `example`, or with `None` the general one. Uses no cache."""

@@ -72,6 +72,7 @@ STAGES: dict[str, tuple[str, ...]] = {
     "threads": (
         "lower-arrivals",
         "lower-mmas",
+        "lower-conversions",
         "lower-pipelines",
         "nvidia.overlap-launches",
         "nvidia.fence-proxies",

@@ -2,6 +2,7 @@
 
 import math
 import os
+import zlib
 
 import pytest
 from chips import ONE_OF_EACH_FAMILY
@@ -61,3 +62,10 @@ def session_cache(tmp_path_factory):
 def unlimited_variants(monkeypatch):
     """Small arrays stand in for large ones here, so each must get the variant that is best for it."""
     monkeypatch.setattr(small_calls, "_MOST_VARIANTS", math.inf)
+
+
+@pytest.fixture
+def some_device(request):
+    """One of the devices, by the test's name: for subjects that differ little between them."""
+    devices = request.config.getoption("--device") or [f"sim:{target}" for target in ONE_OF_EACH_FAMILY]
+    return devices[zlib.crc32(request.node.name.encode()) % len(devices)]

@@ -12,6 +12,7 @@ from mlir import ir
 from tilekernel.core.elements import Element
 from tilekernel.core.index import Index
 from tilekernel.core.spelling import one_of
+from tilekernel.passes.layout.registers import ThreadLayout
 
 # MLIR has one copy of each attribute, so what one means can be remembered. Keys are a record's type, a field's name
 # and the attribute. This spares parsing the formulas that a pass has just written.
@@ -37,7 +38,7 @@ def encode_fields(record: Any) -> dict[str, Any]:
         value = getattr(record, name)
         if value != record.__dataclass_fields__[name].default and value != {}:
             encoded[name] = encode(value, hint)
-            if isinstance(value, Index | tuple):
+            if isinstance(value, Index | ThreadLayout | tuple):
                 _meanings[kind, name, encoded[name]] = value
     return encoded
 
@@ -69,7 +70,7 @@ def is_required(field: dataclasses.Field[Any]) -> bool:
 
 def encode(value: Any, hint: Any = None) -> Any:
     match value:
-        case str() | Index() | Element():
+        case str() | Index() | Element() | ThreadLayout():
             return ir.StringAttr.get(str(value))
         case bool():
             return ir.BoolAttr.get(value)
@@ -87,8 +88,8 @@ def encode(value: Any, hint: Any = None) -> Any:
 def decode(attribute: Any, hint: Any) -> Any:
     """Raises `ValueError` if the attribute is not one that `encode` could give for this type."""
     origin, choices = typing.get_origin(hint), _choices(hint)
-    if hint is Index:
-        return Index.parse(decode(attribute, str))
+    if hint is Index or hint is ThreadLayout:
+        return hint.parse(decode(attribute, str))
     if hint is Element:
         return Element(decode(attribute, str))
     if hint in _PLAIN:
@@ -135,7 +136,7 @@ def indices_in(value: Any) -> Iterator[Index]:
     elif isinstance(value, tuple):
         for item in value:
             yield from indices_in(item)
-    elif dataclasses.is_dataclass(value):
+    elif dataclasses.is_dataclass(value) and not isinstance(value, ThreadLayout):
         for name in field_types(type(value)):
             yield from indices_in(getattr(value, name))
 
@@ -146,6 +147,6 @@ def map_indices(value: Any, rule: Callable[[Index], Index]) -> Any:
         return rule(value)
     if isinstance(value, tuple):
         return tuple(map_indices(item, rule) for item in value)
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+    if dataclasses.is_dataclass(value) and not isinstance(value, type | ThreadLayout):
         return type(value)(**{name: map_indices(getattr(value, name), rule) for name in field_types(type(value))})
     return value

@@ -19,7 +19,8 @@ from tilekernel.core.statements import Axis
 from tilekernel.core.streamk import Partition
 from tilekernel.passes.ir.dialect import Op
 from tilekernel.passes.ir.rules import Number, Site, Stage, Storage, Within, check_schedule, require
-from tilekernel.passes.layout.forms import GROUP, STEP, THREAD, WAVE, LdsLayout, ThreadLayout
+from tilekernel.passes.layout.forms import GROUP, STEP, THREAD, WAVE, LdsLayout
+from tilekernel.passes.layout.registers import ThreadLayout
 
 # What the host sees.
 
@@ -150,13 +151,19 @@ class Tile(Op):
     lds_address: int | None = None
     alignment: int = 16
     thread_layout: ThreadLayout | None = None
-    fragment: int | None = None  # elements of a thread that stay together in one vector; by default, one step's
-    slots: tuple[int, ...] = ()  # where each point of a block is kept among its step's elements; by default, in order
+
+    @property
+    def layout(self) -> ThreadLayout:
+        """Of a register tile that has been given one."""
+        assert self.thread_layout is not None, f"the tile {self.name} has no register layout"
+        return self.thread_layout
 
     def verify(self, site: Site) -> None:
         require(min(self.shape, default=1) > 0, "none of its axes may be empty")
         if self.space == "reg":
             require(self.lds_layout is None and self.lds_address is None, "a register tile has no place in LDS")
+        if self.thread_layout:
+            require(self.thread_layout.covers(self.shape), "its layout must have one place for each element")
         site.declare(self.name, Storage(self.space, self.element, self.shape))
 
 
@@ -176,6 +183,9 @@ class Map(Op, regions=("body",), within=Within.KERNEL | Within.GRID, body=Within
     def verify(self, site: Site) -> None:
         require(site.within is Within.GRID or Stage.TENSORS in site.stages, "after the stage tensors it needs a grid")
         check_schedule(self.schedule)
+        if self.layout:
+            covered = self.layout.covers([axis.extent.offset for axis in self.axes])
+            require(covered and self.layout.is_in_blocks, "its layout must deal out each point once, in whole blocks")
         site.bind(axis.name for axis in self.axes)
 
     def verify_body(self, site: Site, body: Sequence[Op]) -> None:
@@ -183,18 +193,62 @@ class Map(Op, regions=("body",), within=Within.KERNEL | Within.GRID, body=Within
         require(len(writes) == 1 and isinstance(body[-1], Write), "it must end in its one tk.write")
 
 
+class ConvertLayout(Op, stages=Stage.FROM_TILES):
+    """Copies a register tile into one of another layout. No element leaves its wave."""
+
+    source: str
+    result: str
+
+    def uses(self) -> list[tuple[str, str]]:
+        return [(self.source, "read"), (self.result, "write")]
+
+    def verify(self, site: Site) -> None:
+        source, result = (site.buffer(name, "reg") for name in (self.source, self.result))
+        site.types_are(source.element, result.element)
+        require(source.shape == result.shape, f"{self.source} and {self.result} differ in shape")
+
+
 @dataclass(frozen=True)
 class Operand:
-    """A matrix that is the last two axes of an LDS tile."""
+    """A matrix that is the last two axes of a tile, from its term `first_term` on."""
 
     tile: str
-    k_last: bool  # the summed axis is the second of the two
+    k_last: bool = True  # the summed axis is the second of the two
     at: tuple[Index, ...] = ()  # on the tile's leading axes, such as a pipeline's stage
+    first_term: int = 0
+
+    def verify(self, site: Site, *spaces: str) -> tuple[Index | int, ...]:
+        """Gives its rows and its terms."""
+        shape = site.buffer(self.tile, *spaces).shape
+        require(len(shape) == len(self.at) + 2, f"{self.tile} has rank {len(shape)}, and no matrix at these positions")
+        rows, terms = shape[-2:][:: 1 if self.k_last else -1]
+        require(0 <= self.first_term < Index.of(terms).offset, f"{self.tile} has no term {self.first_term}")
+        return rows, terms
+
+
+class LoadOperand(Op, stages=Stage.FROM_TILES):
+    """Fills the register tile `result`, of rows by terms, from LDS: by plain reads, or by one of the chip's record."""
+
+    result: str
+    source: Operand
+    transposing: str | None = None
+
+    def uses(self) -> list[tuple[str, str]]:
+        return [(self.source.tile, "read"), (self.result, "write")]
+
+    def verify(self, site: Site) -> None:
+        (rows, _), result = self.source.verify(site, "lds"), site.buffer(self.result, "reg")
+        site.types_are(site.buffer(self.source.tile).element, result.element)
+        require(len(result.shape) == 2 and result.shape[0] == rows, f"{self.result} must be a matrix of {rows} rows")
 
 
 class Mma(Op, stages=Stage.FROM_TILES):
-    """`acc[m, n] += sum(lhs[m, k] * rhs[n, k])`, into a whole register tile."""
+    """`acc[m, n] += sum(lhs[m, k] * rhs[n, k])`, into a whole register tile, over as many terms as `rhs` has.
 
+    `instruction` names a row of the chip's record. The operands are in registers, or in LDS where that row says so.
+    """
+
+    instruction: str
     acc: str
     lhs: Operand
     rhs: Operand
@@ -206,8 +260,7 @@ class Mma(Op, stages=Stage.FROM_TILES):
     def verify(self, site: Site) -> None:
         require(len(site.buffer(self.acc, "reg").shape) == 2, f"{self.acc} must be a matrix")
         for operand in (self.lhs, self.rhs):
-            rank = len(site.buffer(operand.tile, "lds").shape)
-            require(rank == len(operand.at) + 2, f"{operand.tile} has rank {rank}, and no matrix at these positions")
+            operand.verify(site, "lds", "reg")
 
 
 class Pipeline(Op, regions=("produce", "consume"), stages=Stage.FROM_TILES):

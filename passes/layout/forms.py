@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tilekernel.core.index import Index, IndexLike, call, symbol, total
+from tilekernel.core.index import Index, IndexLike, call, total
 
 THREAD = "thread.id"
 WAVE = "wave.id"  # `THREAD // wave`, in a scalar register where the chip has them
@@ -32,11 +32,11 @@ def row_major(at: Sequence[IndexLike], extents: Sequence[IndexLike]) -> Index:
 
 
 @dataclass(frozen=True)
-class ThreadLayout:
-    """At each of `steps` steps, a thread holds the block of shape `sub` at `origin`.
+class Blocks:
+    """At each of `steps` steps, a thread takes the block of shape `sub` at `origin`.
 
     `origin` and `limits` are formulas over `THREAD` and `STEP`; a thread idles where a limit is negative and past
-    the tile's extents. A thread's own elements are numbered by step, then row-major within the block.
+    the tile's extents. A `ThreadLayout` derives these, and a copy engine, which holds no registers, writes its own.
     """
 
     origin: tuple[Index, ...]
@@ -51,33 +51,6 @@ class ThreadLayout:
     def points(self) -> list[tuple[int, ...]]:
         """The positions within one block."""
         return list(itertools.product(*map(range, self.sub)))
-
-    @staticmethod
-    def cyclic(extents: Sequence[int], sub: Sequence[int], order: Sequence[int], block: int) -> "ThreadLayout":
-        """Deals the blocks to the threads in turn. `order` lists the axes, slowest first."""
-        counts = [-(-extents[axis] // sub[axis]) for axis in order]
-        number = symbol(THREAD) + symbol(STEP) * block
-        origin = dict(zip(order, digits(number, counts)))
-        return ThreadLayout(
-            tuple(origin[axis] * sub[axis] for axis in range(len(sub))),
-            tuple(sub),
-            -(-math.prod(counts) // block),
-        )
-
-    @staticmethod
-    def blocked(
-        extents: Sequence[int], sub: Sequence[int], threads: Sequence[int], order: Sequence[int], block: int
-    ) -> "ThreadLayout":
-        """A pattern of `threads` blocks along each axis, numbered in `order` and repeated to cover `extents`."""
-        repeats = [-(-extent // (size * count)) for extent, size, count in zip(extents, sub, threads)]
-        thread = dict(zip(order, digits(symbol(THREAD), [threads[axis] for axis in order])))
-        step = digits(symbol(STEP), repeats)
-        return ThreadLayout(
-            tuple((step[axis] * threads[axis] + thread[axis]) * sub[axis] for axis in range(len(sub))),
-            tuple(sub),
-            math.prod(repeats),
-            (math.prod(threads) - 1 - symbol(THREAD),) if math.prod(threads) < block else (),
-        )
 
 
 @dataclass(frozen=True)

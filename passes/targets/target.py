@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from tilekernel.passes.targets.instructions import MatrixInstruction, TransposingRead
 from tilekernel.passes.targets.tilings import Machine
 
 KIB = 1024
@@ -37,7 +38,6 @@ class Target:
     """A family's first chip is written out, and its siblings replace what differs."""
 
     name: str
-    family: str
     vendor: Literal["amdgpu", "nvidia"]
     generation: int  # of the instruction encoding: gfx9, gfx11, gfx12, sm_9x
     wave: int
@@ -47,6 +47,8 @@ class Target:
     typical_units: int  # assumed when compiling with no device at hand
     compute_unit: ComputeUnit
     gemm: Machine
+    matrix_instructions: tuple[MatrixInstruction, ...] = ()
+    transposing_reads: tuple[TransposingRead, ...] = ()
     stages: int = 2  # of a pipeline, unless the schedule says
     preloaded_dwords: int = 0  # of kernel arguments, handed to a wave in scalar registers
     unaligned_access: bool = True  # a global vector access needs only its element's alignment

@@ -9,7 +9,7 @@ from tilekernel.core.index import Index, at_least, product
 from tilekernel.core.schedule import MAX_ACCESS_BYTES
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import LARGE, Unit
-from tilekernel.passes.layout.forms import ThreadLayout
+from tilekernel.passes.layout.registers import ThreadLayout
 from tilekernel.passes.tensors.gemm.covers import Boxes, Cover, Stream
 from tilekernel.passes.threads.atomic.instructions import atomic_width
 
@@ -115,7 +115,7 @@ class Planner:
         covers = tuple(self._cover(groups[k], starts[k], widths[k], threads[k] * steps[k]) for k in (0, 1))
         lengths = [cover.length for cover in covers]
         sub = [math.gcd(width, length) for width, length in zip(widths, lengths)]
-        return Tiling(covers, tuple(threads), ThreadLayout.blocked(lengths, sub, threads, [1 - fast, fast], block))
+        return Tiling(covers, tuple(threads), ThreadLayout.blocked(lengths, sub, threads, [1 - fast, fast]))
 
     def _row_lanes(self, vectors: Index, rows: Index, block: int) -> int:
         """The threads along the source's dense axis. The classes are coarse, as each is a variant."""

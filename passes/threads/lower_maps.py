@@ -15,7 +15,7 @@ from tilekernel.passes.ir.dialect import Operation, find, replacing, uses_within
 from tilekernel.passes.ir.maps import read_let, read_map
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.layout.forms import ThreadLayout
+from tilekernel.passes.layout.forms import Blocks
 from tilekernel.passes.threads.code.map_code import MapCode, Step
 from tilekernel.passes.threads.copies.prefetches import lower_prefetch
 
@@ -42,7 +42,7 @@ def run(unit: Unit) -> None:
 def _lower_let(scope: Scope, written: set[str], operation: Operation) -> None:
     name, value, gathers = read_let(operation)
     statement = st.Statement((), st.Access(name, (), (), value.type), value, gathers)
-    step = Step(MapCode(scope, written, statement, ops.Map((), layout=ThreadLayout((), (), 1))), Index.of(0))
+    step = Step(MapCode(scope, written, statement, ops.Map(()), Blocks((), (), 1)), Index.of(0))
     step.gather()
     ops.Bind(name, value.type).create([step.evaluate(step.code.statement.value).scalar(0)])
 

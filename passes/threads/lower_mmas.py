@@ -1,19 +1,76 @@
-"""Lowers each `tk.mma` to the code of one thread, on the matrix unit that `form-mmas` fitted it to.
+"""Lowers each `tk.load_operand` and `tk.mma` to the code of one thread.
 
-tk.mma {acc = "acc", lhs = ..., rhs = ...}   ->   %a = llvm.load ... : vector<4xi32>
-                                                  %d = llvm.call_intrinsic "llvm.amdgcn.mfma..."(%b, %a, %c, ...)
+tk.load_operand {result = "a", source = ...}        %a = llvm.load ... : vector<4xi32>
+tk.mma {acc = "acc", lhs = {tile = "a"}, ...}   ->   %d = llvm.call_intrinsic "llvm.amdgcn.mfma..."(%b, %a, %c, ...)
+
+Between neighbouring ops, operands and sums stay values, which spares LLVM most of their loads and stores.
 """
 
+from dataclasses import replace
+
 from tilekernel.passes.ir import ops
-from tilekernel.passes.ir.dialect import replacing
+from tilekernel.passes.ir.dialect import Operation, before, children, find, read, uses_within
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.threads.matrix.matrix_unit import unit_of
+from tilekernel.passes.layout.forms import Blocks
+from tilekernel.passes.threads.code.fragments import Fragments
+from tilekernel.passes.threads.matrix.matrix_unit import MatrixUnit
+from tilekernel.passes.threads.matrix.operand_reads import OperandLoad, OperandReader
+
+_NAMES = (ops.LoadOperand.OP_NAME, ops.Mma.OP_NAME)
 
 
 def run(unit: Unit) -> None:
     for grid in unit.steps(ops.Grid):
-        for operation in ops.Mma.within(grid):
-            matrix_unit, product = unit_of(unit, operation)
-            with replacing(operation):
-                matrix_unit.lower(Scope.of_grid(unit, grid), product, ops.Mma.of(operation))
+        if stretches := _stretches(grid):
+            scope, dead = Scope.of_grid(unit, grid), _used_only_where_loaded(grid, stretches)
+            for stretch in stretches:
+                _lower(scope, stretch, dead)
+
+
+def _stretches(grid: Operation) -> list[list[Operation]]:
+    """The ops to lower, in groups that nothing but declarations comes between."""
+    stretches: list[list[Operation]] = []
+    for parent in dict.fromkeys(operation.parent for operation in find(grid, *_NAMES)):
+        for region in range(len(parent.regions)):
+            stretches.append([])
+            for operation in children(parent, region):
+                if operation.name in _NAMES:
+                    stretches[-1].append(operation)
+                elif not ops.Tile.matches(operation):
+                    stretches.append([])
+    return list(filter(None, stretches))
+
+
+def _used_only_where_loaded(grid: Operation, stretches: list[list[Operation]]) -> set[str]:
+    """The operand tiles that only products read, and only in a stretch that has loaded them."""
+    loaded, needed = set(), {ops.Read.of(operation).buffer for operation in ops.Read.within(grid)}
+    needed |= {ops.ConvertLayout.of(operation).source for operation in ops.ConvertLayout.within(grid)}
+    for stretch in stretches:
+        here = set()
+        for operation in stretch:
+            if ops.LoadOperand.matches(operation):
+                here.add(ops.LoadOperand.of(operation).result)
+            else:
+                needed |= {name for name, _ in uses_within(operation)} - here
+        loaded |= here
+    return loaded - needed
+
+
+def _lower(scope: Scope, stretch: list[Operation], dead: set[str]) -> None:
+    unit, fragments = scope.unit, Fragments(scope.unit)
+    readers: dict[tuple[ops.Operand, Blocks], OperandReader] = {}
+    for operation in stretch:
+        with before(operation):
+            match op := read(operation):
+                case ops.Mma():
+                    MatrixUnit.of(unit, op).lower(scope, op, fragments)
+                case ops.LoadOperand():
+                    load = OperandLoad.of(unit, op)
+                    if (key := (replace(op.source, first_term=0), load.blocks())) not in readers:
+                        readers[key] = OperandReader(scope, *key)
+                    fragments.fill(op.result, load.build(readers[key]))
+            if operation == stretch[-1]:
+                fragments.store(dead)
+    for operation in stretch:
+        operation.erase()

@@ -10,7 +10,7 @@ from tilekernel.core.index import Index
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Value, children, replacing
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.layout.forms import ThreadLayout
+from tilekernel.passes.layout.registers import ThreadLayout
 from tilekernel.passes.threads.code import emit
 from tilekernel.passes.threads.code.chip import Chip, Place
 
@@ -23,7 +23,7 @@ def run(unit: Unit) -> None:
     for operation in reversed(ops.Ring.within(unit.kernel)):
         name = ops.Ring.of(operation).name
         with replacing(operation):
-            ops.Tile(name, "reg", Element.I32, (), thread_layout=ThreadLayout((), (), 1)).create()
+            ops.Tile(name, "reg", Element.I32, (), thread_layout=ThreadLayout.dealt((), (), 1)).create()
             chip.store(_counter(name), emit.i32(0))
             for child in children(operation):
                 child.move_before(operation)

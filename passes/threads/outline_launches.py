@@ -274,8 +274,7 @@ class _Outliner:
 
     def _register_address(self, tile: ops.Tile, position: int) -> Value:
         """Each fragment is a variable of its own, which LLVM then keeps in registers."""
-        assert tile.thread_layout is not None
-        length = tile.fragment or tile.thread_layout.per_step
+        length = tile.layout.per_step
         fragment, within = divmod(position, length)
 
         def allocate() -> Value:

@@ -1,14 +1,16 @@
-"""Turns each product in a grid into operands in LDS, a `tk.mma` into registers, and an epilogue.
+"""Turns each product in a grid into loads of its operands, `tk.mma`s into registers, and an epilogue.
 
-    gemm c = relu(f16(w) @ sb)   ->   lds lhs;  lhs = f16(w)
-                                      reg sum = 0;  tk.mma {acc = "sum", lhs = {tile = "lhs"}, rhs = {tile = "sb"}}
+    gemm c = relu(f16(w) @ sb)   ->   lds lhs;  lhs = f16(w);  reg sum = 0
+                                      for each slab of terms:  a = tk.load_operand lhs;  b = tk.load_operand sb
+                                                               tk.mma {acc = "sum", lhs = a, rhs = b}
                                       c = relu(sum)
 
-An operand that is a whole LDS tile is used in place, and so is the accumulator of `acc += a @ b`. The others are
-staged in the type, orientation and padded shape that the matrix unit asks for.
+An operand that is a whole LDS tile is used in place, and so is the accumulator of `acc += a @ b`. One that comes from
+an earlier product stays in registers. The others are staged in LDS, in the type, orientation and padded shape that the
+matrix unit asks for.
 """
 
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 
 from tilekernel.core import statements as st
@@ -22,41 +24,49 @@ from tilekernel.passes.ir.scope import Scope, block_size
 from tilekernel.passes.ir.tiles import clear, whole
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.forms import row_major
+from tilekernel.passes.layout.registers import ThreadLayout
 from tilekernel.passes.tensors.gemm.contraction import Axes, Contraction, End, is_dense, length, unflattened
 from tilekernel.passes.threads.matrix.matrix_unit import Factor, Product, fit_product
+from tilekernel.passes.tiles.product_chains import Chains
 
 _CHUNK_BYTES = 64  # along the summed axis, of operands that are too deep to stage whole
+_STEMS = ("lhs", "rhs")
 _PART = 64  # the side of the parts of a product that registers cannot hold
 
 
 def run(unit: Unit) -> None:
     for grid in unit.steps(ops.Grid):
-        for operation in ops.Map.within(grid):
-            if ops.Dot.within(operation):
-                with replacing(operation):
-                    _form(Scope.of_grid(unit, grid), block_size(grid), operation, read_map(operation))
+        if ops.Dot.within(grid):
+            statements = {operation: read_map(operation) for operation in ops.Map.within(grid)}
+            scope, chains = Scope.of_grid(unit, grid), Chains(unit, statements.values())
+            for operation, statement in statements.items():
+                if ops.Dot.within(operation):
+                    with replacing(operation):
+                        _form(scope, block_size(grid), chains, operation, statement)
 
 
 def _flat(axes: Axes) -> Index:
     return row_major([symbol(axis.name) for axis in axes], [axis.extent for axis in axes])
 
 
-def _form(scope: Scope, block: int, operation: Operation, statement: st.Statement) -> None:
+def _form(scope: Scope, block: int, chains: Chains, operation: Operation, statement: st.Statement) -> None:
     unit, found = scope.unit, Contraction.of(statement)
     assert found is not None
-    if any(is_dense(unit, found.statement.target, axis) for axis in found.rows):
+    if chained := chains.oriented(found):
+        found = chained
+    elif any(is_dense(unit, found.statement.target, axis) for axis in found.rows):
         found = found.swapped()
     if found.batch or _too_many_sums(scope.unit, block, found):
-        _form_in_parts(scope, block, operation, found)
+        _form_in_parts(scope, block, chains, operation, found)
     else:
-        _Former(scope, block, operation, found).run()
+        _Former(scope, block, chains, operation, found).run()
 
 
 def _too_many_sums(unit: Unit, block: int, found: Contraction) -> bool:
     return found.sum.nbytes(length(found.rows + found.columns).offset) >= 4 * unit.target.register_limit(block) * block
 
 
-def _form_in_parts(scope: Scope, block: int, operation: Operation, found: Contraction) -> None:
+def _form_in_parts(scope: Scope, block: int, chains: Chains, operation: Operation, found: Contraction) -> None:
     """Loops over the batch, and over parts of the rows and columns if their sums are too many for registers."""
     unit, statement = scope.unit, found.statement
     read = {access.buffer for operand in (found.lhs, found.rhs) for access in found.reads(operand)}
@@ -85,7 +95,7 @@ def _form_in_parts(scope: Scope, block: int, operation: Operation, found: Contra
                 positions[axis.name] = symbol(part) * size + symbol(axis.name)
                 limits += [axis.extent - 1 - positions[axis.name]] * (axis.extent % size != 0)
             axes.append(st.Axis(axis.name, Index.of(size)))
-        _form(scope, block, operation, limited(statement.substitute(positions), tuple(axes), limits))
+        _form(scope, block, chains, operation, limited(statement.substitute(positions), tuple(axes), limits))
     if later:
         build_map(later, unordered=ops.Map.of(operation).unordered)
 
@@ -93,7 +103,7 @@ def _form_in_parts(scope: Scope, block: int, operation: Operation, found: Contra
 class _Former:
     """For a product with no batch."""
 
-    def __init__(self, scope: Scope, block: int, operation: Operation, found: Contraction) -> None:
+    def __init__(self, scope: Scope, block: int, chains: Chains, operation: Operation, found: Contraction) -> None:
         self.unit, self.operation, self.found = scope.unit, operation, found
         self.scope = scope.within(found.statement.axes + found.depth)
         self.sides = (found.lhs, found.rows), (found.rhs, found.columns)
@@ -102,46 +112,58 @@ class _Former:
             Factor(operand.type, length(rows).offset, found.is_k_last(self.unit, operand, rows))
             for operand, rows in self.sides
         )
-        self._fit(Product(lhs, rhs, self.depth.constant or 1, found.sum, block))
+        plain = Product(lhs, rhs, self.depth.constant or 1, found.sum, block)
+        self._fit(plain)
+        if chains.oriented(found):
+            self._fit_in_chain(chains, plain)
         self.chunked = not self.depth.constant or self._staged_bytes() > self.unit.target.lds_bytes // 2
         self.chunked &= "stages" not in self._loop_schedule() or not self.depth.constant
         if self.chunked:
-            self._fit(Product(lhs, rhs, lhs.element.count_in(_CHUNK_BYTES), found.sum, block))
+            self._fit(replace(plain, k=lhs.element.count_in(_CHUNK_BYTES), whole_rows=self.product.whole_rows))
 
     def _fit(self, wanted: Product) -> None:
-        self.matrix_unit, self.product = fit_product(self.unit, wanted)
+        matrix_unit, self.product = fit_product(self.unit, wanted)
+        self.arrangement = matrix_unit.arrange(self.product)
+
+    def _fit_in_chain(self, chains: Chains, plain: Product) -> None:
+        """The sums are laid out first, as they may be this very product's next operand."""
+        held = chains.is_in_registers(self.found)
+        wanted = replace(plain, lhs=replace(plain.lhs, k_last=True, in_registers=True) if held else plain.lhs)
+        self._fit(replace(wanted, whole_rows=True))
+        if not self.product.whole_rows:
+            self._fit(plain)
+            return
+        chains.record_run(self.found, self.arrangement.sums.in_blocks().sub[-1])
+        self._fit(replace(wanted, whole_rows=True, run=chains.run_of_terms(self.found)))
 
     def _loop_schedule(self) -> dict[str, object]:
         parent = self.operation.parent
         return dict(ops.For.of(parent).schedule) if ops.For.matches(parent) else {}
 
     def _staged_bytes(self) -> int:
-        staged = [factor for side, factor in enumerate(self.product.factors) if not self._in_place(side)]
+        staged = [
+            factor
+            for side, factor in enumerate(self.product.factors)
+            if not (factor.in_registers or self._in_place(side))
+        ]
         return sum(factor.element.nbytes(factor.rows * self.product.k) for factor in staged)
 
     def run(self) -> None:
-        unit, found, product = self.unit, self.found, self.product
-        unit.note(f"products of {product.lhs.element} use {self.matrix_unit.describe(product)}")
-        needs = self.matrix_unit.accumulator(product)
-        held: dict[str, object] = {"thread_layout": needs.layout, "fragment": needs.fragment, "slots": needs.slots}
-        if self._accumulates_in_place(held):
-            unit.update_buffer(found.statement.target.buffer, **held)
+        unit, found, layout = self.unit, self.found, self.arrangement.sums
+        unit.note(f"products of {self.product.lhs.element} use {self.arrangement.description}")
+        if self._accumulates_in_place(layout):
+            unit.update_buffer(found.statement.target.buffer, thread_layout=layout)
             self._multiply(found.statement.target.buffer)
             return
-        # An axis of length 1 has no layout of its own to hand on to a map.
-        shape = tuple(max(length(rows).offset, 2) for _, rows in self.sides)
-        sums = ops.Tile(unit.fresh("sum"), "reg", found.sum, shape)
+        shape = tuple(length(rows).offset for _, rows in self.sides)
+        sums = ops.Tile(unit.fresh("sum"), "reg", found.sum, shape, thread_layout=layout)
         sums.create()
-        unit.update_buffer(sums.name, **held)
         clear(sums)
         self._multiply(sums.name)
         epilogue = found.epilogue(st.Access(sums.name, (_flat(found.rows), _flat(found.columns)), (), found.sum))
-        layout = None
-        if len(found.rows) == len(found.columns) == 1:
-            epilogue, layout = replace(epilogue, axes=found.rows + found.columns), needs.layout
-        build_map(epilogue, layout=layout, unordered=ops.Map.of(self.operation).unordered)
+        build_map(replace(epilogue, axes=found.rows + found.columns), unordered=ops.Map.of(self.operation).unordered)
 
-    def _accumulates_in_place(self, held: dict[str, object]) -> bool:
+    def _accumulates_in_place(self, layout: ThreadLayout) -> bool:
         found, target = self.found, self.found.statement.target
         tile, axes = self.unit.buffer(target.buffer), found.rows + found.columns
         return (
@@ -153,7 +175,7 @@ class _Former:
             and tile.shape == tuple(axis.extent.offset for axis in axes)
             and not self.scope.needed(target.limits)
             and all(read.buffer != tile.name for operand, _ in self.sides for read in found.reads(operand))
-            and (tile.thread_layout is None or all(getattr(tile, key) == value for key, value in held.items()))
+            and tile.thread_layout in (None, layout)
         )
 
     def _in_place(self, side: int) -> ops.Operand | None:
@@ -162,7 +184,7 @@ class _Former:
             return None
         tile, axes = self.unit.tile(operand.buffer), (rows + found.depth)[:: 1 if factor.k_last else -1]
         varying = {axis.name for axis in axes} | {gather.name for gather in found.statement.gathers}
-        required = self.matrix_unit.required_layout(self.product, factor)
+        required = self.arrangement.feeds[side].lds_layout
         fits = (
             len(rows) == len(found.depth) == 1
             and tile.element is factor.element
@@ -170,7 +192,7 @@ class _Former:
             and tile.shape[-2:] == factor.shape(self.product.k) == tuple(axis.extent.constant for axis in axes)
             and all(varying.isdisjoint(position.symbols) for position in operand.at[:-2])
             and not self.scope.needed(operand.limits)
-            and (required is None or tile.lds_layout in (None, required[0]))
+            and (required is None or tile.lds_layout in (None, required))
         )
         return ops.Operand(tile.name, factor.k_last, operand.at[:-2]) if fits else None
 
@@ -181,21 +203,40 @@ class _Former:
                 chunk = self.unit.fresh("chunk")
                 loop = stack.enter_context(ops.For(chunk, ceildiv(self.depth, self.product.k)).build())
                 start = symbol(chunk) * self.product.k
-            operands = []
-            for side, factor in enumerate(self.product.factors):
-                operands.append(self._in_place(side) or self._stage(side, start, loop))
-                if required := self.matrix_unit.required_layout(self.product, factor):
-                    self.unit.update_buffer(operands[-1].tile, lds_layout=required[0], alignment=required[1])
-            ops.Mma(acc, operands[0], operands[1]).create()
+            sources = [self._source(side, start, loop) for side in range(2)]
+            for term in range(0, self.product.k, self.arrangement.depth):
+                lhs, rhs = (self._operand(side, replace(each, first_term=term)) for side, each in enumerate(sources))
+                ops.Mma(self.arrangement.instruction, acc, lhs, rhs).create()
 
-    def _stage(self, side: int, start: Index, loop: Operation | None) -> ops.Operand:
-        """The tile is declared outside `loop`, where a pipeline can make a ring of it."""
-        (operand, rows), factor, found = self.sides[side], self.product.factors[side], self.found
-        tile = ops.Tile(self.unit.fresh(("lhs", "rhs")[side]), "lds", factor.element, factor.shape(self.product.k))
-        with ExitStack() as stack:
-            if loop is not None:
-                stack.enter_context(before(loop))
+    def _source(self, side: int, start: Index, loop: Operation | None) -> ops.Operand:
+        """A tile that holds all of a factor. One in LDS is declared outside `loop`, so that it can become a ring."""
+        factor, feed = self.product.factors[side], self.arrangement.feeds[side]
+        if not factor.in_registers and (source := self._in_place(side)):
+            if feed.lds_layout:
+                self.unit.update_buffer(source.tile, lds_layout=feed.lds_layout, alignment=feed.alignment)
+            return source
+        name, shape = self.unit.fresh(_STEMS[side]), factor.shape(self.product.k)
+        if factor.in_registers:
+            tile = ops.Tile(name, "reg", factor.element, shape, thread_layout=feed.layout)
+        else:
+            tile = ops.Tile(name, "lds", factor.element, shape, feed.lds_layout, alignment=feed.alignment)
+        with before(loop) if loop is not None and tile.space == "lds" else nullcontext():
             tile.create()
+        self._fill(tile, side, start)
+        return ops.Operand(name, factor.k_last)
+
+    def _operand(self, side: int, source: ops.Operand) -> ops.Operand:
+        """One slab of a factor, where the instruction wants it."""
+        factor, feed = self.product.factors[side], self.arrangement.feeds[side]
+        if factor.in_registers or feed.layout is None:
+            return source
+        name, shape = self.unit.fresh(_STEMS[side]), (factor.rows, self.arrangement.depth)
+        ops.Tile(name, "reg", factor.element, shape, thread_layout=feed.layout).create()
+        ops.LoadOperand(name, source, feed.transposing).create()
+        return ops.Operand(name)
+
+    def _fill(self, tile: ops.Tile, side: int, start: Index) -> None:
+        (operand, rows), factor, found = self.sides[side], self.product.factors[side], self.found
         axes, target = whole(tile)
         row, k = target.at[:: 1 if factor.k_last else -1]
         last_row = End(rows, row) if length(rows) != factor.rows else None
@@ -206,4 +247,3 @@ class _Former:
             value = st.Convert(value, factor.element)
         schedule = {key: setting for key, setting in found.statement.schedule.items() if key in LOAD_KEYS}
         build_map(st.Statement(axes, target, value, gathers, None, schedule, found.statement.span))
-        return ops.Operand(tile.name, factor.k_last)

@@ -13,13 +13,13 @@ from tilekernel.passes.ir.maps import read_map
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.bank_conflicts import Probe
-from tilekernel.passes.layout.forms import STEP, THREAD, ThreadLayout
+from tilekernel.passes.layout.forms import STEP, THREAD, Blocks
 from tilekernel.passes.threads.code.points import Points
-from tilekernel.passes.threads.matrix.fragments import AXES, operand_position
-from tilekernel.passes.threads.matrix.matrix_unit import unit_of
+from tilekernel.passes.threads.matrix.matrix_unit import MatrixUnit
+from tilekernel.passes.threads.matrix.operand_reads import AXES, OperandLoad, operand_position
 
 
-def probe(unit: Unit, at: Sequence[Index], axes: Sequence[str], layout: ThreadLayout, lanes: int) -> Probe:
+def probe(unit: Unit, at: Sequence[Index], axes: Sequence[str], layout: Blocks, lanes: int) -> Probe:
     """The first wave's first step. Names that the example does not give count as 0."""
     values: dict[str, Any] = defaultdict(int, unit.example or {})
     values |= {THREAD: np.arange(lanes)[:, None], STEP: 0}
@@ -31,27 +31,37 @@ def probe(unit: Unit, at: Sequence[Index], axes: Sequence[str], layout: ThreadLa
 
 
 def _map_probes(unit: Unit, operation: Operation, lanes: int) -> Iterator[tuple[str, Probe]]:
-    statement, layout = read_map(operation), ops.Map.of(operation).layout
-    assert layout is not None
+    statement, head = read_map(operation), ops.Map.of(operation)
+    assert head.layout is not None
+    layout = head.layout.blocks()
     points = Points(Scope(unit), statement, layout)
-    for access in [] if ops.Map.of(operation).engine else [statement.target, *statement.reads()]:
+    for access in [] if head.engine else [statement.target, *statement.reads()]:
         if unit.space(access.buffer) != "lds":
             continue
         if access is not statement.target and (straddled := points.straddled(access)):
-            block = ThreadLayout((Index.of(0),) * len(layout.sub), layout.sub, 2 * layout.steps)
+            block = Blocks((Index.of(0),) * len(layout.sub), layout.sub, 2 * layout.steps)
             yield access.buffer, probe(unit, straddled[0].at, points.names, block, lanes)
         else:
             yield access.buffer, probe(unit, access.at, [axis.name for axis in statement.axes], layout, lanes)
 
 
 def _mma_probes(unit: Unit, operation: Operation, lanes: int) -> Iterator[tuple[str, Probe]]:
-    mma, (matrix_unit, product) = ops.Mma.of(operation), unit_of(unit, operation)
-    for operand, layout in zip((mma.lhs, mma.rhs), matrix_unit.reads(product)):
+    mma = ops.Mma.of(operation)
+    for operand, layout in zip((mma.lhs, mma.rhs), MatrixUnit.of(unit, mma).reads(mma)):
         yield operand.tile, probe(unit, operand_position(operand), AXES, layout, lanes)
+
+
+def _operand_probes(unit: Unit, operation: Operation, lanes: int) -> Iterator[tuple[str, Probe]]:
+    """The load of a tile's first terms stands for those of all."""
+    load = ops.LoadOperand.of(operation)
+    if load.source.first_term == 0:
+        blocks = OperandLoad.of(unit, load).blocks()
+        yield load.source.tile, probe(unit, operand_position(load.source), AXES, blocks, lanes)
 
 
 # For each op that touches LDS: its probes, given the lanes of one wave, each with the name of its tile.
 PROBES: dict[str, Callable[[Unit, Operation, int], Iterator[tuple[str, Probe]]]] = {
     ops.Map.OP_NAME: _map_probes,
+    ops.LoadOperand.OP_NAME: _operand_probes,
     ops.Mma.OP_NAME: _mma_probes,
 }

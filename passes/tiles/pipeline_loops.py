@@ -167,11 +167,13 @@ def _index_rings(loop: Operation, rings: dict[str, ops.Tile], stage: Index) -> N
     def operand(old: ops.Operand) -> ops.Operand:
         return replace(old, tile=rings[old.tile].name, at=(stage, *old.at)) if old.tile in rings else old
 
-    for operation in find(loop, ops.Read.OP_NAME, ops.Write.OP_NAME, ops.Mma.OP_NAME):
+    for operation in find(loop, ops.Read.OP_NAME, ops.Write.OP_NAME, ops.LoadOperand.OP_NAME, ops.Mma.OP_NAME):
         match op := read(operation):
             case ops.Read() | ops.Write() if op.buffer in rings:
                 ring = rings[op.buffer]
                 replace(op, buffer=ring.name, at=_in_ring(ring, stage, op.at)).store(operation)
+            case ops.LoadOperand():
+                replace(op, source=operand(op.source)).store(operation)
             case ops.Mma():
                 replace(op, lhs=operand(op.lhs), rhs=operand(op.rhs)).store(operation)
 

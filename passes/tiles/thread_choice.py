@@ -1,6 +1,7 @@
 """The thread layout that suits one map: wide and coalesced in global memory, and in whole words in LDS."""
 
 import math
+from dataclasses import dataclass
 
 from tilekernel.core import statements as st
 from tilekernel.core.errors import CompileError
@@ -8,41 +9,70 @@ from tilekernel.core.index import Index, symbol
 from tilekernel.core.schedule import MAX_ACCESS_BYTES
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.scope import Scope
-from tilekernel.passes.layout.forms import STEP, THREAD, ThreadLayout, digits, row_major
+from tilekernel.passes.layout.forms import row_major
+from tilekernel.passes.layout.registers import ThreadLayout
 from tilekernel.passes.threads.atomic.instructions import atomic_width
 
 _LANES_PER_LINE = 8  # of 16 bytes each, to fill a cache line
 
 
+def is_blockwise(statement: st.Statement) -> bool:
+    """Whether its schedule says which thread takes what."""
+    return not statement.schedule.keys().isdisjoint(("sub", "threads"))
+
+
 def choose_layout(scope: Scope, statement: st.Statement, block: int) -> ThreadLayout:
     extents = [axis.extent.offset for axis in statement.axes]
     if not extents:
-        return ThreadLayout((), (), 1, (-symbol(THREAD),))
-    if not statement.schedule.keys().isdisjoint(("sub", "threads")):
+        return ThreadLayout.dealt((), (), block)
+    if is_blockwise(statement):
         return _blockwise(statement, extents, block)
-    scope = scope.within(statement.axes)
+    return _deal(_choose_piece(scope.within(statement.axes), statement, extents, block), extents, block)
+
+
+@dataclass(frozen=True)
+class _Piece:
+    """What a thread takes at a step: a vector along `fastest`, in several rows if LDS is dense along `crossing`."""
+
+    sub: list[int]
+    fastest: int
+    crossing: int | None = None
+    crossing_bytes: int = MAX_ACCESS_BYTES
+
+
+def _dense_axes(scope: Scope, statement: st.Statement) -> dict[st.Access, tuple[int, list[int | None]]]:
+    """The accesses to memory that run along an axis, the most important first, each with that axis and its slopes."""
     accesses = [a for a in [statement.target, *statement.reads()] if scope.unit.space(a.buffer) != "reg"]
     accesses.sort(key=lambda access: scope.unit.space(access.buffer) != "global")
     slopes = {access: _slopes(scope, access, statement.axes) for access in accesses}
-    dense = {access: k for access in accesses for k, slope in enumerate(slopes[access]) if slope in (1, -1)}
+    dense = {a: (k, each) for a, each in slopes.items() for k, slope in enumerate(each) if slope in (1, -1)}
     if statement.combine and statement.target in dense and len(dense) > 1:
         # Wide loads matter more than coalesced updates if those stay in LDS, or are combined along the loads.
-        combined = any(slopes[statement.target][axis] == 0 for axis in dense.values())
+        combined = any(slopes[statement.target][axis] == 0 for axis, _ in dense.values())
         if combined or scope.unit.space(statement.target.buffer) == "lds":
             del dense[statement.target]
-    sub, fastest = [1] * len(extents), max((k for k, extent in enumerate(extents) if extent > 1), default=0)
-    crossing = None
-    if dense:
-        lead, fastest = next(iter(dense.items()))
-        sub[fastest] = _width(scope, statement, lead, fastest, block)
-        for access, axis in dense.items():
-            if axis != fastest and scope.unit.space(access.buffer) == "lds" and not statement.combine:
-                crossing = axis
-                share = max(4 * math.prod(extents) // (3 * block * sub[fastest]), access.type.count_in(4), 1)
-                packed = slopes[access][fastest] == extents[axis] <= MAX_ACCESS_BYTES
-                rows = math.gcd(extents[axis], 1 << share.bit_length() - 1, access.type.count_in(MAX_ACCESS_BYTES))
-                sub[axis] = extents[axis] if packed and access.type.nbytes(extents[axis]) <= 16 else rows
-                break
+    return dense
+
+
+def _choose_piece(scope: Scope, statement: st.Statement, extents: list[int], block: int) -> _Piece:
+    sub, dense = [1] * len(extents), _dense_axes(scope, statement)
+    if not dense:
+        return _Piece(sub, max((k for k, extent in enumerate(extents) if extent > 1), default=0))
+    lead, (fastest, _) = next(iter(dense.items()))
+    sub[fastest] = _width(scope, statement, lead, fastest, block)
+    for access, (axis, slopes) in dense.items():
+        if axis != fastest and scope.unit.space(access.buffer) == "lds" and not statement.combine:
+            share = max(4 * math.prod(extents) // (3 * block * sub[fastest]), access.type.count_in(4), 1)
+            rows = math.gcd(extents[axis], 1 << share.bit_length() - 1, access.type.count_in(MAX_ACCESS_BYTES))
+            packed = slopes[fastest] == extents[axis] <= access.type.count_in(MAX_ACCESS_BYTES)
+            sub[axis] = extents[axis] if packed else rows
+            return _Piece(sub, fastest, axis, lead.type.nbytes(sub[axis]))
+    return _Piece(sub, fastest)
+
+
+def _deal(piece: _Piece, extents: list[int], block: int) -> ThreadLayout:
+    """Neighbouring threads take neighbouring pieces."""
+    sub, fastest, crossing = piece.sub, piece.fastest, piece.crossing
     order = sorted(range(len(extents)), key=lambda k: (k == fastest, k == crossing))
     lanes = extents[fastest] // sub[fastest]
     if (
@@ -50,15 +80,15 @@ def choose_layout(scope: Scope, statement: st.Statement, block: int) -> ThreadLa
         and lanes > _LANES_PER_LINE
         and extents[fastest] % (sub[fastest] * _LANES_PER_LINE) == 0
         and sub[crossing] < extents[crossing]
-        and lead.type.nbytes(sub[crossing]) < MAX_ACCESS_BYTES
+        and piece.crossing_bytes < MAX_ACCESS_BYTES
     ):
-        return _in_lines(extents, sub, order, block, MAX_ACCESS_BYTES // (lead.type.nbytes(sub[crossing])))
+        return _in_lines(extents, sub, order, block, MAX_ACCESS_BYTES // piece.crossing_bytes)
     layout, whole = ThreadLayout.cyclic(extents, sub, order, block), 1 << max(lanes - 1, 0).bit_length()
     if len(extents) == 1 or whole > block:
         return layout
     # Idle lanes that cost no step let each thread keep its column, so that its steps share their index arithmetic.
-    extents[fastest] = whole * sub[fastest]
-    padded = ThreadLayout.cyclic(extents, sub, order, block)
+    widened = [whole * sub[k] if k == fastest else extent for k, extent in enumerate(extents)]
+    padded = ThreadLayout.cyclic(widened, sub, order, block)
     return padded if padded.steps == layout.steps and 4 * lanes >= 3 * whole else layout
 
 
@@ -108,18 +138,9 @@ def _in_lines(extents: list[int], sub: list[int], order: list[int], block: int, 
     *outer, crossing, fastest = order
     counts = [-(-extent // size) for extent, size in zip(extents, sub)]
     rows = math.gcd(rows, counts[crossing])
-    radices = [
-        *(counts[k] for k in outer),
-        counts[crossing] // rows,
-        counts[fastest] // _LANES_PER_LINE,
-        rows,
-        _LANES_PER_LINE,
-    ]
-    *slow, band, line, row, lane = digits(symbol(THREAD) + symbol(STEP) * block, radices)
-    position = {**dict(zip(outer, slow)), crossing: band * rows + row, fastest: line * _LANES_PER_LINE + lane}
-    return ThreadLayout(
-        tuple(position[k] * sub[k] for k in range(len(sub))), tuple(sub), -(-math.prod(counts) // block)
-    )
+    lines = [(fastest, _LANES_PER_LINE), (crossing, rows), (fastest, counts[fastest] // _LANES_PER_LINE)]
+    bands = [(crossing, counts[crossing] // rows), *((axis, counts[axis]) for axis in reversed(outer))]
+    return ThreadLayout.dealt(sub, lines + bands, block)
 
 
 def _blockwise(statement: st.Statement, extents: list[int], block: int) -> ThreadLayout:
@@ -141,4 +162,4 @@ def _blockwise(statement: st.Statement, extents: list[int], block: int) -> Threa
         raise CompileError(
             f"threads = {listed('threads', [])} needs {needed} threads, and the block has {block}", statement.span
         )
-    return ThreadLayout.blocked(extents, by_axis("sub"), by_axis("threads"), order, block)
+    return ThreadLayout.blocked(extents, by_axis("sub"), by_axis("threads"), order)

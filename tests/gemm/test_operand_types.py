@@ -8,7 +8,6 @@ import pytest
 from gemm.kit import SUMS, empty_unit, exact, load
 from tilekernel.compiler import frontend, pipeline
 from tilekernel.core.elements import Element
-from tilekernel.passes.targets.amdgpu.matrix_instructions import instructions
 from tilekernel.passes.targets.table import TARGETS
 from tilekernel.passes.threads.matrix.matrix_unit import Factor, Product, fit_product
 from tilekernel.runtime.devices import open_device
@@ -29,7 +28,7 @@ def test_every_instruction(device):
     target, rng = TARGETS[open_device(device).target], np.random.default_rng(1)
     if target.vendor != "amdgpu":
         pytest.skip("the table is of AMD's instructions")
-    table = [each for a, b in PAIRS if not (a.is_fp8 and a is b) for each in instructions(target, a, b)]
+    table = [row for row in target.matrix_instructions if not (row.elements[0].is_fp8 and len(set(row.elements)) == 1)]
     parameters, bodies, arguments = [], [], {}
     for n, instruction in enumerate(table):
         (b, a), k = instruction.elements, instruction.k

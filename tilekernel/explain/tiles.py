@@ -20,7 +20,7 @@ from tilekernel.passes.ir.scope import block_size
 from tilekernel.passes.ir.tiles import tile_bytes
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout import bank_conflicts
-from tilekernel.passes.layout.forms import STEP, THREAD, LdsLayout, ThreadLayout
+from tilekernel.passes.layout.forms import STEP, THREAD, Blocks, LdsLayout
 from tilekernel.passes.targets.nvidia.ops import Copy, TensorLoad, TensorStore
 from tilekernel.passes.tiles.lds_probes import PROBES
 
@@ -102,7 +102,7 @@ def _move(unit: Unit, operation: Operation, block: int) -> Move:
     shape = () if None in extents else tuple(extent or 0 for extent in extents)
     if head.engine or head.layout is None or not shape:
         return Move(line_of(operation), what, head.engine, shape, (), 0, [], {})
-    values, blocks = _blocks(unit, head.layout, shape, block)
+    values, blocks = _blocks(unit, head.layout.blocks(leaders=True), shape, block)
     values |= {axis.name: blocks[:, 2 + number] for number, axis in enumerate(statement.axes)}
     gathers = {gather.name for gather in statement.gathers}
     accesses = [
@@ -113,7 +113,7 @@ def _move(unit: Unit, operation: Operation, block: int) -> Move:
     return Move(line_of(operation), what, None, shape, head.layout.sub, head.layout.steps, blocks.tolist(), places)
 
 
-def _blocks(unit: Unit, layout: ThreadLayout, shape: Sequence[int], block: int) -> tuple[dict[str, Any], Any]:
+def _blocks(unit: Unit, layout: Blocks, shape: Sequence[int], block: int) -> tuple[dict[str, Any], Any]:
     """Leaves out idle threads."""
     step, thread = np.divmod(np.arange(min(block * layout.steps, _MOST_BLOCKS)), block)
     values: dict[str, Any] = defaultdict(int, {**(unit.example or {}), THREAD: thread, STEP: step})
@@ -138,7 +138,7 @@ def bank_accesses(unit: Unit, grid: Operation) -> dict[str, list[BankAccess]]:
     for operation in find(grid, *PROBES):
         written = {name for name, how in uses_within(operation) if how != "read"}
         for name, probe in PROBES[operation.name](unit, operation, min(unit.target.wave, block_size(grid))):
-            what = "write" if name in written else "read" + " for the product" * ops.Mma.matches(operation)
+            what = "write" if name in written else "read" + " for the product" * (not ops.Map.matches(operation))
             found[name].append(_bank_access(unit, unit.tile(name), probe, line_of(operation), what))
     return found
 

@@ -26,9 +26,5 @@ class AmdAtomics(AtomicInstructions):
             if made:
                 operation.attributes[f"rocdl.{name}"] = ir.UnitAttr.get()
 
-    def read_lane(self, word: Value, lane: Value) -> Value:
-        address = emit.binary("shl", emit.binary("and", lane, self.chip.target.wave - 1), 2)
-        return emit.intrinsic("amdgcn.ds.bpermute", word.type, address, word)
-
     def ballot(self, condition: Value) -> Value:
         return emit.intrinsic("amdgcn.ballot", emit.integer(self.chip.target.wave), condition)

@@ -62,6 +62,10 @@ class AmdChip(Chip):
     def uniform(self, value: Value) -> Value:
         return emit.intrinsic("amdgcn.readfirstlane", value.type, value)
 
+    def read_word(self, word: Value, lane: Value) -> Value:
+        address = emit.binary("shl", emit.binary("and", lane, self.target.wave - 1), 2)
+        return emit.intrinsic("amdgcn.ds.bpermute", word.type, address, word)
+
     def thread_id(self) -> Value:
         return rocdl.ThreadIdXOp(emit.integer(32)).result
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from tilekernel.passes.targets.amdgpu import matrix_instructions as instructions
 from tilekernel.passes.targets.target import KIB, CacheBits, ComputeUnit, Target
 from tilekernel.passes.targets.tilings import Machine, Tiling
 
@@ -28,7 +29,6 @@ _RDNA_TILINGS = (
 
 CDNA2 = Target(
     name="gfx90a",
-    family="CDNA2",
     vendor="amdgpu",
     generation=9,
     wave=64,
@@ -37,6 +37,7 @@ CDNA2 = Target(
     engines=("async", "buffer", "vector"),
     typical_units=104,
     compute_unit=ComputeUnit(registers=512, granule=8, addressable=512, waves=8, lds_bytes=64 * KIB),
+    matrix_instructions=instructions.CDNA2,
     gemm=Machine(_CDNA_TILINGS, Tiling(64, 64, 64, 256, 2), 512),
     preloaded_dwords=14,
     lane_bytes=(4,),
@@ -47,8 +48,8 @@ CDNA2 = Target(
 CDNA3 = replace(
     CDNA2,
     name="gfx942",
-    family="CDNA3",
     typical_units=304,
+    matrix_instructions=instructions.CDNA3,
     gemm=Machine((*_CDNA_TILINGS, Tiling(256, 256, 128, 512, 1, tight=True)), Tiling(64, 64, 64, 256, 2), 1024),
     cache_bits=CacheBits(
         {"stream": _NT, "bypass": _SC0 | _SC1 | _NT},
@@ -60,11 +61,12 @@ CDNA3 = replace(
 CDNA4 = replace(
     CDNA3,
     name="gfx950",
-    family="CDNA4",
     lds_bytes=160 * KIB,
     lds_banks=64,
     typical_units=256,
     compute_unit=replace(CDNA3.compute_unit, lds_bytes=160 * KIB, lds_granule=1280),
+    matrix_instructions=instructions.CDNA4,
+    transposing_reads=instructions.CDNA4_READS,
     gemm=Machine(
         (
             Tiling(128, 128, 128, 256, 2, 2),
@@ -81,7 +83,6 @@ CDNA4 = replace(
 
 RDNA3 = Target(
     name="gfx1100",
-    family="RDNA3",
     vendor="amdgpu",
     generation=11,
     wave=32,
@@ -92,6 +93,7 @@ RDNA3 = Target(
     compute_unit=ComputeUnit(
         registers=1536, granule=24, addressable=256, waves=16, lds_bytes=128 * KIB, lds_granule=KIB
     ),
+    matrix_instructions=instructions.RDNA3,
     gemm=Machine(_RDNA_TILINGS, Tiling(64, 64, 64, 128, 2), 512, block_granule=32),
     cache_bits=CacheBits(
         {"stream": _SLC | _DLC, "bypass": _GLC | _DLC}, {"stream": _GLC | _SLC | _DLC, "bypass": _GLC | _DLC}
@@ -102,9 +104,9 @@ RDNA3 = Target(
 RDNA4 = replace(
     RDNA3,
     name="gfx1201",
-    family="RDNA4",
     generation=12,
     typical_units=32,
+    matrix_instructions=instructions.RDNA4,
     gemm=Machine(_RDNA_TILINGS, Tiling(64, 64, 64, 128, 2), 1024, block_granule=32),
     cache_bits=CacheBits(
         {"stream": _TH_NT, "keep": _TH_HT, "last_use": _TH_LU, "bypass": _TH_LU | _SYSTEM},
@@ -115,7 +117,6 @@ RDNA4 = replace(
 
 CDNA5 = Target(
     name="gfx1250",
-    family="CDNA5",
     vendor="amdgpu",
     generation=12,
     wave=32,
@@ -126,6 +127,8 @@ CDNA5 = Target(
     compute_unit=ComputeUnit(
         registers=1024, granule=16, addressable=1024, waves=16, lds_bytes=320 * KIB, lds_granule=2 * KIB
     ),
+    matrix_instructions=instructions.CDNA5,
+    transposing_reads=instructions.CDNA5_READS,
     gemm=Machine(
         (
             Tiling(128, 128, 128, 128, 3, 2),

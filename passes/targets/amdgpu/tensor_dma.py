@@ -19,7 +19,7 @@ from tilekernel.core.index import Index, IndexLike, at_least, maximum, minimum, 
 from tilekernel.core.schedule import MAX_ACCESS_BYTES
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Value
-from tilekernel.passes.layout.forms import STEP, WAVE, LdsLayout, ThreadLayout, digits
+from tilekernel.passes.layout.forms import STEP, WAVE, Blocks, LdsLayout, digits
 from tilekernel.passes.targets.amdgpu.cache_policy import policy_bits
 from tilekernel.passes.threads.code import emit
 from tilekernel.passes.threads.code.map_code import Step
@@ -100,7 +100,7 @@ class TensorDma(CountedEngine):
         _keep_order()
 
     def issue_at_edge(self, transfer: Transfer) -> None:
-        layout = choose_layout(self.scope, transfer.statement, self.block)
+        layout = choose_layout(self.scope, transfer.statement, self.block).blocks()
         code, counter = transfer_code(self, transfer, layout), self.unit.fresh("step")
         code.points.scope.bounds[counter] = Index.of(layout.steps)
         with ops.For(counter, Index.of(layout.steps)).build():
@@ -149,7 +149,7 @@ class TensorDma(CountedEngine):
         share, steps = self._gathered_rows(transfer), self.instructions(transfer)
         first = (symbol(WAVE) + symbol(STEP) * self._waves) * share
         by_row = [axis.name == transfer.names[0] for axis in axes]
-        layout = ThreadLayout(tuple(first * n for n in by_row), tuple(share if n else 1 for n in by_row), steps)
+        layout = Blocks(tuple(first * n for n in by_row), tuple(share if n else 1 for n in by_row), steps)
         code = transfer_code(self, transfer, layout)
         outside, end = transfer.rows.count, transfer.extent(1)
         columns = _Dimension(Index.of(0), Index.of(width), minimum(width if end is None else end, width), Index.of(1))

@@ -45,10 +45,6 @@ class NvidiaAtomics(AtomicInstructions):
             has_side_effects=True,
         )
 
-    def read_lane(self, word: Value, lane: Value) -> Value:
-        last = emit.i32(self.chip.target.wave - 1)
-        return emit.intrinsic("nvvm.shfl.sync.idx.i32", word.type, emit.i32(_ALL_LANES), word, lane, last)
-
     def ballot(self, condition: Value) -> Value:
         return emit.intrinsic("nvvm.vote.ballot.sync", emit.integer(32), emit.i32(_ALL_LANES), condition)
 

@@ -24,6 +24,10 @@ class NvidiaChip(Chip):
     def store(self, place: Place, value: Value) -> None:
         (cache_policy.store if cache_policy.operator(place, loads=False) else super().store)(place, value)
 
+    def read_word(self, word: Value, lane: Value) -> Value:
+        last = emit.i32(self.target.wave - 1)
+        return emit.intrinsic("nvvm.shfl.sync.idx.i32", word.type, emit.i32(-1), word, lane, last)
+
     def thread_id(self) -> Value:
         return nvvm.ThreadIdXOp(emit.integer(32)).result
 

@@ -1,5 +1,6 @@
 """NVIDIA's chip families, one record each."""
 
+from tilekernel.passes.targets.nvidia import matrix_instructions as instructions
 from tilekernel.passes.targets.target import KIB, ComputeUnit, Target
 from tilekernel.passes.targets.tilings import LINE_BYTES, Machine, Tiling
 
@@ -16,7 +17,6 @@ def _hopper(m: int, n: int, depth_bytes: int = LINE_BYTES, swapped: bool = False
 
 HOPPER = Target(
     name="sm_90",
-    family="Hopper",
     vendor="nvidia",
     generation=9,
     wave=32,
@@ -27,6 +27,7 @@ HOPPER = Target(
     compute_unit=ComputeUnit(
         registers=512, granule=8, addressable=255, waves=16, lds_bytes=228 * KIB, lds_granule=128, reserved_bytes=KIB
     ),
+    matrix_instructions=instructions.HOPPER,
     gemm=Machine(
         (
             *(_hopper(m, n) for m, n in ((128, 256), (128, 128))),

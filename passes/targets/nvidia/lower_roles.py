@@ -24,6 +24,7 @@ from tilekernel.passes.targets.nvidia.ops import AwaitMma, ReleaseStage, TakeSta
 from tilekernel.passes.targets.nvidia.wgmma import await_products
 from tilekernel.passes.threads.code import emit
 from tilekernel.passes.threads.code.chip import Chip
+from tilekernel.passes.threads.code.fragments import Fragments
 
 _CONSUMERS_BARRIER = 1
 _BARRIER_BYTES = 8
@@ -131,7 +132,8 @@ class _Lowering:
                     case ReleaseStage(barriers=barriers, behind=behind, limits=limits):
                         cursors[barriers].release(behind, emit.test(limits), emit.binary("and", thread, ptx.WARP - 1))
                     case AwaitMma(pending=pending, accumulators=accumulators):
-                        await_products(self.unit, pending, accumulators)
+                        await_products(fragments := Fragments(self.unit), pending, accumulators)
+                        fragments.store()
                     case _:
                         barrier, threads = emit.i32(_CONSUMERS_BARRIER), emit.i32(self.block)
                         emit.intrinsic("nvvm.barrier.cta.sync.aligned.count", None, barrier, threads)

@@ -52,9 +52,9 @@ class _Lowering:
         self.block_bytes = self.element.nbytes(8)  # of a row of one 8 x 8 block
 
     def run(self) -> None:
-        arrangement, value = self.head.arrangement, self.code.statement.value
-        columns = cut_columns(self.element.nbytes(arrangement.columns))
-        chunks = [_Chunk(band, *each) for band in range(arrangement.bands) for each in columns]
+        groups, value = self.head.groups, self.code.statement.value
+        columns = cut_columns(self.element.nbytes(groups.columns))
+        chunks = [_Chunk(band, *each) for band in range(groups.bands) for each in columns]
         following, leader = self._issue_reads(chunks[0]), ptx.elect()
         for number, chunk in enumerate(chunks):
             # The next chunk's reads of a bias or the like are in flight during this one's arithmetic.
@@ -70,7 +70,7 @@ class _Lowering:
             self._send(slot, chunk, leader)
 
     def _issue_reads(self, chunk: _Chunk) -> list[Step]:
-        first = 2 * (chunk.band * self.head.arrangement.columns // 8 + chunk.start // self.block_bytes)
+        first = 2 * (chunk.band * self.head.groups.columns // 8 + chunk.start // self.block_bytes)
         steps = [Step(self.code, Index.of(first + n)) for n in range(2 * chunk.width // self.block_bytes)]
         for step in steps:
             step.issue(self.code.statement.value)
@@ -103,7 +103,7 @@ class _Lowering:
 
     def _send(self, slot: Index, chunk: _Chunk, leader: Value) -> None:
         window, size, box = self.head.window, self.element.whole_bytes, self._box(chunk)
-        row, column = self.head.arrangement.warp_corner(self.warp)
+        row, column = self.head.groups.warp_corner(self.warp)
         steps = (column + chunk.start // size, row + chunk.band * ROWS)[:: -1 if self.head.transposed else 1]
         position = [self.scope.simplify(first + step) for first, step in zip(window.start, steps)]
         described = tensor_map(window, self.element, box, _layout(box[1] * size, self.element))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from tilekernel.core.index import Index
 from tilekernel.passes.ir.dialect import Op
 from tilekernel.passes.ir.rules import Number, Site, Stage
-from tilekernel.passes.targets.nvidia.wgmma import Arrangement
+from tilekernel.passes.targets.nvidia.wgmma import Warpgroups
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class StagedStore(Op, regions=("body",), stages=Stage.FROM_TILES):
 
     window: Window
     staging: str
-    arrangement: Arrangement
+    groups: Warpgroups
     transposed: bool = False  # the accumulator's columns are the window's rows
 
 

@@ -10,17 +10,17 @@ from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.targets.nvidia.ptx import WARP
 from tilekernel.passes.targets.nvidia.registers import SPARE_REGISTERS
 from tilekernel.passes.targets.nvidia.wgmma import Wgmma
-from tilekernel.passes.threads.matrix.matrix_unit import unit_of
+from tilekernel.passes.threads.matrix.matrix_unit import MatrixUnit
 
 
 def on_wgmma(unit: Unit, operation: Operation) -> bool:
-    return ops.Mma.matches(operation) and isinstance(unit_of(unit, operation)[0], Wgmma)
+    return ops.Mma.matches(operation) and isinstance(MatrixUnit.of(unit, ops.Mma.of(operation)), Wgmma)
 
 
 def sum_registers(unit: Unit, grid: Operation) -> int:
     """Of the largest accumulator, in each thread."""
     layouts = [unit.tile(ops.Mma.of(op).acc).thread_layout for op in ops.Mma.within(grid) if on_wgmma(unit, op)]
-    return max((layout.steps * layout.per_step for layout in layouts if layout), default=0)
+    return max((layout.registers for layout in layouts if layout), default=0)
 
 
 def _lds_bytes(grid: Operation) -> int:

@@ -11,15 +11,16 @@ from tilekernel.passes.ir.dialect import Operation, before, move_into
 from tilekernel.passes.ir.maps import read_map
 from tilekernel.passes.ir.scope import Scope, block_size
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.layout.forms import LdsLayout, ThreadLayout
+from tilekernel.passes.layout.forms import LdsLayout
+from tilekernel.passes.layout.registers import ThreadLayout
 from tilekernel.passes.targets.nvidia import swizzles
 from tilekernel.passes.targets.nvidia.ops import StagedStore
 from tilekernel.passes.targets.nvidia.ptx import WARP
 from tilekernel.passes.targets.nvidia.residency import residents, spare_lds
 from tilekernel.passes.targets.nvidia.staging import SLOT_BYTES, cut_columns
 from tilekernel.passes.targets.nvidia.tensor_maps import describe_window
-from tilekernel.passes.targets.nvidia.wgmma import Arrangement, Wgmma
-from tilekernel.passes.threads.matrix.matrix_unit import unit_of
+from tilekernel.passes.targets.nvidia.wgmma import Warpgroups, Wgmma
+from tilekernel.passes.threads.matrix.matrix_unit import MatrixUnit
 
 _MOST_RESIDENTS = 4  # that are worth a shallower staging buffer
 
@@ -35,16 +36,16 @@ def _stage(unit: Unit, grid: Operation, roles: Operation) -> None:
     wanted = ops.Grid.of(grid).schedule.get("occupancy")
     together = min(residents(unit, grid, warps * SLOT_BYTES), wanted if isinstance(wanted, int) else _MOST_RESIDENTS)
     room = spare_lds(unit, grid, together) // (warps * SLOT_BYTES)
-    arrangements: dict[ThreadLayout | None, Arrangement] = {}
-    for matrix_unit, product in (unit_of(unit, operation) for operation in ops.Mma.within(roles)):
-        if isinstance(matrix_unit, Wgmma):
-            arrangements[matrix_unit.accumulator(product).layout] = matrix_unit.arrangement(product)
+    by_layout: dict[ThreadLayout | None, Warpgroups] = {}
+    for mma in map(ops.Mma.of, ops.Mma.within(roles)):
+        if isinstance(matrix_unit := MatrixUnit.of(unit, mma), Wgmma):
+            by_layout[unit.tile(mma.acc).layout] = matrix_unit.warpgroups(mma)
     staging, slots = unit.fresh("staging"), 0
     for operation in ops.Map.within(roles) if room else ():
-        arrangement = arrangements.get(ops.Map.of(operation).layout)
-        if arrangement and (store := _staged(scope, roles, operation, staging, arrangement)):
+        groups = by_layout.get(ops.Map.of(operation).layout)
+        if groups and (store := _staged(scope, roles, operation, staging, groups)):
             size = unit.tensor(store.window.buffer).element.whole_bytes
-            slots = max(slots, min(room, arrangement.bands * len(cut_columns(arrangement.columns * size))))
+            slots = max(slots, min(room, groups.bands * len(cut_columns(groups.columns * size))))
             with before(operation):
                 move_into([operation], store.create())
             unit.note(f"the sums reach {store.window.buffer.partition('.')[0]} through LDS and TMA")
@@ -56,7 +57,7 @@ def _stage(unit: Unit, grid: Operation, roles: Operation) -> None:
 
 
 def _staged(
-    scope: Scope, roles: Operation, operation: Operation, staging: str, arrangement: Arrangement
+    scope: Scope, roles: Operation, operation: Operation, staging: str, groups: Warpgroups
 ) -> StagedStore | None:
     statement, head = read_map(operation), ops.Map.of(operation)
     target, own_reads = statement.target, ops.Read.within(operation)
@@ -66,8 +67,8 @@ def _staged(
         or statement.gathers
         or head.unordered
         or statement.schedule.get("via", "auto") not in ("auto", "tdm")
-        or tuple(axis.extent.constant for axis in statement.axes) != arrangement.shape
-        or target.type.nbytes(arrangement.columns) % swizzles.GRANULE
+        or tuple(axis.extent.constant for axis in statement.axes) != groups.shape
+        or target.type.nbytes(groups.columns) % swizzles.GRANULE
         # The store is still under way when the map ends.
         or any(ops.Read.of(read).buffer == target.buffer for read in ops.Read.within(roles) if read not in own_reads)
     ):
@@ -76,5 +77,5 @@ def _staged(
     for transposed in (False, True) if target.type.bits == 16 else (False,):  # `stmatrix` moves 16-bit elements
         axes = statement.axes[:: -1 if transposed else 1]
         if window := describe_window(scope.within(axes), target, axes, store=True, cache=cache):
-            return StagedStore(window, staging, arrangement, transposed)
+            return StagedStore(window, staging, groups, transposed)
     return None

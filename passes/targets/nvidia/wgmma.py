@@ -1,35 +1,37 @@
-"""A `tk.mma` on `wgmma`: each warpgroup multiplies 64 rows at a time by up to 256 columns, straight from LDS."""
+"""A `tk.mma` on `wgmma`: each warpgroup multiplies 64 rows at a time by up to 256 columns.
 
+The right operand is in LDS, and the left one there or in registers.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tilekernel.core.elements import Element
 from tilekernel.core.index import Index, symbol
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Value
 from tilekernel.passes.ir.scope import Scope
-from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.layout.forms import STEP, THREAD, WAVE, LdsLayout, ThreadLayout, digits
+from tilekernel.passes.layout.forms import WAVE, digits
+from tilekernel.passes.layout.registers import LANE, REGISTER, ThreadLayout
+from tilekernel.passes.targets.instructions import COLUMN, ROW, TERM, MatrixInstruction
 from tilekernel.passes.targets.nvidia import ptx, swizzles
 from tilekernel.passes.targets.nvidia.ptx import WARP, WARPGROUP
 from tilekernel.passes.targets.nvidia.registers import SPARE_REGISTERS
-from tilekernel.passes.targets.target import Target
 from tilekernel.passes.threads.code import emit
-from tilekernel.passes.threads.code.chip import Chip, Place
-from tilekernel.passes.threads.matrix.matrix_unit import Accumulator, Factor, MatrixUnit, Product
+from tilekernel.passes.threads.code.fragments import Fragments
+from tilekernel.passes.threads.matrix.matrix_unit import Arrangement, Factor, Feed, MatrixUnit, Product
 
 ROWS = 64
 WARP_ROWS = 16
-MAX_COLUMNS = 256
-DEPTH_BYTES = 32
 
-# fp8 is left out: the hardware sums it in fewer bits than f32 has.
-_TYPES = {Element.F16: "f32.f16.f16", Element.BF16: "f32.bf16.bf16", Element.I8: "s32.s8.s8"}
+_PAIR = 2  # of neighbouring sums, which make a fragment
+_WORDS = 4  # of a left operand in registers, for one instruction
+
 _SWIZZLE_CODES = {128: 1, 64: 2, 32: 3}
 _ADDRESS_MASK = 0x3FFFF
 
 
 @dataclass(frozen=True)
-class Arrangement:
+class Warpgroups:
     """`down` x `across` warpgroups, each with `bands` bands of 64 rows and `columns` columns."""
 
     down: int
@@ -53,82 +55,91 @@ class Arrangement:
         row, column = self.corner(warp // (WARPGROUP // WARP))
         return row + warp % (WARPGROUP // WARP) * WARP_ROWS, column
 
-    def layout(self) -> ThreadLayout:
-        """A lane holds two neighbours in each 8 x 8 block of its warp's rows."""
-        (row, column), lane = self.warp_corner(symbol(THREAD) // WARP), symbol(THREAD) % WARP
-        band, block, half = digits(symbol(STEP), [self.bands, self.columns // 8, 2])
-        origin = row + band * ROWS + half * 8 + lane // 4, column + block * 8 + lane % 4 * 2
-        return ThreadLayout(origin, (1, 2), self.registers // 2)
-
-
-def _arrange(target: Target, product: Product) -> Arrangement | None:
-    """The one with the least padding, and of those the one that reads LDS least."""
-    groups, (m, n) = product.block // WARPGROUP, (factor.rows for factor in product.factors)
-    step = 8 if product.rhs.k_last and product.rhs.element.bits == 16 else 16
-    choices = [
-        Arrangement(down, groups // down, -(-m // (down * ROWS)), -(-n // (groups // down * step)) * step)
-        for down in range(1, groups + 1)
-        if groups % down == 0
-    ]
-    limit = target.register_limit(product.block) - SPARE_REGISTERS
-    legal = [each for each in choices if each.columns <= MAX_COLUMNS and each.registers <= limit]
-    return min(legal, key=lambda each: (each.registers, each.bands), default=None)
-
 
 class Wgmma(MatrixUnit):
+    name = "wgmma"
+
     def fit(self, wanted: Product) -> Product | None:
         product = wanted.without_fp8()
-        if product.block % WARPGROUP or product.lhs.element not in _TYPES:
+        rows = self.instructions(product.lhs.element, product.rhs.element)
+        if product.block % WARPGROUP or not rows:
             return None
         if product.lhs.element.bits == 8:  # only 16-bit operands can be read transposed
             product = replace(product, lhs=replace(product.lhs, k_last=True), rhs=replace(product.rhs, k_last=True))
-        arrangement = _arrange(self.target, product)
-        return product.padded(*arrangement.shape, product.lhs.element.count_in(DEPTH_BYTES)) if arrangement else None
+        if (groups := self._cheapest(replace(product, whole_rows=False))) is None:
+            return None
+        whole = self._cheapest(product)
+        if whole is None or whole.registers > groups.registers or (product.lhs.in_registers and rows[0].a is None):
+            product, whole = product.through_lds(), groups
+        return product.padded(*whole.shape, rows[0].k)
 
-    def arrangement(self, product: Product) -> Arrangement:
-        arrangement = _arrange(self.target, product)
-        assert arrangement is not None
-        return arrangement
+    def _cheapest(self, product: Product) -> Warpgroups | None:
+        """The one with the least padding, and of those the one that reads LDS least."""
+        count, (m, n) = product.block // WARPGROUP, (factor.rows for factor in product.factors)
+        step = 8 if product.rhs.k_last and product.rhs.element.bits == 16 else 16
+        choices = [
+            Warpgroups(down, count // down, -(-m // (down * ROWS)), -(-n // (count // down * step)) * step)
+            for down in range(count if product.whole_rows else 1, count + 1)
+            if count % down == 0
+        ]
+        limit = self.target.register_limit(product.block) - SPARE_REGISTERS
+        legal = [each for each in choices if self._row(product, each) and each.registers <= limit]
+        return min(legal, key=lambda each: (each.registers, each.bands), default=None)
 
-    def _instruction(self, product: Product) -> str:
-        element = product.lhs.element
-        return f"m{ROWS}n{self.arrangement(product).columns}k{element.count_in(DEPTH_BYTES)}.{_TYPES[element]}"
+    def _row(self, product: Product, groups: Warpgroups) -> MatrixInstruction | None:
+        rows = self.instructions(product.lhs.element, product.rhs.element)
+        return next((row for row in rows if row.n == groups.columns), None)
 
-    def describe(self, product: Product) -> str:
-        each = self.arrangement(product)
-        return f"wgmma {self._instruction(product)}, on {each.down} x {each.across} warpgroups"
+    def arrange(self, product: Product) -> Arrangement:
+        groups = self._cheapest(product)
+        row = groups and self._row(product, groups)
+        assert groups and row
+        lhs, rhs = _from_lds(product.lhs, product.k, ROWS), _from_lds(product.rhs, product.k, row.n)
+        if product.lhs.in_registers:
+            assert row.a is not None
+            held = row.a.tiled(REGISTER, groups.bands, ROW).tiled(LANE, groups.down, ROW)
+            lhs = Feed(ThreadLayout.of(held.tiled(REGISTER, product.k // row.k, TERM), row.a.sizes[REGISTER]))
+        sums = row.c.tiled(REGISTER, groups.bands, ROW).tiled(LANE, groups.across, COLUMN).tiled(LANE, groups.down, ROW)
+        description = f"wgmma {row.name.partition('aligned.')[2]}, on {groups.down} x {groups.across} warpgroups"
+        return Arrangement(row.name, description, ThreadLayout.of(sums, _PAIR), product.k, (lhs, rhs))
 
-    def accumulator(self, product: Product) -> Accumulator:
-        return Accumulator(self.arrangement(product).layout())
+    def warpgroups(self, mma: ops.Mma) -> Warpgroups:
+        layout, row = self.unit.tile(mma.acc).layout, self.instruction_of(mma)
+        across, bands = layout.layout.extents[COLUMN] // row.n, layout.registers // row.c.sizes[REGISTER]
+        return Warpgroups(layout.threads // WARPGROUP // across, across, bands, row.n)
 
-    def required_layout(self, product: Product, factor: Factor) -> tuple[LdsLayout, int]:
-        """Where the summed axis is strided, each instruction's rows start at a strip."""
-        rows = self.arrangement(product).columns if factor is product.rhs else ROWS
-        strip = swizzles.widest_strip(factor.element.nbytes(product.k if factor.k_last else rows))
-        assert strip is not None
-        layout = swizzles.swizzled(strip, factor.element)
-        return layout, swizzles.alignment(layout)
-
-    def lower(self, scope: Scope, product: Product, mma: ops.Mma) -> None:
-        unit, arrangement, element = scope.unit, self.arrangement(product), product.lhs.element
-        row, column = arrangement.corner(symbol(WAVE) // (WARPGROUP // WARP))
-        lhs, rhs = _Matrix(scope, mma.lhs, row), _Matrix(scope, mma.rhs, column)
-        count, sums = arrangement.columns // 2, read_accumulator(unit, mma.acc)
-        signs_and_turns = f", 1, 1, {int(not mma.lhs.k_last)}, {int(not mma.rhs.k_last)}" * element.is_float
-        text = (
-            f"wgmma.mma_async.sync.aligned.{self._instruction(product)} "
-            f"{{{ptx.numbered(0, count)}}}, {ptx.numbered(2 * count, 2)}, 1{signs_and_turns};"
-        )
-        # Naming the sums keeps whatever last set them ahead of the fence.
-        sums = ptx.update("wgmma.fence.sync.aligned;", sums)
-        for k in range(0, product.k, element.count_in(DEPTH_BYTES)):
-            for band in range(arrangement.bands):
-                part = slice(band * count, (band + 1) * count)
-                sums[part] = ptx.update(text, sums[part], lhs.descriptor(band * ROWS, k), rhs.descriptor(0, k))
+    def lower(self, scope: Scope, mma: ops.Mma, fragments: Fragments) -> None:
+        row, groups, count = self.instruction_of(mma), self.warpgroups(mma), self.instruction_of(mma).c.sizes[REGISTER]
+        first_row, first_column = groups.corner(symbol(WAVE) // (WARPGROUP // WARP))
+        in_lds = self.unit.space(mma.lhs.tile) == "lds"
+        lhs, rhs = _Matrix(scope, mma.lhs, first_row) if in_lds else None, _Matrix(scope, mma.rhs, first_column)
+        # Naming the registers keeps whatever last set them ahead of the fence.
+        held = [mma.acc] if in_lds else [mma.acc, mma.lhs.tile]
+        sums, *words = _naming("wgmma.fence.sync.aligned;", fragments, held)
+        for step, k in enumerate(range(0, rhs.tile.shape[-1 if mma.rhs.k_last else -2], row.k)):
+            for band in range(groups.bands):
+                part, first = slice(band * count, (band + 1) * count), (step * groups.bands + band) * _WORDS
+                a = [lhs.descriptor(band * ROWS, k)] if lhs else words[0][first : first + _WORDS]
+                sums[part] = ptx.update(_text(row, mma, in_lds), sums[part], *a, rhs.descriptor(0, k))
         emit.intrinsic("nvvm.wgmma.commit_group.sync.aligned", None)
-        write_accumulator(unit, mma.acc, sums)
+        _write_sums(fragments, mma.acc, sums)
         if not mma.asynchronous:
-            await_products(unit, 0, (mma.acc,))
+            await_products(fragments, 0, (mma.acc,))
+
+
+def _from_lds(factor: Factor, k: int, rows: int) -> Feed:
+    """Where the summed axis is strided, each instruction's `rows` start at a strip."""
+    strip = swizzles.widest_strip(factor.element.nbytes(k if factor.k_last else rows))
+    assert strip is not None
+    layout = swizzles.swizzled(strip, factor.element)
+    return Feed(lds_layout=layout, alignment=swizzles.alignment(layout))
+
+
+def _text(row: MatrixInstruction, mma: ops.Mma, in_lds: bool) -> str:
+    count, turns = row.c.sizes[REGISTER], [int(not each.k_last) for each in (mma.lhs, mma.rhs)[not in_lds :]]
+    a, b = (f"${2 * count}", 1) if in_lds else (f"{{{ptx.numbered(2 * count, _WORDS)}}}", _WORDS)
+    signs_and_turns = f", 1, 1, {', '.join(map(str, turns))}" * row.elements[0].is_float
+    return f"{row.name} {{{ptx.numbered(0, count)}}}, {a}, ${2 * count + b}, 1{signs_and_turns};"
 
 
 class _Matrix:
@@ -151,28 +162,21 @@ class _Matrix:
         return emit.binary("or", emit.resize(low, 64), self.high << 32)
 
 
-def _pairs(unit: Unit, name: str) -> list[Place]:
-    layout = unit.tile(name).thread_layout
-    assert layout is not None
-    return [Place("reg", name, Index.of(2 * step), 4) for step in range(layout.steps)]
+def _naming(text: str, fragments: Fragments, names: Sequence[str]) -> list[list[Value]]:
+    """Builds an instruction that LLVM takes to change all the registers of some tiles, and gives each tile's."""
+    tiles = [[value for fragment in fragments.read(name) for value in emit.elements(fragment)] for name in names]
+    changed = iter(ptx.update(text, [value for values in tiles for value in values]))
+    return [[next(changed) for _ in values] for values in tiles]
 
 
-def read_accumulator(unit: Unit, name: str) -> list[Value]:
-    chip, kind = Chip.of(unit), emit.register_type(unit.tile(name).element, 2)
-    pairs = [chip.load(place, kind) for place in _pairs(unit, name)]
-    return [emit.extract(pair, n) for pair in pairs for n in (0, 1)]
+def _write_sums(fragments: Fragments, name: str, sums: list[Value]) -> None:
+    fragments.write(name, (emit.from_elements(sums[first : first + _PAIR]) for first in range(0, len(sums), _PAIR)))
 
 
-def write_accumulator(unit: Unit, name: str, sums: list[Value]) -> None:
-    chip = Chip.of(unit)
-    for step, place in enumerate(_pairs(unit, name)):
-        chip.store(place, emit.from_elements(sums[2 * step : 2 * step + 2]))
-
-
-def await_products(unit: Unit, pending: int, accumulators: tuple[str, ...]) -> None:
+def await_products(fragments: Fragments, pending: int, accumulators: tuple[str, ...]) -> None:
     """Naming the accumulators keeps their next use behind the wait."""
     text = f"wgmma.wait_group.sync.aligned {pending};"
     for name in accumulators:
-        write_accumulator(unit, name, ptx.update(text, read_accumulator(unit, name)))
+        _write_sums(fragments, name, *_naming(text, fragments, [name]))
     if not accumulators:
         ptx.run(text)

@@ -106,14 +106,14 @@ class LastArriver(Reduction):
         super().__init__(unit, plan, sharing)
         tiling = plan.tiling
         matrix_unit, fitted = fit_product(unit, plan.problem.product(tiling.m, tiling.n, plan.k, tiling.block))
-        self.layout = matrix_unit.accumulator(fitted).layout
+        self.layout = matrix_unit.arrange(fitted).sums.in_blocks()
         shape = sharing.slots, self.layout.steps, tiling.block, self.layout.per_step
         self.partials = unit.add_scratch("partials", self.element, shape)
         self.counters = unit.add_scratch("arrivals", Element.I32, (sharing.tiles,), zeroed=True)
 
     def _piece(self, acc: ops.Tile, tile: SharedTile, slot: Index) -> st.Access:
-        at = whole(acc)[1].at
-        point = row_major([position - origin for position, origin in zip(at, self.layout.origin)], self.layout.sub)
+        at, blocks = whole(acc)[1].at, self.layout.blocks()
+        point = row_major([position - origin for position, origin in zip(at, blocks.origin)], blocks.sub)
         limits = (self._row_limit(tile.corner, at[0]),)
         return st.Access(self.partials, (slot, symbol(STEP), symbol(THREAD), point), limits, self.element)
 

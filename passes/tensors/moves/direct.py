@@ -15,7 +15,7 @@ from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dependences import writes_each_place_once
 from tilekernel.passes.ir.maps import build_map
 from tilekernel.passes.ir.scope import DEFAULT_BLOCK
-from tilekernel.passes.layout.forms import ThreadLayout
+from tilekernel.passes.layout.registers import ThreadLayout
 from tilekernel.passes.tensors.moves.boxes import LINE_BYTES
 from tilekernel.passes.tensors.moves.grids import on_tile, reading_from, tile_grid
 from tilekernel.passes.tensors.moves.space import Dim, Space

@@ -50,7 +50,9 @@ class Combiner:
             values = [emit.select(emit.test(each.spot.conditions), each.value, identity) for each in group]
             total = reduce(self.operator.fold, values)
             for distance in distances:
-                total = self.operator.fold(total, self._read_lane(total, emit.binary("xor", lane, distance)))
+                total = self.operator.fold(
+                    total, self.instructions.chip.read_lane(total, emit.binary("xor", lane, distance))
+                )
             # Anything but the identity came from a point that is inside, so the position is too.
             spot = replace(group[0].spot, limits=(), margins=())
             combined.append(Update(spot, total, group[0].step, (leads, self.operator.changes(total))))
@@ -84,7 +86,7 @@ class Combiner:
     def _along_wave(self, update: Update, key: Value) -> Update:
         """A segmented scan, which leaves each run's total in its first lane. A wave with no run skips it."""
         lane = emit.index(symbol(THREAD) % self.lanes)
-        differs = emit.compare("ne", key, self._read_lane(key, emit.binary("sub", lane, 1)))
+        differs = emit.compare("ne", key, self.instructions.chip.read_lane(key, emit.binary("sub", lane, 1)))
         first = emit.binary("or", differs, emit.compare("eq", lane, 0))
         firsts = self.instructions.ballot(first)
 
@@ -93,15 +95,9 @@ class Combiner:
             ahead, total = emit.binary("lshr", ends, emit.resize(lane, self.lanes)), update.value
             for distance in self.distances:
                 in_run = emit.compare("eq", emit.binary("and", ahead, (1 << distance) - 1), 0)
-                other = self._read_lane(total, emit.binary("add", lane, distance))
+                other = self.instructions.chip.read_lane(total, emit.binary("add", lane, distance))
                 total = emit.select(in_run, self.operator.fold(total, other), total)
             return [total]
 
         (total,) = emit.choose(emit.compare("ne", firsts, -1), scan, lambda: [update.value], [update.value.type])
         return replace(update, value=total, wanted=(*update.wanted, first))
-
-    def _read_lane(self, value: Value, lane: Value) -> Value:
-        count = value.type.width // 32
-        words = emit.bitcast(value, emit.vector(count, emit.integer(32)))
-        read = [self.instructions.read_lane(emit.extract(words, number), lane) for number in range(count)]
-        return emit.bitcast(emit.from_elements(read), value.type)

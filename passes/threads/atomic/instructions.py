@@ -16,7 +16,7 @@ from tilekernel.passes.threads.code.chip import Chip, Place
 
 
 class AtomicInstructions(ABC):
-    """`combine` is never `sub`. The instructions across lanes need every lane of the wave to run them."""
+    """`combine` is never `sub`."""
 
     def __init__(self, unit: Unit) -> None:
         self.chip = Chip.of(unit)
@@ -34,12 +34,8 @@ class AtomicInstructions(ABC):
         """A relaxed atomic on one element or a vector of them."""
 
     @abstractmethod
-    def read_lane(self, word: Value, lane: Value) -> Value:
-        """The i32 `word` of the lane that each lane names, modulo the wave's size."""
-
-    @abstractmethod
     def ballot(self, condition: Value) -> Value:
-        """An integer with one bit for each lane."""
+        """An integer with one bit for each lane. Every lane of the wave must run it."""
 
     def _read_modify_write(self, combine: str, element: Element, place: Place, value: Value, scope: str) -> Operation:
         """LLVM makes this a compare-and-swap loop where it knows of no instruction that is safe."""

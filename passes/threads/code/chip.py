@@ -71,6 +71,20 @@ class Chip(ABC):
         """An i32 that a wave shares, moved to a scalar register if the chip has them."""
         return value
 
+    def read_lane(self, value: Value, lane: Value) -> Value:
+        """Another lane's `value`, of any type. Every lane of the wave must run it."""
+        kind = value.type
+        bits = emit.scalar_type(kind).width * (kind.shape[0] if isinstance(kind, ir.VectorType) else 1)
+        if bits < 32:
+            word = self.read_word(emit.resize(emit.bitcast(value, emit.integer(bits)), 32), lane)
+            return emit.bitcast(emit.resize(word, bits), kind)
+        words = emit.elements(emit.bitcast(value, emit.vector(bits // 32, emit.integer(32))))
+        return emit.bitcast(emit.from_elements([self.read_word(word, lane) for word in words]), kind)
+
+    @abstractmethod
+    def read_word(self, word: Value, lane: Value) -> Value:
+        """The i32 `word` of the lane that each lane names, modulo the wave's size."""
+
     @abstractmethod
     def thread_id(self) -> Value: ...
 

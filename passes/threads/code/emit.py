@@ -142,6 +142,10 @@ def extract(source: Value, position: int) -> Value:
     return op("extractelement", source.type.element_type, source, i32(position))
 
 
+def elements(source: Value) -> list[Value]:
+    return [extract(source, position) for position in range(source.type.shape[0])]
+
+
 def from_elements(values: Sequence[Value]) -> Value:
     kind = vector(len(values), values[0].type)
     result = op("mlir.poison", kind)

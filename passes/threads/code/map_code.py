@@ -13,12 +13,14 @@ from tilekernel.passes.ir.dialect import Value
 from tilekernel.passes.ir.limits import Inside, with_explicit_limits
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import integer_range
-from tilekernel.passes.layout.forms import STEP, row_major
+from tilekernel.passes.layout.conversions import registers_read
+from tilekernel.passes.layout.forms import STEP, Blocks
 from tilekernel.passes.threads.atomic.writer import AtomicWriter
 from tilekernel.passes.threads.code import arithmetic, emit
 from tilekernel.passes.threads.code.chip import Chip, Place
 from tilekernel.passes.threads.code.conversions import convert, interleave
-from tilekernel.passes.threads.code.lanes import Chunk, Lanes, vector_type
+from tilekernel.passes.threads.code.fragments import Fragments
+from tilekernel.passes.threads.code.lanes import Lanes, vector_type
 from tilekernel.passes.threads.code.memory_access import MemoryAccess, funnel
 from tilekernel.passes.threads.code.points import Points
 from tilekernel.passes.threads.code.runs import Spot
@@ -27,12 +29,21 @@ from tilekernel.passes.threads.code.runs import Spot
 class MapCode:
     """What the steps of one map share."""
 
-    def __init__(self, scope: Scope, written: set[str], statement: st.Statement, head: ops.Map) -> None:
-        assert head.layout is not None
+    def __init__(
+        self, scope: Scope, written: set[str], statement: st.Statement, head: ops.Map, blocks: Blocks | None = None
+    ) -> None:
+        """`blocks` take the place of the map's layout."""
         self.unit, self.written, self.head = scope.unit, written, head
         self.chip = Chip.of(self.unit)
         self.statement = with_explicit_limits(statement)
-        self.points = Points(scope, self.statement, head.layout)
+        if blocks is None:
+            assert head.layout is not None
+            blocks = head.layout.blocks(leaders=self._writes_memory())
+        self.points = Points(scope, self.statement, blocks)
+
+    def _writes_memory(self) -> bool:
+        """Then only one of the threads that hold copies of a point takes it."""
+        return self.unit.space(self.statement.target.buffer) != "reg"
 
     def run_steps(self, numbers: list[Index]) -> None:
         if not self._branches_whole_steps():
@@ -88,14 +99,12 @@ class MapCode:
         assert isinstance(widest, int)
         return MemoryAccess(self.chip, self.points.scope, buffer, place, widest)
 
-    def register_slots(self, access: st.Access) -> list[int]:
-        """For each point of the block, which of the step's elements of a register tile it is."""
-        layout, axes = self.unit.tile(access.buffer).thread_layout, self.statement.axes
-        assert layout is not None
-        names = [axis.name for axis in axes]
-        slot = row_major([position * (size > 1) for position, size in zip(access.at, layout.sub)], layout.sub)
-        slots = self.unit.tile(access.buffer).slots or range(layout.per_step)
-        return [slots[slot.evaluate(dict(zip(names, point)))] for point in self.points.block]
+    def registers(self, access: st.Access, step: int) -> tuple[int, ...]:
+        """For each point of a step's block, which of the thread's registers holds what it reads of a register tile."""
+        tile, axes, count = self.unit.tile(access.buffer), self.statement.axes, self.points.layout.per_step
+        found = registers_read(tile.layout, tile.shape, access.at, axes, self.head.layout, self._writes_memory())
+        assert found is not None, f"a thread reads elements of {tile.name} that it does not hold"
+        return found[step * count : (step + 1) * count]
 
 
 class Step:
@@ -131,16 +140,20 @@ class Step:
 
     def _load(self, access: st.Access, exact: bool) -> Callable[[], Lanes]:
         code = self.code
+        exact = exact or not (code.head.loose or set(access.limits) <= set(code.statement.target.limits))
         if code.unit.space(access.buffer) == "reg":
-            places: list[tuple[Chunk, int]] = []
-            for place, count in self._register_pieces(access):
-                value = code.chip.load(place, emit.register_type(access.type, count))
-                places += Lanes.of(value, access.type, count).places
-            return lambda: Lanes(access.type, places).pick(code.register_slots(access))
+            lanes = Fragments(code.unit).pick(access.buffer, code.registers(access, self.number.offset))
+            return lambda: self._zero_outside(lanes, access.limits if exact else ())
         if straddled := self.points.straddled(access):
             return self._load_straddled(*straddled)
-        unused_outside = code.head.loose or set(access.limits) <= set(code.statement.target.limits)
-        return code.memory(access, "load").load(self.spots(access), exact or not unused_outside)
+        return code.memory(access, "load").load(self.spots(access), exact)
+
+    def _zero_outside(self, lanes: Lanes, limits: tuple[Index, ...]) -> Lanes:
+        if not self.points.scope.needed(map(self.points.general, limits)):
+            return lanes
+        mask = self._holds(limits)
+        value = emit.select(interleave(mask, mask) if lanes.element.is_complex else mask, lanes.vector(), 0)
+        return Lanes.of(value, lanes.element, self.count)
 
     def _load_straddled(self, first: st.Access, second: st.Access, skew: Index) -> Callable[[], Lanes]:
         halves = [self.code.memory(half, "load").load(self.spots(half), exact=False) for half in (first, second)]
@@ -152,22 +165,12 @@ class Step:
 
         return finish
 
-    def _register_pieces(self, access: st.Access) -> list[tuple[Place, int]]:
-        """The step's elements of a register tile, cut where its fragments end: each piece's start and length."""
-        count = min(self.code.unit.tile(access.buffer).fragment or self.count, self.count)
-        starts = [self.number * self.count + first for first in range(0, self.count, count)]
-        return [(Place("reg", access.buffer, start, min(access.type.whole_bytes, 4)), count) for start in starts]
-
     def write(self, lanes: Lanes) -> None:
         code, target = self.code, self.code.statement.target
         if code.unit.space(target.buffer) == "reg":
-            slots = code.register_slots(target)
-            order = sorted(range(self.count), key=slots.__getitem__)
-            for number, (place, count) in enumerate(self._register_pieces(target)):
-                piece = lanes.pick(order[number * count : (number + 1) * count])
-                packed = target.type.bits < 32 and target.type.nbytes(count) % 4 == 0
-                value = piece.raw(code.chip) if packed else piece.vector()
-                code.chip.store(place, emit.bitcast(value, emit.register_type(target.type, count)))
+            fragments = Fragments(code.unit)
+            fragments.fill(target.buffer, lanes, self.number.offset)
+            fragments.store()
         else:
             code.memory(target, "store").store(self.spots(target), lanes)
 

@@ -9,7 +9,7 @@ from tilekernel.core.schedule import MAX_ACCESS_BYTES
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import integer_range
-from tilekernel.passes.layout.forms import STEP, ThreadLayout
+from tilekernel.passes.layout.forms import STEP, Blocks
 from tilekernel.passes.threads.code.runs import Spot
 
 
@@ -27,7 +27,7 @@ def _constant_slope(index: Index, name: str) -> int | None:
 class Points:
     """Within the block, position `n` along axis `k` is the symbol `point.k`."""
 
-    def __init__(self, scope: Scope, statement: st.Statement, layout: ThreadLayout) -> None:
+    def __init__(self, scope: Scope, statement: st.Statement, layout: Blocks) -> None:
         self.unit, self.layout = scope.unit, layout
         self.names = [f"point.{axis}" for axis in range(len(layout.sub))]
         self._own_scope = scope.within(statement.axes)

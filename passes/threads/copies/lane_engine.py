@@ -11,7 +11,7 @@ from typing import ClassVar
 from tilekernel.core.index import Index, symbol
 from tilekernel.core.schedule import MAX_ACCESS_BYTES
 from tilekernel.passes.ir import ops
-from tilekernel.passes.layout.forms import STEP, THREAD, LdsLayout, ThreadLayout, digits
+from tilekernel.passes.layout.forms import STEP, THREAD, Blocks, LdsLayout, digits
 from tilekernel.passes.threads.code import emit
 from tilekernel.passes.threads.code.map_code import MapCode, Step
 from tilekernel.passes.threads.code.runs import Run, cut_runs
@@ -121,7 +121,7 @@ class LaneEngine(CountedEngine):
         *outer, strip, row, slot = digits(number, [*planes, columns // strip_width, rows, strip_width // width])
         at = [*outer, row, strip * strip_width + layout.swizzle(row, slot * width)][-len(shape) :]
         origin, axes = dict(zip(transfer.names, at)), transfer.statement.axes
-        threads = ThreadLayout(
+        threads = Blocks(
             tuple(origin.get(axis.name, Index.of(0)) for axis in axes),
             tuple(width if axis.name == transfer.names[-1] else 1 for axis in axes),
             -(-count // self.block),
@@ -138,7 +138,7 @@ class LaneEngine(CountedEngine):
         return Piece(transfer, len(spots), step.number * self.block, run.offset), run, idle
 
 
-def transfer_code(engine: CountedEngine, transfer: Transfer, layout: ThreadLayout) -> MapCode:
+def transfer_code(engine: CountedEngine, transfer: Transfer, blocks: Blocks) -> MapCode:
     """For the parts of a transfer that go through registers. It assumes nothing about who else writes the tensors."""
     written = {access.buffer for access in transfer.statement.reads()}
-    return MapCode(engine.scope, written, transfer.statement, ops.Map((), layout=layout, loose=transfer.loose))
+    return MapCode(engine.scope, written, transfer.statement, ops.Map((), loose=transfer.loose), blocks)

@@ -2,23 +2,27 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 from tilekernel.core.elements import Element
+from tilekernel.core.errors import CompileError
 from tilekernel.passes.ir import ops
-from tilekernel.passes.ir.dialect import Operation
-from tilekernel.passes.ir.scope import Scope, block_size
+from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.layout.forms import LdsLayout, ThreadLayout
-from tilekernel.passes.targets.target import Target
+from tilekernel.passes.layout.forms import Blocks, LdsLayout
+from tilekernel.passes.layout.registers import ThreadLayout
+from tilekernel.passes.targets.instructions import MatrixInstruction
+from tilekernel.passes.threads.code.fragments import Fragments
 
 
 @dataclass(frozen=True)
 class Factor:
-    """One operand of a product, as it lies in LDS."""
+    """One operand of a product, as it lies in LDS or, if it is `in_registers`, as it is worked out there."""
 
     element: Element
     rows: int  # M for the left one, N for the right
     k_last: bool
+    in_registers: bool = False  # only ever the left one
 
     def shape(self, k: int) -> tuple[int, int]:
         return (self.rows, k) if self.k_last else (k, self.rows)
@@ -26,13 +30,15 @@ class Factor:
 
 @dataclass(frozen=True)
 class Product:
-    """A `tk.mma` as plain data. The accumulator may be smaller than the factors' rows, which are then padding."""
+    """A product of two tiles, as plain data. The sums may be fewer than the factors' rows, which are then padding."""
 
     lhs: Factor
     rhs: Factor
     k: int
     sum: Element
     block: int
+    whole_rows: bool = False  # each wave has whole rows of the sums, as it must if they are another product's operand
+    run: int | None = None  # how many neighbouring terms a lane already holds of a factor in registers
 
     @property
     def factors(self) -> tuple[Factor, Factor]:
@@ -42,6 +48,10 @@ class Product:
         """Each length rounded up to a multiple of the one given."""
         lhs, rhs = (replace(f, rows=f.rows + -f.rows % size) for f, size in zip(self.factors, (m, n)))
         return replace(self, lhs=lhs, rhs=rhs, k=self.k + -self.k % k)
+
+    def through_lds(self) -> "Product":
+        """The same for a unit that cannot keep a chain of products in registers."""
+        return replace(self, lhs=replace(self.lhs, in_registers=False), whole_rows=False, run=None)
 
     def without_fp8(self) -> "Product":
         """In a 16-bit type that holds all of both factors' values as normal numbers, as some chips flush the others."""
@@ -53,27 +63,61 @@ class Product:
 
 
 @dataclass(frozen=True)
-class Accumulator:
-    """The attributes that a register tile needs to be the `acc` of a `tk.mma`. See `ops.Tile`."""
+class Feed:
+    """How a factor reaches the instruction: from registers in `layout`, or else straight from LDS.
 
-    layout: ThreadLayout
-    fragment: int | None = None
-    slots: tuple[int, ...] = ()
+    `layout` covers the terms of one `tk.mma`, or all of them if the factor is `in_registers`.
+    """
+
+    layout: ThreadLayout | None = None
+    transposing: str | None = None  # the LDS read that fills the registers, if it is not a plain one
+    lds_layout: LdsLayout | None = None  # with none, `layout-lds` chooses
+    alignment: int = 16
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    """How a workgroup does a product: as one `tk.mma` for each `depth` terms, into sums with the layout `sums`."""
+
+    instruction: str
+    description: str  # for the notes
+    sums: ThreadLayout
+    depth: int
+    feeds: tuple[Feed, ...] = (Feed(), Feed())
 
 
 class MatrixUnit(ABC):
     """Apart from `fit`, methods are given only products that `fit` has returned."""
 
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    name: ClassVar[str]  # the `unit` of its rows in the chip's record
+
+    def __init__(self, unit: Unit) -> None:
+        self.unit, self.target = unit, unit.target
 
     @classmethod
     def all_of(cls, unit: Unit) -> list["MatrixUnit"]:
-        return [kind(unit.target) for kind in unit.implementations(cls)]
+        return [kind(unit) for kind in unit.implementations(cls)]
+
+    @classmethod
+    def of(cls, unit: Unit, mma: ops.Mma) -> "MatrixUnit":
+        """The one whose instruction the op names."""
+        rows = unit.target.matrix_instructions
+        name = next((row.unit for row in rows if row.name == mma.instruction), mma.instruction)
+        if found := next((each for each in cls.all_of(unit) if each.name == name), None):
+            return found
+        raise CompileError(f"{unit.target.name} has no matrix instruction {mma.instruction}")
+
+    def instructions(self, lhs: Element, rhs: Element) -> list[MatrixInstruction]:
+        rows = self.target.matrix_instructions
+        return [row for row in rows if row.unit == self.name and row.elements[:: row.order] == (lhs, rhs)]
+
+    def instruction_of(self, mma: ops.Mma) -> MatrixInstruction:
+        elements = (self.unit.tile(operand.tile).element for operand in (mma.lhs, mma.rhs))
+        return next(row for row in self.instructions(*elements) if row.name == mma.instruction)
 
     @abstractmethod
     def fit(self, wanted: Product) -> Product | None:
-        """The nearest product that it can do: padded, with exactly converted types, or with a factor turned.
+        """The nearest product that it can do: padded, with exactly converted types, or with a factor turned or in LDS.
 
         The result must fit as itself. With `None`, the next unit is asked.
         """
@@ -83,22 +127,14 @@ class MatrixUnit(ABC):
         return False
 
     @abstractmethod
-    def describe(self, product: Product) -> str:
-        """The instruction, for the notes."""
+    def arrange(self, product: Product) -> Arrangement: ...
 
-    @abstractmethod
-    def accumulator(self, product: Product) -> Accumulator: ...
-
-    def required_layout(self, product: Product, factor: Factor) -> tuple[LdsLayout, int] | None:
-        """The layout and the alignment in bytes that a factor's tile must have. With `None`, `layout-lds` chooses."""
-        return None
-
-    def reads(self, product: Product) -> tuple[ThreadLayout, ...]:
-        """How threads read the two factors' tiles, so that `layout-lds` can avoid bank conflicts."""
+    def reads(self, mma: ops.Mma) -> tuple[Blocks, ...]:
+        """How threads read the two operands, if the op has them read LDS themselves."""
         return ()
 
     @abstractmethod
-    def lower(self, scope: Scope, product: Product, mma: ops.Mma) -> None:
+    def lower(self, scope: Scope, mma: ops.Mma, fragments: Fragments) -> None:
         """Builds one thread's code at the insertion point."""
 
 
@@ -108,19 +144,3 @@ def prefers_k_last(unit: Unit, element: Element) -> bool:
 
 def fit_product(unit: Unit, wanted: Product) -> tuple[MatrixUnit, Product]:
     return next((each, fitted) for each in MatrixUnit.all_of(unit) if (fitted := each.fit(wanted)))
-
-
-def unit_of(unit: Unit, operation: Operation) -> tuple[MatrixUnit, Product]:
-    """For a `tk.mma`."""
-    mma, factors, grid = ops.Mma.of(operation), [], operation
-    while not ops.Grid.matches(grid):
-        grid = grid.parent
-    for operand in (mma.lhs, mma.rhs):
-        tile = unit.tile(operand.tile)
-        rows, k = tile.shape[-2:][:: 1 if operand.k_last else -1]
-        factors.append(Factor(tile.element, rows, operand.k_last))
-    product = Product(factors[0], factors[1], k, unit.tile(mma.acc).element, block_size(grid))
-    matrix_unit, fitted = fit_product(unit, product)
-    if fitted != product:
-        raise ValueError(f"{unit.target.name} cannot do {product}; the nearest is {fitted}")
-    return matrix_unit, product

@@ -1,0 +1,42 @@
+"""Hopper's matrix instructions. Each is one row of data."""
+
+from collections.abc import Iterator
+
+from tilekernel.core.elements import Element
+from tilekernel.passes.layout.algebra import Digit, Layout
+from tilekernel.passes.targets.instructions import COLUMN, ROW, TERM, MatrixInstruction
+
+F16, BF16, F64, I8 = map(Element, ("f16", "bf16", "f64", "i8"))
+
+
+def _eight_rows(run: int) -> Layout:
+    """Lane `l` has `run` neighbours in row `l // 4`. All of the operands and sums are made of such blocks."""
+    return Layout(2, ((Digit(run, COLUMN, 1),), (Digit(4, COLUMN, run), Digit(8, ROW, 1))))
+
+
+def _mma_sync(element: Element, types: str) -> MatrixInstruction:
+    block = _eight_rows(max(element.count_in(4), 1))
+    a, b, c = block.tiled(0, 2, ROW).tiled(0, 2, TERM), block.tiled(0, 2, TERM), _eight_rows(2).tiled(0, 2, ROW)
+    k = b.extents[TERM]
+    return MatrixInstruction(f"mma.sync.aligned.m16n8k{k}.row.col.{types}", "mma.sync", (element, element), k, a, b, c)
+
+
+def _wgmma(element: Element, types: str) -> Iterator[MatrixInstruction]:
+    """Four warps take 16 rows each. Only a 16-bit A lies in registers as sums do, so only that has a layout here."""
+    rows, k = _eight_rows(2).tiled(0, 2, ROW).tiled(1, 4, ROW), element.count_in(32)
+    a = rows.tiled(0, 2, TERM) if element.bits == 16 else None
+    for n in range(8, 257, 8):
+        name = f"wgmma.mma_async.sync.aligned.m64n{n}k{k}.{types}"
+        yield MatrixInstruction(name, "wgmma", (element, element), k, a, None, rows.tiled(0, n // 8, COLUMN))
+
+
+# fp8 is left out: the hardware sums it in fewer bits than f32 has.
+HOPPER = (
+    *_wgmma(F16, "f32.f16.f16"),
+    *_wgmma(BF16, "f32.bf16.bf16"),
+    *_wgmma(I8, "s32.s8.s8"),
+    _mma_sync(F64, "f64.f64.f64.f64"),
+    _mma_sync(F16, "f32.f16.f16.f32"),
+    _mma_sync(BF16, "f32.bf16.bf16.f32"),
+    _mma_sync(I8, "s32.s8.s8.s32"),
+)

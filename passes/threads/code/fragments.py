@@ -1,0 +1,68 @@
+"""A thread's share of a register tile. It is kept in *fragments*: one vector variable for each step of its layout."""
+
+from collections.abc import Container, Iterable, Sequence
+
+from tilekernel.core.index import Index
+from tilekernel.passes.ir import ops
+from tilekernel.passes.ir.dialect import Value
+from tilekernel.passes.ir.unit import Unit
+from tilekernel.passes.threads.code import emit
+from tilekernel.passes.threads.code.chip import Chip, Place
+from tilekernel.passes.threads.code.lanes import Chunk, Lanes
+
+
+class Fragments:
+    """Keeps the fragments that a stretch of straight code reads and writes as values, until `store` ends it."""
+
+    def __init__(self, unit: Unit) -> None:
+        self.unit, self.chip = unit, Chip.of(unit)
+        self._values: dict[tuple[str, int], Value] = {}
+        self._written: dict[tuple[str, int], None] = {}
+
+    def _place(self, name: str, step: int) -> Place:
+        tile = self.unit.tile(name)
+        return Place("reg", name, Index.of(step * tile.layout.per_step), min(tile.element.whole_bytes, 4))
+
+    def _fragment(self, name: str, step: int) -> Value:
+        if (name, step) not in self._values:
+            tile = self.unit.tile(name)
+            kind = emit.register_type(tile.element, tile.layout.per_step)
+            self._values[name, step] = self.chip.load(self._place(name, step), kind)
+        return self._values[name, step]
+
+    def read(self, name: str) -> list[Value]:
+        return [self._fragment(name, step) for step in range(self.unit.tile(name).layout.steps)]
+
+    def of_terms(self, operand: ops.Operand, first: int, terms: int) -> list[Value]:
+        """Those of a matrix operand that the instructions for `terms` terms take, from its `first` on."""
+        tile = self.unit.tile(operand.tile)
+        rows = tile.layout.steps * terms // tile.shape[-1]
+        start = (operand.first_term + first) // terms * rows
+        return [self._fragment(tile.name, step) for step in range(start, start + rows)]
+
+    def pick(self, name: str, registers: Sequence[int]) -> Lanes:
+        """The elements in some of the thread's registers."""
+        tile = self.unit.tile(name)
+        places = [divmod(register, tile.layout.per_step) for register in registers]
+        steps = dict.fromkeys(step for step, _ in places)
+        chunks = {step: Chunk(self._fragment(name, step), tile.element, tile.layout.per_step) for step in steps}
+        return Lanes(tile.element, [(chunks[step], point) for step, point in places])
+
+    def write(self, name: str, fragments: Iterable[Value], first_step: int = 0) -> None:
+        for step, fragment in enumerate(fragments, first_step):
+            self._values[name, step], self._written[name, step] = fragment, None
+
+    def fill(self, name: str, lanes: Lanes, first_step: int = 0) -> None:
+        """Writes elements that are in the order of the tile's registers."""
+        element, length = lanes.element, self.unit.tile(name).layout.per_step
+        pieces = (lanes.pick(range(first, first + length)) for first in range(0, len(lanes.places), length))
+        packed = element.bits < 32 and element.nbytes(length) % 4 == 0
+        values = (piece.raw(self.chip) if packed else piece.vector() for piece in pieces)
+        self.write(name, (emit.bitcast(value, emit.register_type(element, length)) for value in values), first_step)
+
+    def store(self, dead: Container[str] = ()) -> None:
+        """Builds the stores of what was written, but for the tiles that are `dead`."""
+        for name, step in self._written:
+            if name not in dead:
+                self.chip.store(self._place(name, step), self._values[name, step])
+        self._values, self._written = {}, {}

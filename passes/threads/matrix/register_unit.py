@@ -1,0 +1,162 @@
+"""Products on instructions that take both operands from a wave's registers, laid out from the instruction's row alone.
+
+Three freedoms make the reads from LDS wide:
+
+- Which terms of a sum a lane supplies does not matter if both operands agree. So a lane takes 16 bytes in a row, or
+  the terms that it already holds from an earlier product.
+- Nor does it matter which of a factor's rows an instruction takes. Where the summed axis is strided and LDS cannot
+  transpose, a lane reads a few neighbouring rows at once, and they are interleaved over as many instructions.
+- Likewise the right factor's rows are renumbered, so that a lane's sums are neighbours in a row of the result.
+
+Registers are in the order that `lower` takes them: one instruction's, then along the rows, then along the terms.
+"""
+
+import itertools
+import math
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tilekernel.core.elements import Element
+from tilekernel.core.schedule import MAX_ACCESS_BYTES
+from tilekernel.passes.ir import ops
+from tilekernel.passes.ir.dialect import Value
+from tilekernel.passes.ir.scope import Scope
+from tilekernel.passes.layout.algebra import Digit, Layout
+from tilekernel.passes.layout.registers import LANE, REGISTER, ThreadLayout
+from tilekernel.passes.targets.instructions import COLUMN, ROW, TERM, MatrixInstruction, TransposingRead
+from tilekernel.passes.threads.code.fragments import Fragments
+from tilekernel.passes.threads.matrix.matrix_unit import Arrangement, Factor, Feed, MatrixUnit, Product
+
+_MOST_INTERLEAVED = 4
+
+
+@dataclass(frozen=True)
+class _Side:
+    """A wave takes its rows of a factor in `instructions` instructions, `interleaved` at a time."""
+
+    waves: int
+    instructions: int
+    interleaved: int
+    transposing: TransposingRead | None
+
+    def spread(self, layout: Layout, axis: int) -> Layout:
+        """From one instruction's rows to one wave's."""
+        together = layout.interleaved(REGISTER, self.interleaved, axis)
+        return together.tiled(REGISTER, self.instructions // self.interleaved, axis)
+
+
+class RegisterUnit(MatrixUnit):
+    @abstractmethod
+    def builder(self, instruction: MatrixInstruction) -> Callable[[Value, Value, Value], Value]:
+        """What builds the instruction from one fragment each of its A, B and C."""
+
+    def fit(self, wanted: Product) -> Product | None:
+        if wanted.block % self.target.wave == 0:
+            for product in (wanted, wanted.without_fp8()):
+                if instruction := self._instruction(product):
+                    rows, columns = instruction.sums.extents
+                    product = product.padded(rows, columns, instruction.k)
+                    return product if self._has_room_for_whole_rows(product, instruction) else product.through_lds()
+        return None
+
+    def _instruction(self, product: Product) -> MatrixInstruction | None:
+        """The one that needs the least padding, and of those the deepest."""
+        choices = self.instructions(product.lhs.element, product.rhs.element)
+        return min(choices, key=lambda each: (-product.k % each.k, -each.k), default=None)
+
+    def _has_room_for_whole_rows(self, product: Product, instruction: MatrixInstruction) -> bool:
+        """They must leave no SIMD idle that would otherwise work, and half of the registers free."""
+        busy, most = (math.prod(self._waves(product, instruction, whole)) for whole in (True, False))
+        held = product.sum.nbytes(product.rhs.rows) + product.lhs.element.nbytes(product.k) * product.lhs.in_registers
+        registers = product.lhs.rows * held // (4 * busy * self.target.wave)
+        roomy = 2 * registers <= self.target.register_limit(product.block)
+        return roomy and busy >= min(most, self.target.compute_unit.simds)
+
+    def _waves(self, product: Product, instruction: MatrixInstruction, whole_rows: bool) -> tuple[int, int]:
+        """Down and across the sums: the most waves, and then the least that each must read."""
+        (m, n), (rows, columns) = (factor.rows for factor in product.factors), instruction.sums.extents
+        pairs = itertools.product(_divisors(m // rows), [1] if whole_rows else _divisors(n // columns))
+        return max(
+            (pair for pair in pairs if math.prod(pair) * self.target.wave <= product.block),
+            key=lambda pair: (math.prod(pair), -(m // pair[0] + n // pair[1]), pair[0]),
+        )
+
+    def _transposing_read(self, element: Element) -> TransposingRead | None:
+        return next((read for read in self.target.transposing_reads if read.bits == element.bits), None)
+
+    def prefers_k_last(self, element: Element) -> bool:
+        return element.bits < 32 and self._transposing_read(element) is None
+
+    def _side(self, factor: Factor, waves: int, rows: int, run: int, may_interleave: bool) -> _Side:
+        instructions, read = factor.rows // rows // waves, self._transposing_read(factor.element)
+        if factor.k_last:
+            return _Side(waves, instructions, 1, None)
+        if read and run % read.terms == 0:
+            return _Side(waves, instructions, 1, read)
+        most = math.gcd(factor.element.count_in(MAX_ACCESS_BYTES), _MOST_INTERLEAVED) if may_interleave else 1
+        return _Side(waves, instructions, math.gcd(instructions, most), None)
+
+    def arrange(self, product: Product) -> Arrangement:
+        instruction = self._instruction(product)
+        assert instruction and instruction.a and instruction.b
+        operands, sums = (instruction.a, instruction.b)[:: instruction.order], instruction.sums
+        shares = _share(operands[1], TERM).sizes[LANE]
+        run = math.gcd(product.run or product.lhs.element.count_in(MAX_ACCESS_BYTES), product.k // shares)
+        depth, waves = max(run * shares, instruction.k), self._waves(product, instruction, product.whole_rows)
+        # All the products of a chain must give a thread the same rows.
+        lhs = self._side(product.lhs, waves[0], sums.extents[ROW], run, may_interleave=not product.whole_rows)
+        rhs = self._side(product.rhs, waves[1], sums.extents[COLUMN], run, may_interleave=True)
+        columns = _in_runs(_share(sums, COLUMN), _run_of_sums(sums, rhs))
+        terms = _in_runs(_share(operands[1].tiled(REGISTER, depth // instruction.k, TERM), TERM), run)
+
+        def feed(layout: Layout, side: _Side, axis: int, slabs: int) -> Feed:
+            held = side.spread(layout, ROW).tiled(REGISTER, depth // instruction.k, TERM).along(TERM, terms)
+            held = held.tiled(LANE, rhs.waves, ROW if axis == COLUMN else None)
+            held = held.tiled(LANE, lhs.waves, ROW if axis == ROW else None).tiled(REGISTER, slabs, TERM)
+            read = side.transposing.name if side.transposing else None
+            return Feed(ThreadLayout.of(held, layout.sizes[REGISTER]), read)
+
+        feeds = (
+            feed(operands[0], lhs, ROW, product.k // depth if product.lhs.in_registers else 1),
+            feed(operands[1].along(ROW, columns), rhs, COLUMN, 1),
+        )
+        wave = lhs.spread(rhs.spread(sums.along(COLUMN, columns), COLUMN), ROW)
+        whole = ThreadLayout.of(wave.tiled(LANE, rhs.waves, COLUMN).tiled(LANE, lhs.waves, ROW), sums.sizes[REGISTER])
+        rows, width = wave.extents
+        description = f"{instruction.name}, {rows} x {width} for each of {math.prod(waves)} waves"
+        return Arrangement(instruction.name, description, whole, depth, feeds)
+
+    def lower(self, scope: Scope, mma: ops.Mma, fragments: Fragments) -> None:
+        instruction = self.instruction_of(mma)
+        multiply, sums = self.builder(instruction), fragments.read(mma.acc)
+        for term in range(0, self.unit.tile(mma.rhs.tile).shape[TERM], instruction.k):
+            left, right = (fragments.of_terms(operand, term, instruction.k) for operand in (mma.lhs, mma.rhs))
+            pairs = (pair[:: instruction.order] for pair in itertools.product(left, right))
+            sums = [multiply(a, b, c) for (a, b), c in zip(pairs, sums, strict=True)]
+        fragments.write(mma.acc, sums)
+
+
+def _share(layout: Layout, axis: int) -> Layout:
+    """How the registers and the lanes of a matrix's layout share one of its axes."""
+    return layout.slice(1 - axis).without_repeats()
+
+
+def _in_runs(share: Layout, run: int) -> Layout:
+    """The renumbering of an axis after which the lanes that `share` it take runs of `run` neighbours in turn."""
+    registers, lanes = share.sizes
+    wanted = Layout(1, ((Digit(run, 0, 1),), (Digit(lanes, 0, run),))).tiled(REGISTER, registers // run, 0)
+    inverse = share.invert()
+    renumbering = inverse and wanted.compose(inverse)
+    assert renumbering is not None
+    return renumbering
+
+
+def _run_of_sums(sums: Layout, rhs: _Side) -> int:
+    """Where lanes take single columns in turn, runs of half a lane's leave eight lanes reading neighbouring rows."""
+    first = sums.inputs[REGISTER][0]
+    return first.size if first.stride == 1 or rhs.interleaved > 1 else first.size // 2
+
+
+def _divisors(number: int) -> list[int]:
+    return [divisor for divisor in range(1, number + 1) if number % divisor == 0]

@@ -1,0 +1,128 @@
+"""Gives each map and register tile of a grid a layout, such that few elements have to change threads.
+
+A map takes the layout of a register tile that it covers, and hands its own on to the tiles that have none. A tile that
+it broadcasts gets a slice. Layouts spread first from what a user or a matrix instruction has fixed.
+"""
+
+import heapq
+import math
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from tilekernel.core import statements as st
+from tilekernel.passes.ir.scope import Scope
+from tilekernel.passes.layout.algebra import Digit, Layout
+from tilekernel.passes.layout.registers import ThreadLayout
+from tilekernel.passes.tiles.thread_choice import choose_layout, is_blockwise
+
+
+@dataclass
+class MapLayout:
+    """`views` has the map's accesses to register tiles, the target's first, each with its `view_of`."""
+
+    statement: st.Statement
+    views: dict[st.Access, Layout | None]
+    layout: ThreadLayout | None
+
+    @property
+    def extents(self) -> tuple[int, ...]:
+        return tuple(axis.extent.offset for axis in self.statement.axes)
+
+
+def view_of(access: st.Access, axes: Sequence[st.Axis]) -> Layout | None:
+    """From a map's point to the access's position, if each of the map's axes moves it along one axis at most."""
+    digits = {axis.name: Digit(axis.extent.offset) for axis in axes}
+    for number, position in enumerate(access.at):
+        for monomial, stride in position.terms.items():
+            if len(monomial) != 1 or monomial[0] not in digits or digits[monomial[0]].stride or stride < 0:
+                return None
+            digits[monomial[0]] = Digit(digits[monomial[0]].size, number, stride)
+    return Layout(len(access.at), tuple((digit,) for digit in digits.values()))
+
+
+class LayoutSolver:
+    """`operands` are the register tiles that matrix instructions read. `tiles` has the layouts chosen so far."""
+
+    def __init__(self, scope: Scope, block: int, tiles: dict[str, ThreadLayout], operands: Collection[str]) -> None:
+        self.unit, self.scope, self.block = scope.unit, scope, block
+        self.tiles, self.operands = tiles, operands
+
+    def describe(self, statement: st.Statement, layout: ThreadLayout | None) -> MapLayout:
+        """A register tile is written only whole and plainly, so any other target has no view."""
+        target, scope = statement.target, self.scope.within(statement.axes)
+        accesses = [each for each in (target, *statement.reads()) if self.unit.space(each.buffer) == "reg"]
+        views = {access: view_of(access, statement.axes) for access in accesses}
+        if target in views and (statement.combine or scope.needed(target.limits)):
+            views[target] = None
+        return MapLayout(statement, views, layout)
+
+    def solve(self, maps: Sequence[MapLayout]) -> None:
+        sums = [name for name in self.tiles if name not in self.operands]
+        for each in maps:
+            if each.layout or is_blockwise(each.statement):
+                self._settle(each, each.layout or choose_layout(self.scope, each.statement, self.block))
+        # Sums go before operands, so that a value is converted once it is narrow and before it has copies.
+        self._spread(maps, sums)
+        self._spread(maps, self.operands)
+        for each in sorted(maps, key=self._priority):
+            if each.layout is None:
+                self.settle(each)
+
+    def _priority(self, each: MapLayout) -> tuple[int, int]:
+        """A matrix goes before the vectors that are sliced from it, and coalescing before other wishes."""
+        spaces = {self.unit.space(access.buffer) for access in (each.statement.target, *each.statement.reads())}
+        return -math.prod(each.extents), 0 if "global" in spaces else 1 if "lds" in spaces else 2
+
+    def _spread(self, maps: Sequence[MapLayout], sources: Collection[str]) -> None:
+        users, reached = defaultdict(list), set(sources)
+        for number, each in enumerate(maps):
+            for access in each.views:
+                users[access.buffer].append((-math.prod(each.extents), number))
+        pending = sorted(user for name in sources for user in users[name])
+        while pending:
+            each = maps[heapq.heappop(pending)[1]]
+            if each.layout is None and (layout := self._taken_from(each, reached)):
+                for name in self._settle(each, layout):
+                    reached.add(name)
+                    for user in users[name]:
+                        heapq.heappush(pending, user)
+
+    def settle(self, each: MapLayout) -> None:
+        """Chooses for one map, from the tiles that have a layout or else from its accesses to memory."""
+        self._settle(each, self._taken_from(each, self.tiles) or choose_layout(self.scope, each.statement, self.block))
+
+    def _taken_from(self, each: MapLayout, names: Collection[str]) -> ThreadLayout | None:
+        for access, view in each.views.items():
+            if access.buffer in names and view and (inverse := view.invert()):
+                tile, held = self.unit.tile(access.buffer), self.tiles[access.buffer]
+                held = held.in_blocks_of((1, tile.shape[-1])) if tile.name in self.operands else held.in_blocks()
+                whole = all(reach >= size for reach, size in zip(view.extents, tile.shape))
+                if whole and (layout := held.through(inverse)) and layout.covers(each.extents):
+                    return layout.in_blocks()
+        return None
+
+    def _settle(self, each: MapLayout, layout: ThreadLayout) -> list[str]:
+        """Gives the names of the tiles that get their layout from this."""
+        each.layout, settled = layout, []
+        for access in each.views:
+            if access.buffer not in self.tiles and (wanted := self.wanted(each, access)):
+                self.tiles[access.buffer] = wanted
+                settled.append(access.buffer)
+        return settled
+
+    def wanted(self, each: MapLayout, access: st.Access) -> ThreadLayout | None:
+        """The layout of a tile under which a map that has its own finds each element in the thread that needs it."""
+        view, shape, layout = each.views[access], self.unit.tile(access.buffer).shape, each.layout
+        assert layout is not None
+        wanted = view and layout.through(view)
+        if not (wanted and wanted.covers(shape) and (wanted.is_in_blocks or wanted.separated)):
+            return None
+        if access != each.statement.target:
+            return wanted
+        # Each step must fill one fragment, and no register may seem to hold an element that no point gives it.
+        whole = view and view.extents == shape and math.prod(shape) == math.prod(each.extents)
+        if not whole or (wanted.per_step, wanted.steps) != (layout.per_step, layout.steps):
+            return None
+        exact = layout.layout.extents == each.extents
+        return wanted if exact or wanted.table(shape)[1].sum() == layout.table(each.extents)[1].sum() else None

@@ -107,11 +107,10 @@ def test_shuffle_draws_the_order_of_workgroups_from_the_seed(tkc):
 
 
 def test_cus_sets_the_simulated_units(tkc):
-    Path("k.tk").write_text(
-        "kernel k(out y: f32[1]) { grid g in 0:6 with occupancy = 1 { copy y[0:+1] = 1 } }"  # racy unless one does all
-    )
+    update = "atomic y[0:+1] += 1 with scope = workgroup"  # a false promise, unless one workgroup does all
+    Path("k.tk").write_text(f"kernel k(inout y: i32[1]) {{ grid g in 0:6 with occupancy = 1 {{ {update} }} }}")
     assert "matches" in tkc("run k.tk --device sim:gfx942 --cus 1")
-    assert "race" in tkc("run k.tk --device sim:gfx942 --cus 6", fails=True)
+    assert "scope too narrow" in tkc("run k.tk --device sim:gfx942 --cus 6", fails=True)
 
 
 @pytest.mark.parametrize(("output", "expected"), [("k.mlir", "tk.map"), ("k.ptx", ".target sm_90"), ("k.s", "amdgcn")])

@@ -65,7 +65,7 @@ class HipDevice(Gpu):
         self.units = int(properties.multiProcessorCount)
         self.memory_bytes = int(properties.totalGlobalMem)
         self._modules: dict[bytes, Any] = {}
-        # hipMallocAsync's memory can lose stores (ROCm/clr#288), and its failure spoils the heap
+        # hipMallocAsync's memory can lose stores (ROCm/clr#288), and a call that fails keeps all that was left
         # (ROCm/rocm-systems#11642). A graph's own allocations are mapped in the same way, at every replay.
         self._pool = MemoryPool(self._obtain, self._release, min(self.memory_bytes // 16, _MOST_IDLE_BYTES))
         # Nothing tells when a graph is gone, so its blocks are never released, and serve that capture alone.
@@ -281,4 +281,5 @@ class HipDevice(Gpu):
 
     def seconds_between(self, start: int, end: int) -> float:
         self._call("hipEventSynchronize", end)
-        return float(self._call("hipEventElapsedTime", start, end)) / 1000
+        # Close events may have their times the wrong way round (ROCm/rocm-systems#9375).
+        return max(float(self._call("hipEventElapsedTime", start, end)), 0.0) / 1000

@@ -311,6 +311,15 @@ def test_the_selftest_repeats_and_times_on_a_gpu(monkeypatch):
     assert (outcome.verdict, outcome.seconds, state("launches").value - launches) == ("ok", 0.001, 3 + 2)
 
 
+def test_no_time_is_negative():
+    gpu = open_device("hip")
+    start, end = gpu.create_event(), gpu.create_event()
+    gpu.record(end, 0)
+    tk.loads(SOURCE, "hip").move(X)
+    gpu.record(start, 0)
+    assert gpu.seconds_between(start, end) == 0
+
+
 def test_bench_times_with_events(tmp_path, capsys):
     path = Path(tmp_path, "k.tk")
     path.write_text(SOURCE)

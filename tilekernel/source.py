@@ -108,7 +108,7 @@ class Source:
         defines: Sequence[tuple[str, int | str]],
         schedule: Sequence[tuple[str, ScheduleValue]],
         preload: bool,
-        checked: bool,
+        checked: bool = False,
         tuned: tuple[str, Clauses] | None = None,
     ) -> None:
         self.text, self.filename, self.preload = text, filename, preload

@@ -5,6 +5,7 @@ import pytest
 from tilekernel.cli import main
 from tilekernel.cli.selftest.cases import cases_for
 from tilekernel.cli.selftest.pytorch_peers import pytorch_work, time_pytorch
+from tilekernel.compiler.worker import FunctionWorker
 from tilekernel.passes.targets.table import TARGETS
 
 # Python runs this as a worker starts. It spoils the compiler for four kernels, each in its own way.
@@ -35,31 +36,33 @@ def sabotaged(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
 
 
-def selftest(capsys, device, *cases, timeout=180):
-    status = main(["selftest", "--device", device, f"--timeout={timeout}", *(f"--case={case}" for case in cases)])
+def selftest(capsys, device, *cases):
+    status = main(["selftest", "--device", device, *(f"--case={case}" for case in cases)])
     return status, capsys.readouterr().out
 
 
-def test_every_case_is_right(one_device, capsys):
-    status, report = selftest(capsys, one_device)
+def test_every_case_is_right(request, capsys):
+    device = (request.config.getoption("--device") or ["sim:gfx1100"])[0]  # with one engine, it has the fewest cases
+    status, report = selftest(capsys, device)
     assert status == 0 and report.endswith(" cases are right\n"), report
-    assert one_device in report and "llvmlite" in report
-    assert (" us at " in report) != one_device.startswith("sim:")
+    assert device in report and "llvmlite" in report
+    assert (" us at " in report) != device.startswith("sim:")
 
 
-def test_each_failure_is_reported_and_the_rest_still_run(sabotaged, capsys):
-    status, report = selftest(capsys, "sim:gfx942", "functions", "in place", "reorder scatter", "atomic i32")
-    crashed, wrong, fault, right, _, total = report.splitlines()[-6:]
+def test_each_failure_is_reported_and_the_rest_still_run(sabotaged, capsys, monkeypatch):
+    def call(worker, function, subject, *rest, timeout, patient=FunctionWorker.call):
+        hangs = getattr(subject, "kernel", "") == "extremes"  # the others must pass on a busy machine too
+        return patient(worker, function, subject, *rest, timeout=timeout / 180 if hangs else timeout)
+
+    monkeypatch.setattr(FunctionWorker, "call", call)
+    cases = "functions", "in place", "reorder scatter", "min and max", "pipeline via tdm"
+    status, report = selftest(capsys, "sim:gfx1250", *cases)
+    crashed, wrong, fault, hung, right, _, total = report.splitlines()[-7:]
     assert crashed.startswith("CRASHED") and crashed.endswith("Memory access fault by GPU")
     assert wrong.startswith("WRONG") and "x differs in 10 of 4900 elements" in wrong
     assert fault.startswith("FAULT") and fault.endswith("an illegal instruction")
-    assert right.startswith("ok") and (status, total) == (1, "3 of 4 cases FAILED")
-
-
-def test_a_hang_is_reported_and_the_rest_still_run(sabotaged, capsys):
-    status, report = selftest(capsys, "sim:gfx942", "min and max", "timed copy", timeout=1)
-    hung, following = report.splitlines()[-4:-2]
-    assert status == 1 and hung.startswith("HUNG") and "timed copy" in following
+    assert hung.startswith("HUNG") and right.split() == ["ok", "grid", "pipeline", "via", "tdm"]
+    assert (status, total) == (1, "4 of 5 cases FAILED")
 
 
 @pytest.mark.parametrize("target", TARGETS)

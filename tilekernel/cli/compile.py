@@ -7,13 +7,20 @@ from pathlib import Path
 
 from tilekernel.cli.inputs import choose_integers
 from tilekernel.cli.launch_description import describe_launch
-from tilekernel.cli.options import add_source_arguments, chosen_kernels, given_integers, load_source
+from tilekernel.cli.options import (
+    add_source_arguments,
+    chosen_kernels,
+    given_integers,
+    load_source,
+    refuse_overwriting_source,
+    require_integers,
+    require_target,
+)
 from tilekernel.core.errors import Error, LaunchError
 from tilekernel.core.records import Interface
-from tilekernel.core.spelling import one_of, suggestion
+from tilekernel.core.spelling import one_of
 from tilekernel.module import BUNDLE_SUFFIX
 from tilekernel.outputs import write_output
-from tilekernel.runtime.binding import integer_names
 from tilekernel.runtime.devices import DEFAULT_TARGET, TARGETS
 from tilekernel.source import Source
 
@@ -42,11 +49,8 @@ def run(options: argparse.Namespace) -> int:
     targets = _targets(options.target or [_PTX_TARGET if output and output.suffix == ".ptx" else DEFAULT_TARGET])
     source = load_source(options)
     interfaces = chosen_kernels(source, options)
-    for name, _ in options.values:
-        if not any(name in integer_names(interface) for interface in interfaces):
-            raise Error(f"{name} does not change what is compiled; only sizes and integer scalars do")
-    if output and output.exists() and output.samefile(options.file):
-        raise Error(f"{output} is the source, and would be overwritten")
+    require_integers(interfaces, options)
+    refuse_overwriting_source(output, options)
     if stage not in _TEXT_STAGES and options.output and not output:
         raise Error(f"--emit {stage} writes files, not to standard output")
     given = {interface.name: _example_sizes(source, interface, targets[0], options) for interface in interfaces}
@@ -84,8 +88,7 @@ def _example_sizes(source: Source, interface: Interface, target: str, options: a
 def _targets(lists: Sequence[str]) -> list[str]:
     names = [name.strip() for text in lists for name in text.split(",")]
     for name in names:
-        if name not in (*TARGETS, "all"):
-            raise Error(f"unknown target {name!r}: use {one_of(TARGETS)}{suggestion(name, TARGETS)}")
+        require_target(name, "all")
     return list(TARGETS if "all" in names else dict.fromkeys(names))
 
 

@@ -7,23 +7,29 @@ from pathlib import Path
 
 from tilekernel.cli import layout_facts
 from tilekernel.cli.inputs import choose_integers
-from tilekernel.cli.options import add_source_arguments, given_integers, load_source, positive
+from tilekernel.cli.options import (
+    MOST_UNITS,
+    add_source_arguments,
+    given_integers,
+    load_source,
+    positive,
+    refuse_overwriting_source,
+    require_integers,
+    require_target,
+)
 from tilekernel.compiler.clauses import clause_lines
 from tilekernel.compiler.worker import FunctionWorker
 from tilekernel.core.errors import Error
 from tilekernel.core.launch_facts import UNITS
 from tilekernel.core.records import Interface
-from tilekernel.core.spelling import one_of, suggestion
+from tilekernel.core.spelling import one_of
 from tilekernel.explain.page import render_page
 from tilekernel.explain.report import Report, build_report
 from tilekernel.explain.text import render_text
 from tilekernel.outputs import write_output
-from tilekernel.runtime.binding import integer_names
 from tilekernel.runtime.description import Description, describe_device
 from tilekernel.runtime.devices import DEFAULT_TARGET, TARGETS
 from tilekernel.source import Source
-
-_MOST_UNITS = 1 << 16
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,17 +43,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    if options.target not in TARGETS:
-        raise Error(f"unknown target {options.target!r}: use {one_of(TARGETS)}{suggestion(options.target, TARGETS)}")
-    if options.cus and (options.device or options.cus > _MOST_UNITS):
-        raise Error(f"--cus goes with --target, and is at most {_MOST_UNITS}")
+    require_target(options.target)
+    if options.cus and (options.device or options.cus > MOST_UNITS):
+        raise Error(f"--cus goes with --target, and is at most {MOST_UNITS}")
     source = load_source(options)
     kernels = layout_facts.kernels_with_layouts(source, options)
-    for name, _ in options.values:
-        if not any(name in integer_names(interface) for interface, _ in kernels):
-            raise Error(f"{name} does not change what is compiled; only sizes and integer scalars do")
-    if options.html and options.html.exists() and options.html.samefile(options.file):
-        raise Error(f"{options.html} is the source, and would be overwritten")
+    require_integers([interface for interface, _ in kernels], options)
+    refuse_overwriting_source(options.html, options)
     reports = [_explain(source, interface, layouts, options) for interface, layouts in kernels]
     if options.html:
         write_output(options.html, render_page(source, reports))

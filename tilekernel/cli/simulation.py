@@ -3,12 +3,11 @@
 import argparse
 from dataclasses import astuple, fields
 
-from tilekernel.cli.options import positive
+from tilekernel.cli.options import MOST_UNITS, positive
 from tilekernel.core.errors import CompileError, Error
 from tilekernel.runtime.device import Device
 from tilekernel.runtime.sim import Counters, Fault, Kind, SimDevice, Traffic
 
-_MOST_UNITS = 1 << 16
 _ADVICE = {
     Kind.RACE: "workgroups run in any order: give each its own elements, use `atomic`, or start another `grid`",
     Kind.UNWRITTEN: "a tile holds nothing defined until it is written: fill all of it first, or declare it with `= 0`",
@@ -31,8 +30,8 @@ def configured(device: Device, options: argparse.Namespace) -> Device:
         return device
     if not isinstance(device, SimDevice):
         raise Error(f"--{asked[0]} needs the simulator, and {device.name} is a GPU: pass --device sim:TARGET")
-    if (units := options.cus or device.units) > _MOST_UNITS:
-        raise Error(f"--cus is at most {_MOST_UNITS}")
+    if (units := options.cus or device.units) > MOST_UNITS:
+        raise Error(f"--cus is at most {MOST_UNITS}")
     return SimDevice(device.target, device.index, units=units, seed=options.seed if options.shuffle else None)
 
 

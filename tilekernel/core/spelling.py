@@ -12,9 +12,13 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f"; did you mean `{by_lower_case[matches[0]]}`?" if matches else ""
 
 
+def listed(items: Iterable[str], conjunction: str = "and") -> str:
+    *others, last = items
+    return f"{', '.join(others)} {conjunction} {last}" if others else last
+
+
 def one_of(choices: Iterable[str]) -> str:
-    *others, last = choices
-    return f"{', '.join(others)} or {last}" if others else last
+    return listed(choices, "or")
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:

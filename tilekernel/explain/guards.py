@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from tilekernel.core import launch_facts
 from tilekernel.core.index import Atom, Index, product, symbol
 from tilekernel.core.records import Interface
-from tilekernel.core.spelling import counted
+from tilekernel.core.spelling import counted, listed
 
 _HUGE = 1 << 21  # an upper bound from here on is a limit of the hardware, not a choice
 _LONGEST = 110  # characters of a formula that anyone would read
@@ -24,10 +24,6 @@ def _factors(truth: Index) -> tuple[Atom, ...]:
     """The parts of a conjunction; none if it is something else."""
     monomial = next(iter(truth.terms), ())
     return monomial if len(truth.terms) == 1 and all(atom.op in ("zero", "nonneg") for atom in monomial) else ()
-
-
-def _and(names: list[str]) -> str:
-    return " and ".join([", ".join(names[:-1]), names[-1]] if names[1:] else names)
 
 
 class _Conditions:
@@ -102,7 +98,7 @@ class _Conditions:
                 dense.append(name)
                 self.equal = {key: value for key, value in self.equal.items() if key not in strides}
         if dense:
-            yield f"{_and(dense)} {'are' if dense[1:] else 'is'} dense and row-major"
+            yield f"{listed(dense)} {'are' if dense[1:] else 'is'} dense and row-major"
 
     def _alignments(self) -> Iterator[str]:
         starts: dict[int, list[str]] = {}
@@ -114,9 +110,9 @@ class _Conditions:
             else:
                 others.setdefault(factor, []).append(name)
         for nbytes, names in starts.items():
-            yield f"{_and(names)} start{'s' * (not names[1:])} at a multiple of {nbytes} bytes"
+            yield f"{listed(names)} start{'s' * (not names[1:])} at a multiple of {nbytes} bytes"
         for factor, names in others.items():
-            yield f"{_and(names)} {'are multiples' if names[1:] else 'is a multiple'} of {factor}"
+            yield f"{listed(names)} {'are multiples' if names[1:] else 'is a multiple'} of {factor}"
 
     def _ranges(self) -> Iterator[str]:
         for value in {**self.least, **self.most}:
@@ -153,7 +149,7 @@ class _Conditions:
             return text
         if _is_cost(truth):
             return "the cost model prefers the same tile and split"
-        return f"a longer condition on {_and(sorted(truth.symbols))}"
+        return f"a longer condition on {listed(sorted(truth.symbols))}"
 
 
 def _is_growing(values: Iterable[Index]) -> bool:

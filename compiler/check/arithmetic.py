@@ -1,12 +1,12 @@
 """The typing rules: which type an operator works in, what literals become, and which conversions that takes."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from tilekernel.compiler.check import advice, formulas
+from tilekernel.compiler.reference.operators import apply_operator
 from tilekernel.core.conversion import convert_number
 from tilekernel.core.elements import Element
 from tilekernel.core.errors import CompileError, Span
@@ -29,10 +29,6 @@ _FLOATING = ("div", "sqrt", "exp", "log", "tanh", "gelu", "silu")
 _INTEGER_ONLY = ("and", "or", "xor", "shl", "shr", "invert", "ceildiv")
 _COMPLEX = ("add", "sub", "mul", "div", "neg", "abs", "conj", "eq", "ne", "sqrt", "exp", "log", "tanh")
 _SIGN_BLIND = ("add", "sub", "mul", "and", "or", "xor")
-_ON_REAL_LITERALS: dict[str, Callable[..., Any]] = {
-    "add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "neg": np.negative, "abs": np.abs,
-    "min": np.minimum, "max": np.maximum, "sqrt": np.sqrt, "exp": np.exp, "log": np.log, "tanh": np.tanh,
-}  # fmt: skip
 _INTEGER_RANKS = (Element.I32, Element.U32, Element.I64, Element.U64)
 
 
@@ -137,8 +133,8 @@ def apply(op: str, operands: Sequence[Value], span: Span, wide: bool = False) ->
     if op == "relu" and element.is_integer:
         return apply("max", [operands[0], 0], span, wide)
     literals = [operand for operand in operands if isinstance(operand, int | float)]
-    if len(literals) == len(operands) and (folded := _fold_literals(op, literals, element, span)) is not None:
-        return folded
+    if len(literals) == len(operands):
+        return _fold_literals(op, literals, element, span)
     if (formula := _fold_formulas(op, operands, element, on_bools, wide)) is not None:
         return formula
     typed = tuple(_operands(op, operands, element, span))
@@ -173,10 +169,11 @@ def _operands(op: str, operands: Sequence[Value], element: Element, span: Span) 
     return [converted(operand, element, span) for operand in operands]
 
 
-def _fold_literals(op: str, literals: Sequence[int | float], element: Element, span: Span) -> Value | None:
+def _fold_literals(op: str, literals: Sequence[int | float], element: Element, span: Span) -> Value:
     if not element.is_integer:
         with np.errstate(all="ignore"):
-            return float(_ON_REAL_LITERALS[op](*map(float, literals))) if op in _ON_REAL_LITERALS else None
+            real = float(apply_operator(op, [np.array(float(literal)) for literal in literals], Element.F64))
+        return Constant(int(real), Element.BOOL) if op in COMPARISONS else real
     result = formulas.RULES[op](*(Index.of(int(literal)) for literal in literals))
     if result.offset not in limits.INTEGERS:
         raise CompileError("this integer does not fit in 64 bits", span)

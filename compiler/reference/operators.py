@@ -11,8 +11,19 @@ from tilekernel.core.elements import Element
 
 _erfc = np.vectorize(math.erfc, otypes=[np.float64])
 
+
+def _divide(a: NDArray[Any], b: NDArray[Any]) -> Any:
+    """NumPy's complex division overflows on the way, near the ends of the range, unless it has a wider type."""
+    return np.divide(a, b, dtype=np.clongdouble if a.dtype.kind == "c" else None)
+
+
+def _silu(x: NDArray[Any]) -> Any:
+    root = np.exp(-np.abs(x) / 2)  # `exp(x)` itself underflows before the result does
+    return np.where(x < 0, np.maximum(x, -2000) * root * root, x) / (1 + root * root)
+
+
 _EXACT: dict[str, Callable[..., Any]] = {
-    "add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "neg": np.negative,
+    "add": np.add, "sub": np.subtract, "mul": np.multiply, "div": _divide, "neg": np.negative,
     "floordiv": lambda a, b: np.where(b == 0, 0, np.floor_divide(a, b)),
     "mod": lambda a, b: np.where(b == 0, 0, np.remainder(a, b)),
     "ceildiv": lambda a, b: np.floor_divide(a, b) + (np.remainder(a, b) != 0),
@@ -28,8 +39,8 @@ _APPROXIMATE: dict[str, Callable[..., Any]] = {
     "exp": np.exp,
     "log": np.log,
     "tanh": np.tanh,
-    "gelu": lambda x: 0.5 * x * _erfc(-x / math.sqrt(2)),
-    "silu": lambda x: x / (1 + np.exp(-x)),
+    "gelu": lambda x: 0.5 * np.maximum(x, -1000) * _erfc(-x / math.sqrt(2)),
+    "silu": _silu,
 }
 
 

@@ -1,8 +1,6 @@
 """The operators of `core.statements.Apply`, on vectors of `emit.storage` types."""
 
-import math
 from collections.abc import Sequence
-from functools import partial, reduce
 
 from mlir import ir
 from mlir.dialects import scf
@@ -10,20 +8,17 @@ from mlir.dialects import scf
 from tilekernel.core.elements import Element
 from tilekernel.core.operators import COMPARISONS
 from tilekernel.passes.ir.dialect import Value
-from tilekernel.passes.threads.code import emit
+from tilekernel.passes.threads.code import complex_functions, emit
 from tilekernel.passes.threads.code.chip import Chip
+from tilekernel.passes.threads.code.complex_functions import Pair
 from tilekernel.passes.threads.code.conversions import convert, interleave
 from tilekernel.passes.threads.code.elementary import Elementary
 from tilekernel.passes.threads.code.emit import binary, cast, compare, fma, select, unary
 from tilekernel.passes.threads.code.index_code import floor_divide, shift
 
-Pair = tuple[Value, Value]
-
 
 def apply(chip: Chip, op: str, operands: Sequence[Value], element: Element) -> Value:
     """`element` is the operands' type."""
-    if op == "conj" and not element.is_complex:
-        return operands[0]
     rules = _complex if element.is_complex else _floating if element.is_float else _integer
     result = rules(chip, op, operands, element)
     return cast("zext", result, emit.integer(8)) if op in COMPARISONS else result
@@ -50,8 +45,6 @@ def _integer(chip: Chip, op: str, operands: Sequence[Value], element: Element) -
             return binary(f"intr.{sign}{op}", a, b)
         case "abs":
             return binary("intr.smax", a, binary("sub", 0, a)) if signed else a
-        case "relu":
-            return binary(f"intr.{sign}max", a, 0)
     return compare(op if op in ("eq", "ne") else sign + op, a, b)
 
 
@@ -68,8 +61,6 @@ def _floating(chip: Chip, op: str, operands: Sequence[Value], element: Element) 
             return binary("fdiv", a, b)
         case "floordiv" | "mod":
             return _float_divmod(a, b)[op == "mod"]
-        case "ceildiv":
-            return unary("fneg", _float_divmod(unary("fneg", a), b)[0])
         case "neg":
             return unary("fneg", a)
         case "min" | "max":
@@ -93,9 +84,8 @@ def _float_divmod(a: Value, b: Value) -> Pair:
     quotient = select(borrow, binary("fsub", quotient, 1.0), quotient)
     remainder = binary("intr.copysign", select(borrow, binary("fadd", remainder, b), remainder), b)
     by_zero = compare("oeq", b, 0.0)
-    return cast("fptrunc", select(by_zero, 0.0, quotient), narrow), cast(
-        "fptrunc", select(by_zero, 0.0, remainder), narrow
-    )
+    quotient, remainder = (cast("fptrunc", select(by_zero, 0.0, x), narrow) for x in (quotient, remainder))
+    return quotient, remainder
 
 
 def _remainder(a: Value, b: Value) -> Value:
@@ -104,8 +94,7 @@ def _remainder(a: Value, b: Value) -> Value:
     test, body = loop.before.blocks.append(a.type), loop.after.blocks.append(a.type)
     with ir.InsertionPoint(test):
         large = compare("oge", unary("intr.fabs", test.arguments[0]), unary("intr.fabs", b))
-        entries = [emit.extract(large, n) for n in range(a.type.shape[0])]
-        scf.ConditionOp(reduce(partial(binary, "or"), entries), [test.arguments[0]])
+        scf.ConditionOp(emit.any_of(large), [test.arguments[0]])
     with ir.InsertionPoint(body):
         rest, step = body.arguments[0], b
         for _ in range(2):  # or the quotient could overflow
@@ -133,53 +122,11 @@ def _complex(chip: Chip, op: str, operands: Sequence[Value], element: Element) -
             real = _fusable("fsub", _fusable("fmul", a, c), _fusable("fmul", b, d))
             return interleave(real, _fusable("fadd", _fusable("fmul", a, d), _fusable("fmul", b, c)))
         case "div":
-            return interleave(*_complex_divide((a, b), (c, d)))
+            return interleave(*complex_functions.divide((a, b), (c, d)))
         case "abs":
-            return _hypot(a, b)
+            return complex_functions.modulus(a, b)
         case "eq" | "ne":
             same = binary("and", compare("oeq", a, c), compare("oeq", b, d))
             return same if op == "eq" else binary("xor", same, 1)
     x, y = _parts(convert(operands[0], element, Element.C128))
-    return convert(interleave(*_complex_function(Elementary(chip, 64), op, x, y)), Element.C128, element)
-
-
-def _hypot(a: Value, b: Value) -> Value:
-    a, b = unary("intr.fabs", a), unary("intr.fabs", b)
-    large, small = binary("intr.maximum", a, b), binary("intr.minimum", a, b)
-    ratio = select(compare("oeq", large, 0.0), 0.0, binary("fdiv", small, large))
-    infinite = compare("oeq", binary("intr.maxnum", a, b), math.inf)
-    return select(infinite, math.inf, binary("fmul", large, unary("intr.sqrt", fma(ratio, ratio, 1.0))))
-
-
-def _complex_divide(dividend: Pair, divisor: Pair) -> Pair:
-    """Smith's method, which does not overflow on the way."""
-    (a, b), (c, d) = dividend, divisor
-    swap = compare("olt", unary("intr.fabs", c), unary("intr.fabs", d))
-    a, b, c, d = select(swap, b, a), select(swap, a, b), select(swap, d, c), select(swap, c, d)
-    ratio = select(compare("oeq", d, 0.0), d, binary("fdiv", d, c))
-    scale = fma(d, ratio, c)
-    imaginary = binary("fdiv", fma(unary("fneg", a), ratio, b), scale)
-    return binary("fdiv", fma(b, ratio, a), scale), select(swap, unary("fneg", imaginary), imaginary)
-
-
-def _complex_function(real: Elementary, op: str, x: Value, y: Value) -> Pair:
-    match op:
-        case "exp":
-            size, (sine, cosine) = real.exp(x), real.sin_cos(y)
-            return binary("fmul", size, cosine), select(compare("oeq", y, 0.0), y, binary("fmul", size, sine))
-        case "log":
-            # Near 1, what rounding took from the modulus is most of its logarithm.
-            size, a, b = _hypot(x, y), unary("intr.fabs", x), unary("intr.fabs", y)
-            large, small = binary("intr.maximum", a, b), binary("intr.minimum", a, b)
-            lost = fma(binary("fsub", large, size), binary("fadd", large, size), binary("fmul", small, small))
-            near = compare("olt", unary("intr.fabs", binary("fsub", size, 1.0)), 2.0**-10)
-            return fma(select(near, lost, 0.0), 0.5, real.log(size)), real.atan2(y, x)
-        case "sqrt":
-            large = unary("intr.sqrt", fma(_hypot(x, y), 0.5, binary("fmul", unary("intr.fabs", x), 0.5)))
-            small = binary("fdiv", unary("intr.fabs", y), binary("fmul", large, 2.0))
-            small, negative = select(compare("oeq", large, 0.0), 0.0, small), compare("olt", x, 0.0)
-            return select(negative, small, large), binary("intr.copysign", select(negative, large, small), y)
-        case "tanh":
-            ratio, (sine, cosine) = real.tanh(x), real.sin_cos(y)
-            return _complex_divide((binary("fmul", ratio, cosine), sine), (cosine, binary("fmul", ratio, sine)))
-    raise ValueError(f"{op} has no meaning for complex numbers")
+    return convert(interleave(*complex_functions.FUNCTIONS[op](Elementary(chip, 64), x, y)), Element.C128, element)

@@ -9,6 +9,7 @@ import numpy as np
 
 from tilekernel.passes.ir.dialect import Value
 from tilekernel.passes.threads.code import emit
+from tilekernel.passes.threads.code.angles import quarter_turns
 from tilekernel.passes.threads.code.chip import Chip
 from tilekernel.passes.threads.code.emit import binary, cast, compare, fma, select, unary
 
@@ -17,12 +18,13 @@ _LN2_LOW = 1.42860682030941723212e-6
 
 
 class Elementary:
-    """Good to a few units in the last place."""
+    """The functions for floats of `bits` bits. Each is good to a few units in the last place, over the whole range."""
 
     def __init__(self, chip: Chip, bits: int) -> None:
         self.chip, self.single = chip, bits == 32
         self.word = emit.integer(bits)
         self.mantissa, self.bias = (23, 127) if self.single else (52, 1023)
+        self.exp_reach = 110.0 if self.single else 760.0  # at minus this, even `x * exp(x)` is 0
 
     def _per_element(self, function: Callable[[Value], Value], x: Value) -> Value:
         return emit.from_elements([function(emit.extract(x, n)) for n in range(x.type.shape[0])])
@@ -38,16 +40,22 @@ class Elementary:
         whole = cast("fptosi", select(compare("uno", k, k), 0.0, k), emit.integer(32))
         return cast("sext", whole, self.word), fma(binary("fmul", r, r), series, r)
 
-    def exp(self, x: Value) -> Value:
-        reach = 110.0 if self.single else 750.0
+    def exp_factors(self, x: Value, count: int) -> list[Value]:
+        """`count` normal numbers whose product is `exp(x)`, or like it is far outside the type's range.
+
+        Multiplying another number by one after the other rounds once, and overflows only if the result does.
+        """
+        reach = self.exp_reach * (count - 1)
         k, rest = self._reduce(_clamp(x, -reach, reach))
-        # Two factors, since 2^k alone may not be a normal number.
-        half = binary("ashr", k, 1)
-        scaled = binary("fmul", binary("fadd", rest, 1.0), self._power_of_two(half, x))
-        return binary("fmul", scaled, self._power_of_two(binary("sub", k, half), x))
+        share = binary("ashr", k, 1) if count == 2 else binary("sdiv", k, count)
+        power, last = self._power_of_two(share, x), binary("sub", k, binary("mul", share, count - 1))
+        return [*[power] * (count - 1), binary("fmul", binary("fadd", rest, 1.0), self._power_of_two(last, x))]
+
+    def exp(self, x: Value) -> Value:
+        return binary("fmul", *self.exp_factors(x, 2))
 
     def expm1(self, x: Value) -> Value:
-        """For `x` from -80 to 80."""
+        """`exp(x) - 1`, for `x` from -80 to 80."""
         k, rest = self._reduce(x)
         scale = self._power_of_two(k, x)
         return fma(rest, scale, binary("fsub", scale, 1.0))
@@ -73,48 +81,54 @@ class Elementary:
         return binary("intr.copysign", binary("fdiv", grown, binary("fadd", grown, 2.0)), x)
 
     def silu(self, x: Value) -> Value:
-        return binary("fdiv", x, binary("fadd", self.exp(unary("fneg", x)), 1.0))
+        """`x / (1 + exp(-x))`, with both sides multiplied by `exp(x)` where `exp(-x)` could overflow."""
+        first, second = self.exp_factors(unary("fneg", unary("intr.fabs", x)), 2)
+        tail = binary("fmul", binary("fmul", binary("intr.maxnum", x, -self.exp_reach), first), second)
+        return binary("fdiv", select(compare("olt", x, 0.0), tail, x), fma(first, second, 1.0))
 
     def gelu(self, x: Value) -> Value:
-        """`x * erfc(-x / sqrt 2) / 2`. In f32 it uses the hardware's approximations, as it ends many GEMMs."""
-        denominator, square = fma(unary("intr.fabs", x), _ERFC_SCALE / math.sqrt(2), 1.0), binary("fmul", x, x)
+        """`relu(x) - |x| erfc(|x| / sqrt 2) / 2`. It ends many GEMMs, so in f32 it uses the chip's approximations."""
+        denominator = fma(unary("intr.fabs", x), _ERFC_SCALE / math.sqrt(2), 1.0)
+        size = binary("intr.minnum", unary("intr.fabs", x), 64.0)  # the tail is 0 long before
+        square = binary("fmul", size, size)
+        # `exp(-x^2 / 2)` underflows before the result does, so its square root is applied twice.
         if self.single:
             t = self._per_element(self.chip.fast_reciprocal, denominator)
-            bell = self._per_element(self.chip.fast_exp2, binary("fmul", square, -0.5 / math.log(2)))
+            root = self._per_element(self.chip.fast_exp2, binary("fmul", square, -0.25 / math.log(2)))
         else:
-            t, bell = binary("fdiv", 1.0, denominator), self.exp(binary("fmul", square, -0.5))
-        centre, coefficients = _half_erfc_fit(*((7, 10.0) if self.single else (21, 26.5)))
-        tail = binary("fmul", binary("fmul", t, bell), _polynomial(binary("fsub", t, centre), coefficients))
-        return binary("fmul", x, select(compare("olt", x, 0.0), tail, binary("fsub", 1.0, tail)))
+            t, root = binary("fdiv", 1.0, denominator), self.exp(binary("fmul", square, -0.25))
+            root = fma(binary("fmul", fma(size, size, unary("fneg", square)), -0.25), root, root)
+        centre, coefficients = _half_erfc_fit(*((8, 10.0) if self.single else (21, 26.5)))
+        tail = binary("fmul", binary("fmul", t, root), _polynomial(binary("fsub", t, centre), coefficients))
+        return fma(unary("fneg", binary("fmul", size, tail)), root, binary("intr.maxnum", x, -0.0))
 
     def sin_cos(self, x: Value) -> tuple[Value, Value]:
-        """For f64. The absolute error grows with `x` past about 2^50."""
-        k = unary("intr.rint", binary("fmul", x, 2 / math.pi))
-        r = fma(k, -6.123233995736766e-17, fma(k, -math.pi / 2, x))
+        """The sine and cosine of f64s."""
+        quadrant, r = quarter_turns(x)
         square = binary("fmul", r, r)
         sine = binary("fmul", r, _polynomial(square, [(-1) ** n / math.factorial(2 * n + 1) for n in range(10)]))
         cosine = _polynomial(square, [(-1) ** n / math.factorial(2 * n) for n in range(10)])
-        quadrant = emit.intrinsic("fptosi.sat", emit.like(k, self.word), k)
 
-        def turned(quarter_turns: Value) -> Value:
-            value = select(compare("eq", binary("and", quarter_turns, 1), 0), sine, cosine)
-            return select(compare("eq", binary("and", quarter_turns, 2), 0), value, unary("fneg", value))
+        def turned(turns: Value) -> Value:
+            value = select(compare("eq", binary("and", turns, 1), 0), sine, cosine)
+            return select(compare("eq", binary("and", turns, 2), 0), value, unary("fneg", value))
 
-        return turned(quadrant), turned(binary("add", quadrant, 1))
+        return select(compare("oeq", x, 0.0), x, turned(quadrant)), turned(binary("add", quadrant, 1))
 
     def atan2(self, y: Value, x: Value) -> Value:
-        """For f64."""
+        """The angle of the point (x, y), for f64s."""
         a, b = unary("intr.fabs", y), unary("intr.fabs", x)
         steep = compare("ogt", a, b)
         ratio = binary("fdiv", select(steep, b, a), select(steep, a, b))
         ratio = select(compare("oeq", a, 0.0), a, select(compare("oeq", a, b), 1.0, ratio))
+        quarter = ratio
         for _ in range(2):  # each halves the angle
-            ratio = binary("fdiv", ratio, binary("fadd", unary("intr.sqrt", fma(ratio, ratio, 1.0)), 1.0))
-        series = _polynomial(binary("fmul", ratio, ratio), [4 * (-1) ** n / (2 * n + 1) for n in range(12)])
-        angle = binary("fmul", ratio, series)
+            quarter = binary("fdiv", quarter, binary("fadd", unary("intr.sqrt", fma(quarter, quarter, 1.0)), 1.0))
+        series = _polynomial(binary("fmul", quarter, quarter), [4 * (-1) ** n / (2 * n + 1) for n in range(12)])
+        angle = select(compare("olt", ratio, 2.0**-30), ratio, binary("fmul", quarter, series))  # keeps denormals whole
         angle = select(steep, binary("fsub", math.pi / 2, angle), angle)
         angle = select(compare("slt", cast("bitcast", x, self.word), 0), binary("fsub", math.pi, angle), angle)
-        return binary("intr.copysign", angle, y)
+        return select(compare("uno", x, y), math.nan, binary("intr.copysign", angle, y))
 
 
 def _clamp(x: Value, low: float, high: float) -> Value:
@@ -146,5 +160,8 @@ def _half_erfc_fit(degree: int, reach: float) -> tuple[float, list[float]]:
         return math.erfc(z) * math.exp(z * z) * (1 + rounding) / (2 * t)
 
     chebyshev = np.polynomial.chebyshev
-    powers = chebyshev.cheb2poly(chebyshev.chebinterpolate(np.vectorize(exact), degree))
+    series = chebyshev.chebinterpolate(np.vectorize(exact), degree)
+    # Interpolating what is left over takes out the first round's rounding errors.
+    series += chebyshev.chebinterpolate(lambda u: np.vectorize(exact)(u) - chebyshev.chebval(u, series), degree)
+    powers = chebyshev.cheb2poly(series)
     return centre, [float(coefficient) / radius**n for n, coefficient in enumerate(powers)]

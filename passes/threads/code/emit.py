@@ -5,7 +5,7 @@ Arithmetic works on scalars and vectors alike, and a Python number stands for a 
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial, reduce
 from typing import Any
 
 from mlir import ir
@@ -144,6 +144,11 @@ def extract(source: Value, position: int) -> Value:
 
 def elements(source: Value) -> list[Value]:
     return [extract(source, position) for position in range(source.type.shape[0])]
+
+
+def any_of(conditions: Value) -> Value:
+    """Whether any element of a vector of i1 is set."""
+    return reduce(partial(binary, "or"), elements(conditions))
 
 
 def from_elements(values: Sequence[Value]) -> Value:

@@ -1,0 +1,134 @@
+"""Division and the functions of complex numbers, each given as a vector of real parts and one of imaginary parts.
+
+None overflows or underflows on the way to a result that does not. Infinities, NaN and the signs of zeros follow
+Annex G of the C standard, as NumPy's functions do.
+"""
+
+import math
+from functools import partial, reduce
+
+from tilekernel.passes.ir.dialect import Value
+from tilekernel.passes.threads.code import emit
+from tilekernel.passes.threads.code.elementary import Elementary
+from tilekernel.passes.threads.code.emit import binary, compare, fma, select, unary
+
+Pair = tuple[Value, Value]
+
+_add, _subtract, _multiply, _divide = (partial(binary, name) for name in ("fadd", "fsub", "fmul", "fdiv"))
+_abs, _negate = partial(unary, "intr.fabs"), partial(unary, "fneg")
+
+
+def modulus(x: Value, y: Value) -> Value:
+    large, small = _by_size(x, y)
+    ratio = select(compare("oeq", large, 0.0), 0.0, _divide(small, large))
+    infinite = _is_infinite(binary("intr.maxnum", _abs(x), _abs(y)))
+    return select(infinite, math.inf, _multiply(large, unary("intr.sqrt", fma(ratio, ratio, 1.0))))
+
+
+def divide(dividend: Pair, divisor: Pair) -> Pair:
+    """Smith's method, on operands that are first scaled away from the ends of their range."""
+    (a, b, dividend_scale), (c, d, divisor_scale) = _scaled(*dividend), _scaled(*divisor)
+    swap = compare("olt", _abs(c), _abs(d))
+    large, small = select(swap, d, c), select(swap, c, d)
+    ratio = select(compare("oeq", large, 0.0), 0.0, _divide(small, large))
+    denominator = fma(small, ratio, large)
+    real = fma(select(swap, a, b), ratio, select(swap, b, a))
+    imaginary = fma(select(swap, b, _negate(a)), ratio, select(swap, _negate(a), b))
+    by_zero, back = compare("oeq", denominator, 0.0), _divide(divisor_scale, dividend_scale)
+    real, imaginary = (
+        _multiply(_divide(select(by_zero, plain, part), select(by_zero, 0.0, denominator)), back)
+        for plain, part in ((a, real), (b, imaginary))
+    )
+    return real, imaginary
+
+
+def exp(real: Elementary, x: Value, y: Value) -> Pair:
+    sine, cosine = real.sin_cos(y)
+    # With no angle, an infinite `x` still decides the size.
+    no_angle, vanishes = compare("uno", cosine, cosine), compare("oeq", x, -math.inf)
+    cosine = select(binary("and", no_angle, _is_infinite(x)), 1.0, cosine)
+    sine = select(binary("and", no_angle, vanishes), binary("intr.copysign", 0.0, y), sine)
+    factors = real.exp_factors(x, 3)
+    return reduce(_multiply, factors, cosine), select(compare("oeq", y, 0.0), y, reduce(_multiply, factors, sine))
+
+
+def log(real: Elementary, x: Value, y: Value) -> Pair:
+    a, b, scale = _scaled(x, y)
+    size = modulus(a, b)
+    # Near the unit circle, what rounding takes from the modulus is most of its logarithm. So take log1p(|z|^2 - 1).
+    near = binary("and", compare("ogt", size, 0.75), compare("olt", size, 2.0))
+    excess = _squares_less_one(*_by_size(x, y))
+    square = _add(excess, 1.0)
+    logarithm = real.log(select(near, square, size))
+    log1p = _add(logarithm, _divide(_subtract(excess, _subtract(square, 1.0)), square))
+    scale_down, scale_up = _scales(x)
+    shift = select(compare("olt", scale, 1.0), math.log(scale_down), emit.constant(x.type, 0.0))
+    shift = select(compare("ogt", scale, 1.0), math.log(scale_up), shift)
+    return select(near, _multiply(log1p, 0.5), _subtract(logarithm, shift)), real.atan2(y, x)
+
+
+def sqrt(_: Elementary, x: Value, y: Value) -> Pair:
+    a, b, scale = _scaled(x, y)
+    large = _divide(unary("intr.sqrt", _multiply(_add(modulus(a, b), _abs(a)), 0.5)), unary("intr.sqrt", scale))
+    small = select(compare("oeq", large, 0.0), 0.0, _divide(_abs(y), _multiply(large, 2.0)))
+    large, small = (select(_is_infinite(y), math.inf, part) for part in (large, small))
+    negative = compare("olt", x, 0.0)
+    return select(negative, small, large), binary("intr.copysign", select(negative, large, small), y)
+
+
+def tanh(real: Elementary, x: Value, y: Value) -> Pair:
+    """`(tanh x + i sin y cos y sech^2 x) / (cos^2 y + tanh^2 x sin^2 y)`, in which nothing cancels."""
+    ratio, (sine, cosine) = real.tanh(x), real.sin_cos(y)
+    decay = real.exp(_negate(_abs(x)))
+    sech = _divide(_multiply(decay, 2.0), fma(decay, decay, 1.0))
+    steep, flat = _multiply(ratio, sine), _multiply(sech, sine)
+    # The second form is the same number, and is exactly 1 once `tanh x` is.
+    denominator = select(
+        compare("olt", _abs(x), 1.0), fma(steep, steep, _multiply(cosine, cosine)), fma(_negate(flat), flat, 1.0)
+    )
+    imaginary = _multiply(_divide(_multiply(flat, cosine), denominator), sech)
+    has_limit = binary("and", _is_infinite(x), compare("uno", sine, sine))
+    imaginary = select(binary("or", has_limit, compare("oeq", y, 0.0)), binary("intr.copysign", 0.0, y), imaginary)
+    return select(binary("or", has_limit, compare("oeq", x, 0.0)), ratio, _divide(ratio, denominator)), imaginary
+
+
+# These take f64 parts.
+FUNCTIONS = {"exp": exp, "log": log, "sqrt": sqrt, "tanh": tanh}
+
+
+def _is_infinite(x: Value) -> Value:
+    return compare("oeq", _abs(x), math.inf)
+
+
+def _by_size(x: Value, y: Value) -> Pair:
+    return binary("intr.maximum", _abs(x), _abs(y)), binary("intr.minimum", _abs(x), _abs(y))
+
+
+def _scales(x: Value) -> tuple[float, float]:
+    """Even powers of two: one that leaves room above the largest number, and one that makes denormals normal."""
+    return 0.25, 2.0 ** (emit.scalar_type(x.type).width * 2 - 16)
+
+
+def _scaled(x: Value, y: Value) -> tuple[Value, Value, Value]:
+    """The parts times a scale, which is 1 unless the larger is near an end of its range, and that scale."""
+    reach = 2.0 ** (100 if emit.scalar_type(x.type).width == 32 else 960)
+    size, (down, up) = binary("intr.maxnum", _abs(x), _abs(y)), _scales(x)
+    scale = select(compare("ogt", size, reach), down, emit.constant(x.type, 1.0))
+    scale = select(compare("olt", size, 1 / reach), up, scale)
+    return _multiply(x, scale), _multiply(y, scale), scale
+
+
+def _squares_less_one(large: Value, small: Value) -> Value:
+    """`large^2 + small^2 - 1`, with every rounding error on the way added back."""
+    first, second = _multiply(large, large), _multiply(small, small)
+    lost, lost_error = _two_sum(fma(large, large, _negate(first)), fma(small, small, _negate(second)))
+    part, part_error = _two_sum(first, emit.constant(first.type, -1.0))
+    whole, whole_error = _two_sum(part, second)
+    return _add(_add(_add(whole, part_error), lost), _add(whole_error, lost_error))
+
+
+def _two_sum(a: Value, b: Value) -> Pair:
+    """The rounded sum, and exactly what the rounding lost."""
+    total = _add(a, b)
+    taken = _subtract(total, a)
+    return total, _add(_subtract(a, _subtract(total, taken)), _subtract(b, taken))

@@ -6,22 +6,22 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Literal, NoReturn
 
-from tilekernel.compiler.check import formulas, schedules
+from tilekernel.compiler.check import schedules
 from tilekernel.compiler.check.arithmetic import as_formula, converted
 from tilekernel.compiler.check.assignments import check_assignment
 from tilekernel.compiler.check.facts import Facts
 from tilekernel.compiler.check.namespace import Namespace
 from tilekernel.compiler.check.outline import Buffer
+from tilekernel.compiler.check.ranges import Ranges
 from tilekernel.compiler.check.report import Report
 from tilekernel.compiler.check.scalars import Scalars
 from tilekernel.compiler.check.schedule_fit import fit_schedule
-from tilekernel.compiler.check.views import require_step
-from tilekernel.compiler.program import For, Grid, If, Let, Range, Tile, TileNode
+from tilekernel.compiler.program import For, Grid, If, Tile, TileNode
 from tilekernel.core.elements import Element
 from tilekernel.core.errors import CompileError, Span
 from tilekernel.core.index import Index, symbol
 from tilekernel.core.schedule import KEYS, Place, Schedule
-from tilekernel.core.statements import Constant, Expr, Gather, IndexValue, Scalar, Statement
+from tilekernel.core.statements import Constant, Scalar, Statement
 from tilekernel.grammar import limits, syntax
 
 
@@ -143,49 +143,19 @@ class Blocks:
     def _grid(self, node: syntax.Grid) -> Grid:
         with self._head(node, Place.GRID) as settings:
             (self._block_size,) = settings.numbers("block") or (None,)
-            ranges = []
+            checker, ranges = Ranges(self.scalars, of_grid=True), []
             for written in node.ranges:
                 with self.report.recovering():
-                    ranges.append(self._range(written, lets=None))
+                    ranges.append(checker.check(written))
             return Grid(tuple(ranges), self._tile_body(node.body, node.span), settings.values, node.span)
 
     def _for(self, node: syntax.For) -> list[TileNode]:
-        nodes: list[TileNode] = []
         with self._head(node, Place.FOR) as settings:
-            ranges = []
+            checker, ranges = Ranges(self.scalars, of_grid=False), []
             with self.report.recovering():
-                ranges.append(self._range(node.range, nodes))
+                ranges.append(checker.check(node.range))
             body = self._tile_body(node.body, node.span)
-        return nodes + [For(checked, body, settings.values, node.span) for checked in ranges]
-
-    def _range(self, node: syntax.Range, lets: list[TileNode] | None) -> Range:
-        """Bounds that come from data are added to `lets`. A grid has none."""
-
-        def bound(written: syntax.Expr) -> Index:
-            if lets is None:
-                index = self.scalars.at_launch(written, "a `grid`'s range")
-                if not self.facts.known_at_launch(index):
-                    raise CompileError("a `grid`'s ranges cannot depend on one another; use `for`", written.span)
-                return index
-            index, gathers = self.scalars.index(written)
-            if not gathers:
-                return index
-            value, gathers = self.scalars.value(written)
-            assert not isinstance(value, int | float)
-            integer = value if value.type.is_integer else converted(value, Element.I32, written.span)
-            lets.append(let := self._shared(self.names.generated("bound"), integer, gathers, written))
-            return symbol(let.name)
-
-        with self.names.declaring(node.name, node.span, "loop variable") as declared:
-            declared.values = node
-            start, stop, step = bound(node.start), bound(node.stop), bound(node.step) if node.step else Index.of(1)
-            require_step(self.facts, step, node.step or node)
-            name, count = self.names.unique(node.name), self.facts.count(start, stop, step)
-            if not formulas.within_limits(count):
-                raise CompileError(formulas.TOO_LARGE, node.span)
-            self.facts.add_range(name, start, stop, step, count)
-            declared.meaning = IndexValue(symbol(name))
-        return Range(name, start, step, count)
+        return [*checker.lets, *(For(checked, body, settings.values, node.span) for checked in ranges)]
 
     def _tile(self, node: syntax.Tile) -> list[TileNode]:
         with self.names.declaring(node.name.text, node.name.span, "tile") as declared:
@@ -212,14 +182,9 @@ class Blocks:
             if isinstance(value, int | float | Constant | Scalar) or as_formula(value) is not None:
                 declared.meaning = value
                 return []
-            let = self._shared(self.names.unique(node.name.text), value, gathers, node)
+            let = self.scalars.shared(self.names.unique(node.name.text), value, gathers, node.span)
             declared.meaning = Scalar(let.name, value.type)
         return [let]
-
-    def _shared(self, name: str, value: Expr, gathers: tuple[Gather, ...], node: syntax.Node) -> Let:
-        if value.type.is_integer:
-            self.facts.add_integer(name, value.type)
-        return Let(name, value, gathers, node.span)
 
     def _if(self, node: syntax.If) -> list[TileNode]:
         nodes: list[TileNode] = []
@@ -228,8 +193,8 @@ class Blocks:
             value, gathers = self.scalars.value(node.condition)
             holds = converted(value, Element.BOOL, node.condition.span)
             if (formula := as_formula(value)) is None and (formula := as_formula(holds)) is None:
-                as_integer = converted(holds, Element.I32, node.span)
-                nodes.append(let := self._shared(self.names.generated("condition"), as_integer, gathers, node))
+                name, as_integer = self.names.generated("condition"), converted(holds, Element.I32, node.span)
+                nodes.append(let := self.scalars.shared(name, as_integer, gathers, node.span))
                 formula = symbol(let.name)
             condition = formula
         then, otherwise = self._tile_body(node.then, node.before_else), self._tile_body(node.otherwise, node.span)

@@ -26,7 +26,7 @@ from tilekernel.core.elements import Element
 from tilekernel.core.errors import CompileError, Span
 from tilekernel.core.index import Index, symbol, total
 from tilekernel.core.spelling import counted
-from tilekernel.core.statements import Axis, Dot, Expr, IndexValue, Join, Pad, children
+from tilekernel.core.statements import Axis, Convert, Dot, Expr, IndexValue, Join, Pad, Scalar, children
 from tilekernel.grammar import limits, syntax
 
 # The least and the most arguments of each function.
@@ -125,6 +125,8 @@ class Expressions:
         if not isinstance(meaning, Buffer):
             if node.brackets:
                 raise CompileError(f"`{node.name}` is not a tensor, so it takes no subscript", node.span)
+            if context.opaque_scalars and isinstance(meaning, Scalar) and meaning.type is Element.I64:
+                return Convert(Convert(meaning, Element.U64), Element.I64)
             return meaning
         view = self.view(node, meaning, context)
         slots = trailing(frame, view.shape, node)

@@ -42,9 +42,10 @@ class Facts:
         """Replaces what was known of an earlier statement's axis of that name. The extent may come later."""
         self._add_variable(name, (Index.of(0),), () if extent is None else (extent - 1,))
 
-    def add_range(self, name: str, start: Index, stop: Index, step: Index, count: Index) -> None:
+    def add_range(self, name: str, start: Index, stop: Index | None, step: Index, count: Index) -> None:
+        """`stop` is `None` if the range has a u64 for a bound, so that its variable may wrap."""
         last = () if step.constant is None else (start + (count - 1) * step,)
-        if self._may_wrap(start) or self._may_wrap(stop - start):
+        if stop is None or self.may_wrap(start) or self.may_wrap(stop - start):
             self._add_variable(name, (), ())
         elif self.is_nonnegative(step):
             self._add_variable(name, (start,), (stop - 1, *last))
@@ -120,7 +121,7 @@ class Facts:
         """Whether `index >= 0` can be shown, also where the device works it out in 64 bits."""
         if index.constant is not None:
             return index.constant >= 0
-        if self._may_wrap(index):
+        if self.may_wrap(index):
             return False
         return proves_nonnegative(index, self._interval, self._variables_in, self._is_required)
 
@@ -138,7 +139,16 @@ class Facts:
     def _interval(self, index: Index) -> Interval:
         return interval(index, lambda name: self._intervals.get(name, UNBOUNDED))
 
-    def _may_wrap(self, index: Index) -> bool:
+    def overflows_inside(self, index: Index) -> bool:
+        """Whether an operator on data could go wrong on the device, where the same operation as written would not.
+
+        A formula holds `a < b` as a test of `b - a - 1`, and `ceildiv(a, 4)` as `(a + 3) // 4`. A loop's variable is
+        left alone: it lies between its bounds, and passes make much of what it cancels with.
+        """
+        operators = (atom for atom in index.atoms() if atom.op and not any(s in self._variables for s in atom.symbols))
+        return any(not self.known_at_launch(*atom.args) and self.may_wrap(atom.as_index) for atom in operators)
+
+    def may_wrap(self, index: Index) -> bool:
         """Whether data could overflow 64 bits in it. A proof in exact arithmetic then says nothing of the device."""
         if not index.symbols & self._data:
             return False

@@ -4,11 +4,13 @@ from tilekernel.compiler.check.arithmetic import Value, as_formula
 from tilekernel.compiler.check.expressions import Expressions, check_depth
 from tilekernel.compiler.check.facts import Facts
 from tilekernel.compiler.check.namespace import Namespace
+from tilekernel.compiler.check.outline import Buffer
 from tilekernel.compiler.check.positions import Context, Positions
+from tilekernel.compiler.program import Let
 from tilekernel.core.elements import Element
-from tilekernel.core.errors import CompileError
+from tilekernel.core.errors import CompileError, Span
 from tilekernel.core.index import Index
-from tilekernel.core.statements import Gather, Scalar, transform
+from tilekernel.core.statements import Expr, Gather, Scalar, transform
 from tilekernel.grammar import limits, syntax
 
 
@@ -16,32 +18,52 @@ class Scalars:
     def __init__(self, names: Namespace, facts: Facts) -> None:
         self.names, self.facts = names, facts
 
-    def value(self, node: syntax.Expr) -> tuple[Value, tuple[Gather, ...]]:
-        """A single value, and the gathers that it needs. An integer formula is worked out in i64."""
-        meanings = (self.names.peek(part.name) for part in node.walk() if isinstance(part, syntax.Read))
-        if not any(isinstance(meaning, Scalar) and meaning.type is Element.U64 for meaning in meanings):
-            try:
-                value = self._expressions().value(node, (), Context(wide=True))
-            except CompileError:
-                pass  # the ordinary rules may take it, and if not, theirs is the error to give
-            else:
-                if as_formula(value) is not None:
-                    return value, ()
+    def value(self, node: syntax.Expr, wide: bool = False) -> tuple[Value, tuple[Gather, ...]]:
+        """A single value, and the gathers that it needs.
+
+        Unless it reads a u64, an integer formula is worked out in i64, and with `wide` so is arithmetic on data.
+        """
+        context = Context()
+        if not self.reads_u64(node):
+            value, formula = self._as_formula(node)
+            if formula is not None and not self.facts.overflows_inside(formula):
+                return value, ()
+            if wide or formula is not None:
+                context = Context(wide=True, opaque_scalars=True)
         expressions = self._expressions()
-        value = expressions.value(node, (), Context())
+        value = expressions.value(node, (), context)
         check_depth(value, limits.OPERATION_DEPTH, node.span)
         if isinstance(value, int | float):
             return value, ()
-        prune = expressions.positions.without_proven_limits
-        gathers = tuple(Gather(gather.name, transform(gather.value, prune)) for gather in expressions.positions.gathers)
-        return transform(value, prune), gathers
+        return transform(value, expressions.positions.without_proven_limits), _gathers(expressions.positions)
+
+    def _as_formula(self, node: syntax.Expr) -> tuple[Value, Index | None]:
+        try:
+            value = self._expressions().value(node, (), Context(wide=True))
+        except CompileError:
+            return 0, None  # the ordinary rules may take it, and if not, theirs is the error to give
+        return value, as_formula(value)
+
+    def reads_u64(self, node: syntax.Expr) -> bool:
+        """Whether a u64 scalar, tensor or tile is an operand in `node`. One in a subscript is not."""
+        pending: list[syntax.Node] = [node]
+        while pending:
+            if not isinstance(part := pending.pop(), syntax.Read):
+                pending += part.children
+            elif isinstance(meaning := self.names.peek(part.name), Scalar | Buffer) and meaning.type is Element.U64:
+                return True
+        return False
+
+    def shared(self, name: str, value: Expr, gathers: tuple[Gather, ...], span: Span) -> Let:
+        """Declares a scalar that a workgroup works out once."""
+        if value.type.is_integer:
+            self.facts.add_integer(name, value.type)
+        return Let(name, value, gathers, span)
 
     def index(self, node: syntax.Expr) -> tuple[Index, tuple[Gather, ...]]:
         """An integer, and the parts of it that come from data."""
         expressions = self._expressions()
-        index = expressions.index(node, Context())
-        prune = expressions.positions.without_proven_limits
-        return index, tuple(Gather(g.name, transform(g.value, prune)) for g in expressions.positions.gathers)
+        return expressions.index(node, Context()), _gathers(expressions.positions)
 
     def at_launch(self, node: syntax.Expr, what: str) -> Index:
         index, gathers = self.index(node)
@@ -58,3 +80,9 @@ class Scalars:
 
     def _expressions(self) -> Expressions:
         return Expressions(Positions(self.names, self.facts, in_grid=True, variables={}))
+
+
+def _gathers(positions: Positions) -> tuple[Gather, ...]:
+    return tuple(
+        Gather(each.name, transform(each.value, positions.without_proven_limits)) for each in positions.gathers
+    )

@@ -10,6 +10,7 @@ from tilekernel.compiler.program import For, Grid, If, Kernel, Let, Range, Tile,
 from tilekernel.compiler.reference.assignment import assign
 from tilekernel.compiler.reference.evaluation import Points, State
 from tilekernel.core.conversion import convert_number
+from tilekernel.core.index import Index
 from tilekernel.core.statements import Statement
 
 # Is shown each node just before it runs. It must change nothing.
@@ -31,6 +32,7 @@ def run_reference(
                 state.set_scalar(parameter.name, value, parameter.type)
             else:
                 state.buffers[parameter.name] = arguments[parameter.name]
+        state.at_launch = {name: int(value) for name, value in state.symbols.items()}
         _run(kernel.body, state, observe)
 
 
@@ -48,7 +50,7 @@ def _run(body: Iterable[TileNode | Grid], state: State, observe: Observer | None
                     node.name, Points(state, {}, node.gathers, node.value).values.reshape(()), node.value.type
                 )
             case If():
-                _run(node.then if node.condition.evaluate(state.symbols) else node.otherwise, state, observe)
+                _run(node.then if _integer(node.condition, state) else node.otherwise, state, observe)
             case For():
                 _loop([node.range], node.body, state, observe)
             case Grid():
@@ -56,9 +58,13 @@ def _run(body: Iterable[TileNode | Grid], state: State, observe: Observer | None
 
 
 def _loop(ranges: Sequence[Range], body: Sequence[TileNode], state: State, observe: Observer | None) -> None:
-    starts = [each.start.evaluate(state.symbols) for each in ranges]
-    steps = [each.step.evaluate(state.symbols) for each in ranges]
-    for point in product(*(range(each.count.evaluate(state.symbols)) for each in ranges)):
+    starts, steps, counts = zip(*([_integer(part, state) for part in (r.start, r.step, r.count)] for r in ranges))
+    for point in product(*map(range, counts)):
         for each, start, step, number in zip(ranges, starts, steps, point):
-            state.symbols[each.name] = np.int64(start) + np.int64(step) * number
+            state.symbols[each.name] = np.uint64((start + step * number) % 2**64).astype(np.int64)
         _run(body, state, observe)
+
+
+def _integer(index: Index, state: State) -> int:
+    """What is known at launch is exact, as the host works it out. The rest wraps."""
+    return int(index.evaluate(state.at_launch if index.symbols <= state.at_launch.keys() else state.symbols))

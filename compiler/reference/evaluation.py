@@ -44,6 +44,7 @@ class State:
     symbols: dict[str, Any]
     scalars: dict[str, Array] = field(default_factory=dict)
     buffers: dict[str, Array] = field(default_factory=dict)
+    at_launch: dict[str, int] = field(default_factory=dict)  # the sizes and integer scalars again, as Python integers
 
     def set_scalar(self, name: str, value: Array, element: Element) -> None:
         self.scalars[name] = convert(value, element)

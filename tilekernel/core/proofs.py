@@ -23,12 +23,15 @@ def proves_nonnegative(
     variables_in: Callable[[Index], Iterable[Variable]],
     is_given: Callable[[Index], bool] = lambda _: False,
 ) -> bool:
-    """Whether `index >= 0` can be shown in exact arithmetic.
+    """Whether `index >= 0` can be shown.
 
     Where intervals do not show it, a variable is replaced by the bound that makes the formula least, so that
     `N - 1 - i` becomes 0 for `i` below `N`. `variables_in` lists a formula's variables, the innermost first, and
     `is_given` recognises formulas that the caller knows for other reasons not to be negative.
     """
+    # The device would take a sum past 2^63 for a negative one. Only a huge factor gets there in a run that ends.
+    if any(abs(factor) >> 32 for factor in index.terms.values()) and interval(index)[1] >= 1 << 63:
+        return False
     pending = [index]
     for _ in range(_STEPS):
         goal = pending.pop()

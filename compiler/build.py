@@ -40,6 +40,9 @@ def _build(nodes: Sequence[program.TileNode | program.Grid]) -> None:
     for node in nodes:
         with location(node.span):
             match node:
+                case program.Definition():
+                    ops.Tensor.dense(node.target.buffer, node.target.type, node.shape, local=True).create()
+                    build_map(node)
                 case Statement():
                     build_map(node)
                 case program.Tile():

@@ -43,8 +43,11 @@ STAGES: dict[str, tuple[str, ...]] = {
         "specialize",
         "buffer-writes",
         "snapshot-overlaps",
+        "hoist-values",
+        "fuse-statements",
         "nvidia.pack-operands",
         "tile-gemms",
+        "tile-reductions",
         "split-joins",
         "split-axes",
         "tile-atomics",
@@ -53,6 +56,9 @@ STAGES: dict[str, tuple[str, ...]] = {
     ),
     "tiles": (
         "bound-tiles",
+        "hoist-tile-values",
+        "fuse-tile-statements",
+        "expand-reductions",
         "form-mmas",
         "pipeline-loops",
         "select-engines",
@@ -93,6 +99,8 @@ _LISTINGS = {"check-engines": "tensors", "nvidia.shape-grids": "tiles", "outline
 _EXPANSION = ("expand-pipelines", "schedule-loops")
 _FORMER_NAMES = {
     "relax-barriers": ("gfx9.relax-barriers",),
+    **{name: ("hoist-values", "fuse-statements", name) for name in ("nvidia.pack-operands", "tile-gemms")},
+    "form-mmas": ("hoist-tile-values", "fuse-tile-statements", "form-mmas"),
     **{name: (*_EXPANSION, name) for name in ("place-waits", "place-barriers", "lower-pipelines")},
 }
 

@@ -1,7 +1,7 @@
 """The checked program: what the checker gives to the MLIR builder and to the reference.
 
-Constants are folded in and names are resolved. Within a kernel, no two tiles, `let`s, gathers or variables of
-a `grid` or `for` have one name, and none has that of a parameter, a size or a statement's axis.
+Constants are folded in and names are resolved. Within a kernel, no two tiles, definitions, `let`s, gathers or
+variables of a `grid` or `for` have one name, and none has that of a parameter, a size or a statement's axis.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from tilekernel.core.errors import CompileError, Span
 from tilekernel.core.index import Index
 from tilekernel.core.records import Interface
 from tilekernel.core.schedule import Schedule
-from tilekernel.core.statements import Expr, Gather, Statement
+from tilekernel.core.statements import Expr, Gather, Statement, walked_shape
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,21 @@ class Tile:
     type: Element
     shape: tuple[int, ...]
     span: Span
+
+
+@dataclass(frozen=True)
+class Definition(Statement):
+    """Gives a name to a value at each point of its axes, for later statements to read like a tensor.
+
+    Its target is a local tensor that it declares and nothing else writes. The target's positions are the axes, or
+    one 0 if there are none. In a grid their extents are constant. It has no storage unless the compiler gives it some.
+    """
+
+    @property
+    def shape(self) -> tuple[Index, ...]:
+        shape = walked_shape(self.target, self.axes)
+        assert shape
+        return shape
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tilekernel.compiler.program import For, Grid, If, Kernel, Let, Range, Tile, TileNode
+from tilekernel.compiler.program import Definition, For, Grid, If, Kernel, Let, Range, Tile, TileNode
 from tilekernel.compiler.reference.assignment import assign
 from tilekernel.compiler.reference.evaluation import Points, State
 from tilekernel.core.conversion import convert_number
@@ -41,6 +41,10 @@ def _run(body: Iterable[TileNode | Grid], state: State, observe: Observer | None
         if observe:
             observe(node, state)
         match node:
+            case Definition():
+                shape = [extent.evaluate(state.symbols) for extent in node.shape]
+                state.buffers[node.target.buffer] = np.zeros(shape, node.target.type.dtype)
+                assign(node, state)
             case Statement():
                 assign(node, state)
             case Tile():

@@ -5,7 +5,7 @@ Each index variable has an array axis of its own, and a value is only as large a
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,7 @@ from tilekernel.core.statements import (
     Pad,
     Reduce,
     Scalar,
+    first_part,
     landmarks,
     post_order,
     walk,
@@ -75,7 +76,7 @@ class Points:
         self._gathered: dict[str, Array] = {}  # where each gather was read inside
         self._landmarks = set(landmarks(*roots))
         self._known: dict[Expr, tuple[Array, Array]] = {}
-        self._states: dict[Reduce, list[Array]] = {}
+        self._states: dict[Expr, list[Array]] = {}
         for gather in gathers:
             values, self._gathered[gather.name] = self._evaluate_root(gather.value)
             self._symbols[gather.name] = values.astype(np.int64)
@@ -159,7 +160,7 @@ class Points:
             case Dot():
                 return self._dot(node), _EVERYWHERE
         assert isinstance(node, Reduce)
-        if (whole := replace(node, part=0)) not in self._states:
+        if (whole := first_part(node)) not in self._states:
             self._states[whole] = self._reduce(node)
         return self._states[whole][node.part], _EVERYWHERE
 

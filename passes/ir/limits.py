@@ -44,6 +44,11 @@ def with_explicit_limits(statement: st.Statement) -> st.Statement:
     return replace(statement, target=target, value=st.transform(statement.value, inherit), gathers=(*gathers.values(),))
 
 
+def holds(limits: Iterable[Index], element: Element = Element.BOOL) -> st.Expr:
+    """1 where all of `limits` are >= 0, else 0."""
+    return st.Convert(st.IndexValue(product(at_least(limit, 0) for limit in limits)), element)
+
+
 def restrict(node: st.Expr, limits: Iterable[Index]) -> st.Expr:
     """Gives every access in `node` further limits."""
     more = tuple(limits)
@@ -57,7 +62,7 @@ def _choose_piece(join: st.Join, first: int, stop: int) -> st.Expr:
         limits = [join.position - end for end in join.ends[first - 1 : first] if first]
         return restrict(join.pieces[first], limits + [end - 1 - join.position for end in join.ends[first:stop]])
     middle = (first + stop) // 2
-    later = st.Convert(st.IndexValue(at_least(join.position, join.ends[middle - 1])), Element.BOOL)
+    later = holds([join.position - join.ends[middle - 1]])
     return st.Apply("where", (later, _choose_piece(join, middle, stop), _choose_piece(join, first, middle)), join.type)
 
 
@@ -100,24 +105,25 @@ class Inside(Generic[_Truth]):
 
 
 def _inside_as_i32() -> Inside[st.Expr]:
-    return Inside(
-        lambda limits: st.Convert(st.IndexValue(product(at_least(limit, 0) for limit in limits)), Element.I32),
-        lambda op, a, b: st.Apply(op, (a, b), Element.I32),
-        st.where,
-    )
+    return Inside(partial(holds, element=Element.I32), lambda op, a, b: st.Apply(op, (a, b), Element.I32), st.where)
 
 
-def limited(statement: st.Statement, axes: tuple[st.Axis, ...], limits: list[Index]) -> st.Statement:
-    """`statement` over `axes`, touching nothing where one of `limits` is negative."""
+def limited(
+    statement: st.Statement, axes: tuple[st.Axis, ...], limits: list[Index], keep_broadcasts: bool = False
+) -> st.Statement:
+    """`statement` over `axes`, touching nothing where one of `limits` is negative.
+
+    With `keep_broadcasts` or a reduction, a read gets only the limits of its own axes. A factor that named the other
+    factor's axes would make them a batch.
+    """
     target = restrict(statement.target, limits)
     assert isinstance(target, st.Access)
-    is_product, names = bool(statement.reductions()), {axis.name for axis in axes}
+    only_own, names = keep_broadcasts or statement.reductions(), {axis.name for axis in axes}
 
     def limit(node: st.Expr) -> st.Expr:
         if not isinstance(node, st.Access):
             return node
-        # A factor that named the other factor's axes would make them a batch.
         own = names & st.symbols_of(node)
-        return restrict(node, [each for each in limits if not is_product or own & each.symbols])
+        return restrict(node, [each for each in limits if not only_own or own & each.symbols])
 
     return replace(statement.transform(limit), axes=axes, target=target)

@@ -12,7 +12,7 @@ from typing import Literal
 
 from tilekernel.core import records
 from tilekernel.core.elements import Element
-from tilekernel.core.index import Index, at_least, maximum, minimum, product, select, total
+from tilekernel.core.index import Index, IndexLike, at_least, maximum, minimum, product, select, total
 from tilekernel.core.operators import ATOMIC_OPERATORS, operator_type
 from tilekernel.core.schedule import Schedule
 from tilekernel.core.statements import Axis
@@ -32,7 +32,7 @@ class Kernel(Op, regions=("body",), within=Within.MODULE, body=Within.KERNEL):
     sizes: tuple[str, ...] = ()
 
 
-class Tensor(Op, within=Within.KERNEL):
+class Tensor(Op, within=Within.KERNEL | Within.GRID):
     """A buffer in global memory: a parameter, or a view of the scratch memory or snapshot of the same name."""
 
     name: str
@@ -41,10 +41,23 @@ class Tensor(Op, within=Within.KERNEL):
     strides: tuple[Index, ...]
     misalignment: Index  # in elements; see `core.launch_facts`
     volatile: bool = False  # a launch that reads it may write its memory under another name
+    local: bool = False  # a value between statements, which has no storage until a planner decides where it lives
+
+    @staticmethod
+    def dense(name: str, element: Element, shape: Sequence[IndexLike], local: bool = False) -> "Tensor":
+        """One that is row-major and aligned, as scratch memory is."""
+        strides = tuple(product(shape[axis + 1 :]) for axis in range(len(shape)))
+        return Tensor(name, element, tuple(map(Index.of, shape)), strides, Index.of(0), local=local)
+
+    @property
+    def space(self) -> str:
+        return "local" if self.local else "global"
 
     def verify(self, site: Site) -> None:
+        require(self.local or site.within is Within.KERNEL, "in a grid it must be local")
+        require(not self.local or site.stages & Stage.BEFORE_THREADS, "a local one must have storage by now")
         require(len(self.strides) == len(self.shape), "it must have a stride for each axis")
-        site.declare(self.name, Storage("global", self.element, self.shape))
+        site.declare(self.name, Storage(self.space, self.element, self.shape))
 
     def offset(self, at: tuple[Index, ...]) -> Index:
         return total(position * stride for position, stride in zip(at, self.strides))
@@ -179,6 +192,7 @@ class Map(Op, regions=("body",), within=Within.KERNEL | Within.GRID, body=Within
     given: tuple[Index, ...] = ()  # limits that are known to hold here, which spare an engine its branch for edges
     ahead: bool = False  # it loads for a later turn of a `Ring`, and is complete only where its result is first used
     launch: str | None = None  # the same in all pieces of a join, which are independent even if tensors overlap
+    origin: str | None = None  # the same in the maps that hoisting made of one, which read before any of them writes
 
     def verify(self, site: Site) -> None:
         require(site.within is Within.GRID or Stage.TENSORS in site.stages, "after the stage tensors it needs a grid")
@@ -191,6 +205,12 @@ class Map(Op, regions=("body",), within=Within.KERNEL | Within.GRID, body=Within
     def verify_body(self, site: Site, body: Sequence[Op]) -> None:
         writes = [op for op in body if isinstance(op, Write)]
         require(len(writes) == 1 and isinstance(body[-1], Write), "it must end in its one tk.write")
+
+
+class Fusion(Op, regions=("body",), stages=Stage.BEFORE_THREADS, within=Within.KERNEL | Within.GRID):
+    """A product or a reduction, and the maps that use its result at the same point. See `ir/fusions.py`."""
+
+    unordered: bool = False  # see `Map`
 
 
 class ConvertLayout(Op, stages=Stage.FROM_TILES):

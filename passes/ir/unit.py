@@ -18,7 +18,7 @@ from tilekernel.core.launch_facts import ALIASED, ALIGNMENT, UNITS
 from tilekernel.core.records import Abbreviation, Scratch
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.attributes import decode, encode
-from tilekernel.passes.ir.dialect import Operation, children, find
+from tilekernel.passes.ir.dialect import Op, Operation, children, find
 from tilekernel.passes.ir.rules import Stage
 from tilekernel.passes.targets.target import Target
 
@@ -48,6 +48,11 @@ def stages_of(module: Operation) -> Stage:
 
 def set_stages(module: Operation, stages: Stage) -> None:
     module.attributes["tk.stages"] = encode(stages.names)
+
+
+def build_scratch(name: str, element: Element, shape: Sequence[IndexLike], zeroed: bool = False) -> None:
+    ops.HostStep(Scratch(name, element.nbytes(product(shape)), zeroed)).create()
+    ops.Tensor.dense(name, element, shape).create()
 
 
 class Unit:
@@ -126,15 +131,13 @@ class Unit:
         """Tells the user what was chosen and why."""
         self.notes[text] = None
 
-    def steps(self, kind: type[ops.Map | ops.Grid]) -> list[Operation]:
-        """The whole-tensor statements, or the grids."""
+    def steps(self, kind: type[Op]) -> list[Operation]:
+        """The ops of one kind that stand directly in the kernel, such as its whole-tensor statements or its grids."""
         return [operation for operation in children(self.kernel) if kind.matches(operation)]
 
     def add_scratch(self, stem: str, element: Element, shape: Sequence[IndexLike], zeroed: bool = False) -> str:
         """Declares a dense tensor in scratch memory at the insertion point, and gives its name."""
-        name, strides = self.fresh(stem), tuple(product(shape[axis + 1 :]) for axis in range(len(shape)))
-        ops.HostStep(Scratch(name, element.nbytes(product(shape)), zeroed)).create()
-        ops.Tensor(name, element, tuple(map(Index.of, shape)), strides, Index.of(0)).create()
+        build_scratch(name := self.fresh(stem), element, shape, zeroed)
         return name
 
     def scratch_names(self) -> set[str]:
@@ -164,9 +167,8 @@ class Unit:
         return buffer
 
     def space(self, name: str) -> str:
-        """`global`, `lds` or `reg`."""
-        buffer = self.buffer(name)
-        return buffer.space if isinstance(buffer, ops.Tile) else "global"
+        """`global`, `lds` or `reg`; or `local` for a tensor that has no storage yet."""
+        return self.buffer(name).space
 
     def update_buffer(self, name: str, **changes: Any) -> None:
         kind = type(self.buffer(name))

@@ -38,15 +38,14 @@ def _protect(unit: Unit, operation: Operation, step: Operation, scratch: set[str
     once = writes_each_place_once(statement)
     # A copy made before a grid starts would miss whatever the grid writes first.
     may_copy = not whole_tensors or _is_only_write(unit, operation, step)
-    dots = [node for node in statement.nodes() if isinstance(node, st.Dot)]
-    summed = {node for dot in dots for node in st.walk(dot)}
+    summed, reduced = statement.reduced_reads(), dict.fromkeys(a for node in statement.reductions() for a in node.axes)
     for read in statement.reads():
         if read.buffer == target.buffer:
             if whole_tensors or (once and read.at == target.at and read not in summed):
                 continue
         elif unit.space(read.buffer) != "global" or read.buffer in scratch or not unit.may_alias():
             continue
-        axes = statement.axes + tuple(axis for dot in dots if read in summed for axis in dot.axes)
+        axes = statement.axes + tuple(axis for axis in reduced if axis.name in st.symbols_of(read))
         source, destination = _region(unit, read, axes), _region(unit, target, statement.axes)
         in_step = source is not None and destination is not None and once and read not in summed
         if whole_tensors and read.at == target.at and read not in summed:

@@ -38,8 +38,6 @@ def run(unit: Unit) -> None:
 
 
 def _split(unit: Unit, statement: st.Statement, room: int) -> list[st.Statement] | None:
-    if any(isinstance(node, st.Dot) for node in statement.nodes()):
-        return None
     space = Space(unit, [statement])
     for join in (node for node in st.walk(statement.value) if isinstance(node, st.Join) and len(node.pieces) <= room):
         for axis in statement.axes:

@@ -27,7 +27,7 @@ from tilekernel.core.launch_facts import UNITS
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dependences import writes_each_place_once
 from tilekernel.passes.ir.dialect import inside, replacing
-from tilekernel.passes.ir.limits import limited, restrict
+from tilekernel.passes.ir.limits import holds, limited, restrict
 from tilekernel.passes.ir.maps import build_map, read_map
 from tilekernel.passes.ir.scope import DEFAULT_BLOCK
 from tilekernel.passes.ir.unit import Unit
@@ -134,8 +134,7 @@ class _Tiler:
             total = self._partial("total", "reg", axes, layout=tiling.layout)
 
             def accumulate(each: st.Statement, limits: list[Index]) -> None:
-                within = st.Convert(st.IndexValue(product(at_least(limit, 0) for limit in limits)), Element.BOOL)
-                update = st.Apply("where", (within, each.value, self.operator.identity), total.type)
+                update = st.where(holds(limits), each.value, self.operator.identity)
                 value = self.operator.expression(total, update if limits else each.value)
                 gathers = st.gathers_for(each.gathers, value)
                 build_map(replace(each, target=total, value=value, gathers=gathers, combine=None), layout=tiling.layout)

@@ -17,8 +17,8 @@ from tilekernel.core.statements import Axis
 from tilekernel.core.streamk import Partition
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import replacing
+from tilekernel.passes.ir.fusions import fusions_of, read_fusion
 from tilekernel.passes.ir.grid_order import walk
-from tilekernel.passes.ir.maps import read_map
 from tilekernel.passes.ir.names import define
 from tilekernel.passes.ir.tiles import clear
 from tilekernel.passes.ir.unit import Unit
@@ -33,15 +33,15 @@ _SUMMED_BY = {"last": "the last workgroup to arrive", "launch": "a second launch
 
 
 def run(unit: Unit) -> None:
-    for operation in unit.steps(ops.Map):
-        if ops.Dot.within(operation) and (found := Contraction.of(read_map(operation))):
-            problem = Problem.of(unit, found)
-            # A thread's sums are neighbours along N, so that is the axis to store along, unless a tile is given.
-            turned = any(is_dense(unit, found.statement.target, axis) for axis in problem.found.rows)
-            if turned and "tile" not in found.statement.schedule:
-                problem = problem.swapped()
-            with replacing(operation):
-                _Tiler(unit, choose_plan(unit, problem)).run()
+    for operation in fusions_of(ops.Dot, unit.steps(ops.Fusion)):
+        found = Contraction.of(read_fusion(operation))
+        problem = Problem.of(unit, found)
+        # A thread's sums are neighbours along N, so that is the axis to store along, unless a tile is given.
+        turned = any(is_dense(unit, found.statement.target, axis) for axis in problem.found.rows)
+        if turned and "tile" not in found.statement.schedule:
+            problem = problem.swapped()
+        with replacing(operation):
+            _Tiler(unit, choose_plan(unit, problem)).run()
 
 
 class _Tiler:

@@ -38,15 +38,26 @@ def _overlaps(unit: Unit, statement: st.Statement, aliased: bool) -> bool:
     """Whether one point may read what another writes."""
     target = statement.target
     varying = {axis.name for axis in statement.axes} | {gather.name for gather in statement.gathers}
-    # A product's operands are in LDS or registers before its result is written.
-    summed = {node for dot in statement.nodes() if isinstance(dot, st.Dot) for node in st.walk(dot)}
+    # A reduction has read all of its terms before its result is written.
+    direct = {node for node in st.walk(*statement.roots(), skip=st.is_reduction) if isinstance(node, st.Access)}
     for read in statement.reads():
         if read.buffer == target.buffer:
             in_step = all(a == b or varying.isdisjoint(a.symbols | b.symbols) for a, b in zip(read.at, target.at))
-            if read not in summed and not (in_step and writes_each_place_once(statement)):
+            if read in direct and not (in_step and writes_each_place_once(statement)):
                 return True
         elif aliased and unit.space(read.buffer) == unit.space(target.buffer) == "global":
             return True
+    return False
+
+
+def _reduces_across_parts(statement: st.Statement) -> bool:
+    """Whether a reduction may read what an earlier part of the statement's loop has written."""
+    target, cut = statement.target, {axis.name for axis in statement.axes if axis.extent.constant is None}
+    for node in st.walk(*(node for node in statement.reductions() if isinstance(node, st.Reduce))):
+        if isinstance(node, st.Access) and node.buffer == target.buffer:
+            agreed = frozenset().union(*(a.symbols for a, b in zip(node.at, target.at) if a == b))
+            if not (cut <= agreed and writes_each_place_once(statement)):
+                return True
     return False
 
 
@@ -68,20 +79,20 @@ def _hold_in_registers(unit: Unit, operation: Operation, statement: st.Statement
 
 
 def _loop_over_parts(unit: Unit, operation: Operation, statement: st.Statement, elements: int) -> None:
-    if _overlaps(unit, statement, aliased=False):
+    if _overlaps(unit, statement, aliased=False) or _reduces_across_parts(statement):
         raise CompileError(
             f"this statement reads {statement.target.buffer} at other positions than it writes, and its size is not "
             "constant; use windows of a constant size, or move it out of the grid",
             statement.span,
         )
-    is_product = any(isinstance(node, st.Dot) for node in statement.nodes())
+    reduces = bool(statement.reductions())
     for axis in statement.axes:
         elements = max(elements // (axis.extent.constant or 1), 1)
     with replacing(operation), ExitStack() as loops:
         axes, starts, limits = list(statement.axes), {}, []
         for number, axis in reversed(list(enumerate(axes))):
             if axis.extent.constant is None:
-                part, length = unit.fresh("part"), 64 if is_product else elements
+                part, length = unit.fresh("part"), 64 if reduces else elements
                 axes[number], elements = st.Axis(axis.name, Index.of(length)), 1
                 starts[axis.name] = symbol(part) * length + symbol(axis.name)
                 limits.append(axis.extent - 1 - starts[axis.name])

@@ -18,7 +18,7 @@ from tilekernel.core.index import Index, ceildiv, symbol
 from tilekernel.core.schedule import LOAD_KEYS
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Operation, before, replacing
-from tilekernel.passes.ir.limits import limited
+from tilekernel.passes.ir.fusions import fusions_of, read_fusion
 from tilekernel.passes.ir.maps import build_map, read_map
 from tilekernel.passes.ir.scope import Scope, block_size
 from tilekernel.passes.ir.tiles import clear, whole
@@ -36,22 +36,21 @@ _PART = 64  # the side of the parts of a product that registers cannot hold
 
 def run(unit: Unit) -> None:
     for grid in unit.steps(ops.Grid):
-        if ops.Dot.within(grid):
-            statements = {operation: read_map(operation) for operation in ops.Map.within(grid)}
-            scope, chains = Scope.of_grid(unit, grid), Chains(unit, statements.values())
-            for operation, statement in statements.items():
-                if ops.Dot.within(operation):
-                    with replacing(operation):
-                        _form(scope, block_size(grid), chains, operation, statement)
+        if operations := fusions_of(ops.Dot, ops.Fusion.within(grid)):
+            products = [Contraction.of(read_fusion(operation)) for operation in operations]
+            others = (read_map(each) for each in ops.Map.within(grid) if not ops.Fusion.matches(each.parent))
+            scope, chains = Scope.of_grid(unit, grid), Chains(unit, products, others)
+            for operation, found in zip(operations, products):
+                with replacing(operation):
+                    _form(scope, block_size(grid), chains, operation, found)
 
 
 def _flat(axes: Axes) -> Index:
     return row_major([symbol(axis.name) for axis in axes], [axis.extent for axis in axes])
 
 
-def _form(scope: Scope, block: int, chains: Chains, operation: Operation, statement: st.Statement) -> None:
-    unit, found = scope.unit, Contraction.of(statement)
-    assert found is not None
+def _form(scope: Scope, block: int, chains: Chains, operation: Operation, found: Contraction) -> None:
+    unit = scope.unit
     if chained := chains.oriented(found):
         found = chained
     elif any(is_dense(unit, found.statement.target, axis) for axis in found.rows):
@@ -71,15 +70,13 @@ def _form_in_parts(scope: Scope, block: int, chains: Chains, operation: Operatio
     unit, statement = scope.unit, found.statement
     read = {access.buffer for operand in (found.lhs, found.rhs) for access in found.reads(operand)}
     later = None
-    if statement.target.buffer in read or any(
-        unit.space(access.buffer) == "reg" for access in [statement.target, *statement.reads()]
-    ):
+    if statement.target.buffer in read or any(unit.space(access.buffer) == "reg" for access in found.accesses()):
         # One part's result must not reach the next one's operands, and a register tile is best written whole.
         sums = ops.Tile(unit.fresh("sums"), "lds", found.sum, tuple(axis.extent.offset for axis in statement.axes))
         sums.create()
         at = st.Access(sums.name, tuple(symbol(axis.name) for axis in statement.axes), (), found.sum)
         later = found.epilogue(at)
-        statement = replace(statement, target=at, value=st.Dot(found.lhs, found.rhs, found.depth, found.sum))
+        found = replace(found, statement=replace(statement, target=at, value=found.result, combine=None))
     too_many = _too_many_sums(unit, block, found)
     side = _PART if block >= _PART else 8
     with ExitStack() as loops:
@@ -95,9 +92,9 @@ def _form_in_parts(scope: Scope, block: int, chains: Chains, operation: Operatio
                 positions[axis.name] = symbol(part) * size + symbol(axis.name)
                 limits += [axis.extent - 1 - positions[axis.name]] * (axis.extent % size != 0)
             axes.append(st.Axis(axis.name, Index.of(size)))
-        _form(scope, block, chains, operation, limited(statement.substitute(positions), tuple(axes), limits))
+        _form(scope, block, chains, operation, found.piece(positions, tuple(axes), limits))
     if later:
-        build_map(later, unordered=ops.Map.of(operation).unordered)
+        build_map(later)
 
 
 class _Former:
@@ -161,7 +158,7 @@ class _Former:
         clear(sums)
         self._multiply(sums.name)
         epilogue = found.epilogue(st.Access(sums.name, (_flat(found.rows), _flat(found.columns)), (), found.sum))
-        build_map(replace(epilogue, axes=found.rows + found.columns), unordered=ops.Map.of(self.operation).unordered)
+        build_map(replace(epilogue, axes=found.rows + found.columns))
 
     def _accumulates_in_place(self, layout: ThreadLayout) -> bool:
         found, target = self.found, self.found.statement.target

@@ -5,7 +5,7 @@
 The axis that the second product sums over must be the columns of the first, and each wave must have whole rows in both.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from tilekernel.core import statements as st
 from tilekernel.core.index import symbol
@@ -18,16 +18,14 @@ _TileAxis = tuple[str, int]
 class Chains:
     """Groups the axes of register tiles that some statement indexes with one variable."""
 
-    def __init__(self, unit: Unit, statements: Iterable[st.Statement]) -> None:
+    def __init__(self, unit: Unit, products: Sequence[Contraction], others: Iterable[st.Statement]) -> None:
         self.unit = unit
         self._parents: dict[_TileAxis, _TileAxis] = {}
         self._runs: dict[_TileAxis | None, int] = {}
-        products = []
-        for statement in statements:
-            found = Contraction.of(statement)
-            products += [found] if found else []
-            for axis in statement.axes + (found.depth if found else ()):
-                groups = self._groups([statement.target, *statement.reads()], axis)
+        uses = [(found.statement.axes + found.depth, found.accesses()) for found in products]
+        for axes, accesses in uses + [(each.axes, [each.target, *each.reads()]) for each in others]:
+            for axis in axes:
+                groups = self._groups(accesses, axis)
                 self._parents |= {group: groups[0] for group in groups if group != groups[0]}
         self._summed = {self._terms(each) for found in products for each in (found, found.swapped())} - {None}
         self._produced = {self._columns(each) for found in products for each in (found, found.swapped())} - {None}

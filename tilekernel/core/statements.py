@@ -260,6 +260,9 @@ class Statement:
     def reductions(self) -> list[Reduction]:
         return [node for node in self.nodes() if isinstance(node, Reduction)]
 
+    def reduced_reads(self) -> set[Access]:
+        return {node for node in walk(*self.reductions()) if isinstance(node, Access)}
+
     def without_unused_gathers(self) -> Statement:
         return replace(self, gathers=gathers_for(self.gathers, self.value, self.target))
 
@@ -284,6 +287,10 @@ class Statement:
         """Applies `rule` to every expression that is read, from the leaves up."""
         return self.with_roots(transform_all(self.roots(), rule))
 
+    def reading(self, values: Mapping[str, Expr]) -> Statement:
+        """The statement with a value in the place of each read of some buffers."""
+        return self.transform(lambda node: values.get(node.buffer, node) if isinstance(node, Access) else node)
+
     def map_indices(self, rule: Callable[[Index], Index]) -> Statement:
         mapped = self.transform(lambda node: map_own_indices(node, rule))
         target = map_own_indices(self.target, rule)
@@ -292,6 +299,22 @@ class Statement:
 
     def substitute(self, values: Mapping[str, IndexLike]) -> Statement:
         return self.map_indices(lambda index: index.substitute(values))
+
+
+def is_reduction(node: Expr) -> bool:
+    return isinstance(node, Reduction)
+
+
+def first_part(node: Reduction) -> Reduction:
+    """The same node for all the parts of one reduction."""
+    return replace(node, part=0) if isinstance(node, Reduce) and node.part else node
+
+
+def walked_shape(access: Access, axes: Sequence[Axis]) -> tuple[Index, ...] | None:
+    """The shape of the box that an access covers, if each of its positions is an axis of its own, or 0."""
+    extents = {symbol(axis.name): axis.extent for axis in axes}
+    shape = [Index.of(1) if position == 0 else extents.pop(position, None) for position in access.at]
+    return None if access.limits or None in shape else cast(tuple[Index, ...], tuple(shape))
 
 
 def children(node: Expr) -> tuple[Expr, ...]:

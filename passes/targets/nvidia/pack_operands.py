@@ -13,8 +13,9 @@ from tilekernel.core.elements import Element
 from tilekernel.core.index import Index, at_least, ceildiv, product, symbol
 from tilekernel.core.records import Scratch
 from tilekernel.passes.ir import ops
-from tilekernel.passes.ir.dialect import Operation, before
-from tilekernel.passes.ir.maps import build_map, read_map, replace_map
+from tilekernel.passes.ir.dialect import Operation, before, replacing
+from tilekernel.passes.ir.fusions import build_fusion, fusions_of, read_fusion
+from tilekernel.passes.ir.maps import build_map
 from tilekernel.passes.ir.scope import DEFAULT_BLOCK, Scope
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.forms import digits
@@ -32,9 +33,9 @@ _MOST_BYTES = 1 << 31
 
 
 def run(unit: Unit) -> None:
-    for operation in unit.steps(ops.Map):
-        found = Contraction.of(read_map(operation))
-        if found and found.statement.schedule.get("via", "auto") in ("auto", "tdm"):
+    for operation in fusions_of(ops.Dot, unit.steps(ops.Fusion)):
+        found = Contraction.of(read_fusion(operation))
+        if found.statement.schedule.get("via", "auto") in ("auto", "tdm"):
             _pack(unit, operation, found)
 
 
@@ -71,10 +72,8 @@ def _pack(unit: Unit, operation: Operation, found: Contraction) -> None:
             build_map(copy)
             unit.note(f"the {('left', 'right')[side]} operand is first copied to aligned scratch memory, for TMA")
     operands = [copies[side][0].target if side in copies else operand for side, (operand, _) in enumerate(sides)]
-    packed = statement.transform(
-        lambda node: replace(node, lhs=operands[0], rhs=operands[1]) if isinstance(node, st.Dot) else node
-    )
-    replace_map(operation, replace(packed, gathers=st.gathers_for(packed.gathers, packed.value, packed.target)))
+    with replacing(operation):
+        build_fusion(replace(found, lhs=operands[0], rhs=operands[1]).fusion())
 
 
 def _reachable(unit: Unit, found: Contraction, operand: st.Expr, outer: Axes, inner: Axes) -> bool:

@@ -1,23 +1,20 @@
-"""A statement that holds a product, seen as a batch of matrix multiplications."""
+"""A product and its epilogue, seen as a batch of matrix multiplications."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tilekernel.core import statements as st
 from tilekernel.core.elements import Element
-from tilekernel.core.index import Index, IndexLike, at_least, product
+from tilekernel.core.index import Index, IndexLike, product
 from tilekernel.passes.ir import ops
-from tilekernel.passes.ir.limits import restrict
+from tilekernel.passes.ir.fusions import Fusion
+from tilekernel.passes.ir.limits import holds, limited, restrict
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.forms import digits, row_major
 from tilekernel.passes.threads.matrix.matrix_unit import prefers_k_last
 
 Axes = tuple[st.Axis, ...]
-
-
-def dot_of(statement: st.Statement) -> st.Dot | None:
-    return next((node for node in st.walk(statement.value) if isinstance(node, st.Dot)), None)
 
 
 @dataclass(frozen=True)
@@ -34,28 +31,31 @@ class End:
 
 @dataclass(frozen=True)
 class Contraction:
-    """`rows` are the statement's axes that only `lhs` moves with, `columns` only `rhs`, and `batch` both or neither.
+    """`statement` is the epilogue, which reads each sum as `result`. Its gathers include those of the factors.
 
+    `rows` are the statement's axes that only `lhs` moves with, `columns` only `rhs`, and `batch` both or neither.
     `depth` are the summed axes. Axes of length 1 are in none of the four, and in no formula.
     """
 
     statement: st.Statement
+    result: st.Access
     lhs: st.Expr
     rhs: st.Expr
-    sum: Element
     batch: Axes
     rows: Axes
     columns: Axes
     depth: Axes
 
     @staticmethod
-    def of(statement: st.Statement) -> "Contraction | None":
-        if (dot := dot_of(statement)) is None:
-            return None
-        statement = statement.substitute({axis.name: 0 for axis in statement.axes + dot.axes if axis.extent == 1})
-        dot = dot_of(statement)
-        assert dot is not None
-        left, right = (st.symbols_through(statement.gathers, operand) for operand in (dot.lhs, dot.rhs))
+    def of(fusion: Fusion) -> "Contraction":
+        """`fusion` must be one of a product."""
+        if ones := {axis.name: 0 for axis in fusion.axes + fusion.reduction.axes if axis.extent == 1}:
+            fusion = fusion.map_statements(lambda statement: statement.substitute(ones))
+        (producer,), (epilogue,), dot = fusion.producers, fusion.consumers, fusion.reduction
+        assert isinstance(dot, st.Dot)
+        gathers = {gather.name: gather for gather in epilogue.gathers + producer.gathers}
+        statement = replace(epilogue, gathers=tuple(gathers.values()))
+        left, right = (st.symbols_through(producer.gathers, operand) for operand in (dot.lhs, dot.rhs))
         axes, depth = (tuple(axis for axis in each if axis.extent != 1) for each in (statement.axes, dot.axes))
         rows = tuple(axis for axis in axes if axis.name in left - right)
         columns = tuple(axis for axis in axes if axis.name in right - left)
@@ -64,14 +64,38 @@ class Contraction:
         columns = columns or tuple(unused[-1:])
         rows = rows or tuple(axis for axis in unused if axis not in columns)[-1:]
         batch = tuple(axis for axis in axes if axis not in rows + columns)
-        return Contraction(statement, dot.lhs, dot.rhs, dot.type, batch, rows, columns, depth)
+        return Contraction(statement, producer.target, dot.lhs, dot.rhs, batch, rows, columns, depth)
+
+    @property
+    def sum(self) -> Element:
+        return self.result.type
+
+    def fusion(self) -> Fusion:
+        """The inverse of `of`."""
+        dot = st.Dot(self.lhs, self.rhs, self.depth, self.sum)
+        producer = replace(self.statement, target=self.result, value=dot, combine=None)
+        return Fusion((producer.without_unused_gathers(),), (self.statement.without_unused_gathers(),))
+
+    def piece(self, positions: Mapping[str, IndexLike], axes: Axes, limits: list[Index]) -> "Contraction":
+        """The product over `axes`, at `positions`, and only where all of `limits` are >= 0."""
+
+        def place(statement: st.Statement) -> st.Statement:
+            placed = limited(statement.substitute(positions), axes, limits, keep_broadcasts=True)
+            return replace(placed, target=self.result) if statement.target == self.result else placed
+
+        return Contraction.of(self.fusion().map_statements(place))
 
     def swapped(self) -> "Contraction":
         return replace(self, lhs=self.rhs, rhs=self.lhs, rows=self.columns, columns=self.rows)
 
     def reads(self, operand: st.Expr) -> list[st.Access]:
         parts = [operand, *(gather.value for gather in st.gathers_for(self.statement.gathers, operand))]
-        return [node for part in parts for node in st.walk(part) if isinstance(node, st.Access)]
+        return [node for node in st.walk(*parts) if isinstance(node, st.Access)]
+
+    def accesses(self) -> list[st.Access]:
+        """The target, and all that the factors and the epilogue read from buffers."""
+        reads = [*self.statement.reads(), *self.reads(self.lhs), *self.reads(self.rhs)]
+        return [self.statement.target, *(read for read in reads if read != self.result)]
 
     def is_k_last(self, unit: Unit, operand: st.Expr, rows: Axes) -> bool:
         """Whether its LDS tile should have the summed axis last. As a rule the tile follows the operand's own order."""
@@ -94,25 +118,19 @@ class Contraction:
         ends = [end for end in (rows, depth) if end]
         value = restrict(cut_off(operand, positions, ends), [end.limit for end in ends if not end.axes])
         if depth and not _is_zero_past(value, depth.limit):
-            inside = st.Convert(st.IndexValue(at_least(depth.limit, 0)), Element.BOOL)
-            value = st.Apply("where", (inside, value, st.Constant(0, value.type)), value.type)
+            value = st.where(holds([depth.limit]), value, st.Constant(0, value.type))
         gathers = st.gathers_for(self.statement.gathers, operand)
         return value, tuple(st.Gather(gather.name, cut_off(gather.value, positions, ends)) for gather in gathers)
 
-    def epilogue(self, total: st.Expr) -> st.Statement:
-        """The statement with `total` in the place of its product."""
-        statement = self.statement.transform(lambda node: total if isinstance(node, st.Dot) else node)
-        return replace(statement, gathers=st.gathers_for(statement.gathers, statement.value, statement.target))
+    def epilogue(self, sums: st.Access) -> st.Statement:
+        """The statement, once the sums are in a tile."""
+        return self.statement.reading({self.result.buffer: sums}).without_unused_gathers()
 
     def accumulates(self) -> bool:
         """Whether the statement is `target += product`, with no conversion."""
         value, target = self.statement.value, self.statement.target
-        return (
-            isinstance(value, st.Apply)
-            and value.op == "add"
-            and target in value.operands
-            and any(isinstance(operand, st.Dot) for operand in value.operands)
-        )
+        is_sum = isinstance(value, st.Apply) and value.op == "add" and set(value.operands) == {target, self.result}
+        return is_sum and not self.statement.combine
 
 
 def _is_zero_past(node: st.Expr, limit: Index) -> bool:

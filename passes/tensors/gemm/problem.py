@@ -103,11 +103,8 @@ class Problem:
     def finish(self, sums: ops.Tile, corner: Corner, combine: str | None = None) -> None:
         """Builds the epilogue of a tile of sums. With `combine`, builds only an atomic update of the target."""
         found, (axes, total) = self.found, whole(sums)
-        # The statement's own axes may have the names of the tile's, so the sums go in after those are gone.
-        placeholder = st.Scalar(sums.name, sums.element)
-        statement = found.epilogue(placeholder)
-        if combine:
-            statement = replace(statement, value=placeholder, combine=combine)
+        statement = replace(found.statement, value=found.result, combine=combine) if combine else found.statement
+        statement = statement.without_unused_gathers()
         row, column = corner.row + total.at[0], corner.column + total.at[1]
         ends = End(found.rows, row), End(found.columns, column)
         positions = {**corner.batch, **unflattened(row, found.rows), **unflattened(column, found.columns)}
@@ -126,7 +123,7 @@ class Problem:
             # A point past an end must not read, even to no purpose, what a point inside writes.
             if isinstance(node, st.Access) and node.buffer in self.overwritten:
                 return restrict(node, [end.limit for end in ends])
-            return total if node == placeholder else node
+            return total if node == found.result else node
 
         build_map(moved.transform(rule), unordered=not writes_each_place_once(found.statement))
 

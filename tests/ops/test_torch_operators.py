@@ -83,7 +83,11 @@ MORE_GRADIENTS = {
     "vector by vector": matmul((3,), (3,)),
     "diagonal": einsum("iji->j", (2, 3, 2)),
     "broadcast": einsum("...ij,j,k->...i", (2, 2, 1), (3,), (2,)),
-    "rank 0": einsum(",i", (), (2,)),
+    "rank 0": each(
+        lambda ops, x: ops.einsum(",i", ops.pad(ops.permute(x, ()), 1), ops.gather(x, rows(x))),
+        (),
+        like=lambda x: x * x * (1 - rows(x)),
+    ),
 }
 
 
@@ -138,6 +142,17 @@ def test_a_warm_call_still_notices_autograd(ops, random):
     assert ops.copy(x).requires_grad
     with torch.autograd.forward_ad.dual_level(), pytest.raises(tk.LaunchError, match="no forward-mode"):
         ops.copy(torch.autograd.forward_ad.make_dual(plain, plain))
+
+
+def test_a_number_does_not_make_the_result_numpys(ops, random):
+    x = random(3, grad=False)
+    torch.testing.assert_close(ops.einsum(",i", 2, x), 2 * x)
+
+
+@pytest.mark.parametrize("transform", ["vmap", "grad"])
+def test_function_transforms_are_refused(ops, random, transform):
+    with pytest.raises(tk.LaunchError, match="no rules for the transforms"):
+        getattr(torch.func, transform)(lambda x: ops.einsum("...->...", x).sum())(random(3))
 
 
 class Recorder(torch.utils._python_dispatch.TorchDispatchMode):

@@ -123,7 +123,8 @@ def width_pairs(widths: Any, rank: int, integers: Any = (int, np.integer)) -> li
     def items(value: Any) -> list[Any]:
         return list(value) if isinstance(value, list | tuple) else [value]
 
-    rows = items(widths) if any(isinstance(row, list | tuple) for row in items(widths)) else [widths]
+    is_one_row = any(not isinstance(row, list | tuple) for row in items(widths))
+    rows = [widths] if is_one_row else items(widths)
     pairs = [items(row) for row in rows]
     counts = all(isinstance(width, integers) and width >= 0 for pair in pairs for width in pair)
     if not counts or len(pairs) not in (1, rank) or any(len(pair) not in (1, 2) for pair in pairs):

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from tilekernel.ops.arguments import axis_number, joined_shape, result_layout, result_type, stacked_shape
-from tilekernel.ops.axes import Axis, Tensor, fit, is_small, labelled_axes, named, shared_rank, simplified
+from tilekernel.ops.axes import Axis, Tensor, fit, is_small, labelled_axes, named, simplified
 from tilekernel.ops.moves import rearrange, through_dense_copies
 from tilekernel.ops.operation import Operation, Procedure
 from tilekernel.ops.patterns import Rearrangement
@@ -13,8 +13,7 @@ from tilekernel.ops.steps import Step, Where
 from tilekernel.runtime.arrays.library import Layout
 
 _MOST_PIECES = 256  # of rank 12, their declarations just fit the tokens of a kernel's head
-_SHARED_COUNTS = (8, 16, 32, 64)  # a small join is filled up with empty pieces to one of these
-_SHARED_RANKS = 2, 5  # the least and most axes that a small join has on each side of the joined one
+_SHARED_COUNTS = (2, 8, 16, 32, 64)  # a small join is filled up with empty pieces to one of these
 
 
 def _plan_join(pieces: Sequence[Layout], out: Layout | None, axis: int, dtype: Any) -> Step | Procedure:
@@ -41,8 +40,9 @@ def _join_step(
 ) -> Step | None:
     """Joins along one of `axes`, on which the pieces have `lengths`. `None` if there are too many axes."""
     small = is_small(*pieces, result)
-    least = shared_rank(len(axes) - 1, *_SHARED_RANKS) if small else 0
-    outer, inner = simplified("d", axes[:axis], "out", least), simplified("e", axes[axis + 1 :], "out", least)
+    outer, inner = (
+        simplified(stem, side, "out", int(small)) for stem, side in zip("de", (axes[:axis], axes[axis + 1 :]))
+    )
     count = next((count for count in _SHARED_COUNTS if small and count >= len(pieces)), len(pieces))
     joined = named("l", [replace(axes[axis], length=n) for n in [*lengths, *[0] * (count - len(pieces))]])
     inputs = [Tensor.along(f"src{n}", pieces[0].element, [*outer, own, *inner]) for n, own in enumerate(joined)]

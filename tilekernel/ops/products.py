@@ -25,7 +25,7 @@ from tilekernel.ops.steps import Step, Where
 from tilekernel.runtime.arrays.library import Layout
 
 _SHARED_RANKS = 1, 3  # the least and most axes of each kind that a small contraction has
-_FEW_OPERANDS = 6  # for up to this many, every order is tried
+_FEW_OPERANDS = 5  # for up to this many, every order is tried
 _FEW_LABELS = 9  # so many fit a tensor even if none merge
 _KINDS_OF = {"a": "pmk", "b": "pkn", "out": "pmn"}
 

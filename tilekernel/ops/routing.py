@@ -18,7 +18,7 @@ def run(operation: Operation, arguments: Sequence[Any], out: Any, device: Where,
     # A fast path declines any call that PyTorch must see, so a warm call need not ask.
     if (result := operation.run_warm(arguments, out, device, options)) is not NotImplemented:
         return result
-    if _needs_operator(_tensors_among(*arguments, out)):
+    if (tensors := _tensors_among(*arguments, out)) and (_needs_operator(tensors) or _starts_with_number(arguments)):
         return _as_operator(operation, arguments, out, device, options)
     return operation.run_cold(arguments, out, device, options)
 
@@ -29,23 +29,27 @@ def _tensors_among(*values: Any) -> list[Any]:
 
 
 def _needs_operator(tensors: Sequence[Any]) -> bool:
-    if not tensors:
-        return False
     torch = sys.modules["torch"]
     forward_mode = torch.autograd.forward_ad
     if forward_mode._current_level >= 0 and any(forward_mode.unpack_dual(t).tangent is not None for t in tensors):
         raise LaunchError("tilekernel.ops has no forward-mode derivatives, and an argument has a tangent")
+    if any(map(torch._C._functorch.is_functorch_wrapped_tensor, tensors)):
+        raise LaunchError("tilekernel.ops has no rules for the transforms of torch.func, such as vmap and grad")
     if is_watched():
         return True
     if any(type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ for tensor in tensors):
         return False  # such as a DTensor, which a plain call refuses with advice
-    recording, is_wrapped = torch.is_grad_enabled(), torch._C._functorch.is_functorch_wrapped_tensor
-    return any((recording and t.requires_grad) or t.is_conj() or t.is_neg() or is_wrapped(t) for t in tensors)
+    return any((t.requires_grad and torch.is_grad_enabled()) or t.is_conj() or t.is_neg() for t in tensors)
+
+
+def _starts_with_number(arguments: Sequence[Any]) -> bool:
+    """A plain call would make it a NumPy array, and as the first array it would make the result one too."""
+    return bool(arguments) and isinstance(arguments[0], int | float | complex)
 
 
 def _as_operator(
     operation: Operation, arguments: Sequence[Any], out: Any, device: Where, options: tuple[Any, ...]
 ) -> Any:
-    from tilekernel.ops import torch_calls  # registers the operators
+    from tilekernel.ops import pytorch
 
-    return torch_calls.call(operation, arguments, out, device, options)
+    return pytorch.call(operation, arguments, out, device, options)

@@ -1,4 +1,7 @@
-"""Turns a call of `tilekernel.ops` into one of its PyTorch operator. `torch.compile` traces all of this."""
+"""Importing this registers `torch.ops.tilekernel.*`.
+
+`call` turns a call of `tilekernel.ops` into one of its operator. `torch.compile` traces all that it does.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,14 +11,14 @@ import torch
 
 from tilekernel.core.errors import LaunchError
 from tilekernel.kernel import device_name
-from tilekernel.ops import indexing, joins, moves, products, torch_gradients
-from tilekernel.ops import torch_operators as operators
+from tilekernel.ops import indexing, joins, moves, products
 from tilekernel.ops.arguments import axis_number, named_type, permutation, width_pairs
 from tilekernel.ops.operation import Operation
+from tilekernel.ops.pytorch import gradients, operators
+from tilekernel.ops.pytorch.operators import Tensor
 from tilekernel.ops.steps import Where
-from tilekernel.ops.torch_operators import Tensor
 
-torch_gradients.register()
+gradients.register()
 
 
 def call(operation: Operation, arguments: Sequence[Any], out: Any, device: Where, options: tuple[Any, ...]) -> Tensor:
@@ -50,8 +53,11 @@ def _converting(
         return operators.matmul(tensors[0], tensors[1], dtype, runs_on)
     if operation is products.einsum:
         return operators.einsum(options[0], tensors, dtype, runs_on)
-    names, sizes = " ".join([name for name, _ in options[1]]), [size for _, size in options[1]]
-    return operators.rearrange(tensors, operation is joins.rearrange_list, options[0], names, sizes, dtype, runs_on)
+    names, sizes = [name for name, _ in options[1]], [size for _, size in options[1]]
+    if not all(name.isidentifier() for name in names):
+        raise LaunchError(f"lengths are given for {names}, which are not all names of axes")
+    is_list = operation is joins.rearrange_list
+    return operators.rearrange(tensors, is_list, options[0], " ".join(names), sizes, dtype, runs_on)
 
 
 def _pad(src: Tensor, value: Any, widths: Any, runs_on: str | None) -> Tensor:

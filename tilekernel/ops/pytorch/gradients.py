@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from tilekernel.ops import torch_operators as operators
 from tilekernel.ops.equations import Equation, Term
-from tilekernel.ops.torch_operators import Tensor
+from tilekernel.ops.pytorch import operators
+from tilekernel.ops.pytorch.operators import Tensor
 
 
 class _Input(NamedTuple):

@@ -6,14 +6,17 @@ from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from typing import Any
 
+import numpy as np
+
 from tilekernel.core.conversion import convert_number
 from tilekernel.core.elements import Element
 from tilekernel.core.records import Argument, IndexArgument, PointerArgument, ScalarArgument
+from tilekernel.runtime.function_builder import FunctionBuilder
 
 TENSOR_MAP_BYTES = 128
 _TENSOR_MAP_ALIGNMENT = 64
 _SMALLEST_ARGUMENT = 4
-_pack_f32 = struct.Struct("<f").pack
+_F32_MAX = float(np.finfo(np.float32).max)
 
 
 def size_of(argument: Argument) -> int:
@@ -50,13 +53,14 @@ def scalar_encoder(element: Element) -> Callable[[Any], bytes]:
     def rounded(value: Any, _sign: float) -> bytes:  # as keys, 0.0 and -0.0 are equal
         return convert_number(value, element).tobytes()
 
-    def encode(value: Any) -> bytes:
-        return rounded(value, math.copysign(1, value))
+    return lambda value: rounded(value, math.copysign(1, value))
 
-    def encode_f32(value: Any) -> bytes:
-        try:
-            return _pack_f32(value) if type(value) is float else encode(value)
-        except OverflowError:  # where a store gives an infinity
-            return encode(value)
 
-    return encode_f32 if element is Element.F32 else encode
+def write_scalar(code: FunctionBuilder, argument: ScalarArgument, variable: str) -> tuple[str, str]:
+    """Gives a `struct` format for the argument, and an expression for what to pack with it."""
+    encoded = code.call(scalar_encoder(argument.type), variable)
+    if argument.type is not Element.F32:
+        return f"{size_of(argument)}s", encoded
+    # The usual case needs no call: `struct` rounds a float as a store does, but refuses one that overflows.
+    usual = f"type({variable}) is float and {-_F32_MAX} <= {variable} <= {_F32_MAX}"
+    return "f", f"{variable} if {usual} else {code.call(struct.Struct('<f').unpack, encoded)}[0]"

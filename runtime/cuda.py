@@ -188,14 +188,12 @@ class CudaDevice(Gpu):
         return self._launcher(function, launch)
 
     def _launcher(self, function: Any, launch: Launch) -> Launcher:
+        """Passes a pointer to each argument, as the driver alone knows where it pads before a tensor map."""
         cu, context = self._cu, self._context
         current, launch_kernel = cu.cuCtxGetCurrent, cu.cuLaunchKernelEx
         idle: list[_LaunchBuffer] = []
 
         def start(groups: int, arguments: bytes, stream: int) -> None:
-            if int(current()[1] or 0) != context:  # asked here, so that the usual call saves a frame
-                self._in_context(start, groups, arguments, stream)
-                return
             try:
                 buffer = idle.pop()
             except IndexError:
@@ -204,11 +202,12 @@ class CudaDevice(Gpu):
             if groups != buffer.groups or stream != buffer.stream:
                 buffer.config.gridDimX, buffer.config.hStream = groups, cu.CUstream(stream)
                 buffer.groups, buffer.stream = groups, stream
-            # A pointer to each argument, as the driver alone knows where it pads before a tensor map.
-            result = launch_kernel(buffer.config, function, buffer.pointers, 0)
-            idle.append(buffer)
-            if result[0]:
+            # The driver refuses a launch from another context. Asking first pays only where that could spoil a capture.
+            elsewhere = stream and int(current()[1] or 0) != context
+            if elsewhere or launch_kernel(buffer.config, function, buffer.pointers, 0)[0]:
+                result = self._in_context(launch_kernel, buffer.config, function, buffer.pointers, 0)
                 _checked(f"launching {launch.symbol} on {self.name}", result)
+            idle.append(buffer)
 
         return start
 

@@ -26,7 +26,7 @@ from tilekernel.core.records import (
     TensorMapArgument,
     Variant,
 )
-from tilekernel.runtime.arguments import TENSOR_MAP_BYTES, place_arguments, scalar_encoder, size_of
+from tilekernel.runtime.arguments import TENSOR_MAP_BYTES, place_arguments, size_of, write_scalar
 from tilekernel.runtime.arrays.library import Layout
 from tilekernel.runtime.device import Device, Launcher
 from tilekernel.runtime.function_builder import FunctionBuilder, list_of, word
@@ -234,17 +234,19 @@ class Plan:
                 form += f"{len(fixed)}s"
                 fields.append(self._code.constant(fixed))
                 fixed = b""
-            form += "Q" if isinstance(argument, PointerArgument) else f"{size}s"
-            fields.append(self._field(argument))
+            letters, expression = self._field(argument)
+            form += letters
+            fields.append(expression)
         return self._code.call(struct.Struct(f"{form}{len(fixed)}s").pack, *fields, self._code.constant(fixed))
 
-    def _field(self, argument: PointerArgument | ScalarArgument | TensorMapArgument) -> str:
+    def _field(self, argument: PointerArgument | ScalarArgument | TensorMapArgument) -> tuple[str, str]:
+        """Gives a `struct` format, and an expression for what to pack with it."""
         if isinstance(argument, ScalarArgument):
-            return self._code.call(scalar_encoder(argument.type), word(self._slots[argument.name]))
+            return write_scalar(self._code, argument, word(self._slots[argument.name]))
         address = word(self._slots[argument.buffer])
         if isinstance(argument, PointerArgument):
-            return address
-        return self._code.call(self._tensor_map_encoder(argument), address)
+            return "Q", address
+        return f"{TENSOR_MAP_BYTES}s", self._code.call(self._tensor_map_encoder(argument), address)
 
     def _tensor_map_encoder(self, argument: TensorMapArgument) -> Callable[[int], bytes]:
         device, size = self._device, argument.element_size

@@ -1,5 +1,6 @@
 """Tensor maps, clusters, large LDS and scratch on a Hopper GPU, with kernels written in PTX."""
 
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -73,6 +74,41 @@ def test_two_streams_at_once_have_their_own_scratch():
     results = [[kernel.on(stream)(src) for stream, src in zip(streams, sources)] for _ in range(50)]
     torch.cuda.synchronize()
     assert {tuple(int(each) for each in pair) for pair in results} == {(50_000, 150_000)}
+
+
+@pytest.mark.parametrize("own_stream", [False, True])
+def test_a_launch_runs_once_whatever_context_the_thread_has(own_stream):
+    torch, cu = pytest.importorskip("torch"), pytest.importorskip("cuda.bindings.driver")
+    x, stream = torch.zeros(1000, device="cuda"), torch.cuda.Stream()
+    torch.cuda.synchronize()
+    bump = tk.loads("kernel k(inout x: f32[N]) { copy x = x + 1 }").k.on(stream if own_stream else 0)
+    for _ in range(2):
+        bump(x)
+    with ThreadPoolExecutor(1) as pool:  # a new thread has no context
+        pool.submit(bump, x).result()
+    status, other = cu.cuCtxCreate(*[None] * (cu.CUDA_VERSION >= 13000), 0, 0)
+    assert not status
+    try:
+        bump(x)
+        assert cu.cuCtxGetCurrent()[1] == other
+    finally:
+        cu.cuCtxDestroy(other)
+    torch.cuda.synchronize()
+    assert x.tolist() == [4] * 1000
+
+
+def test_a_product_waits_for_the_kernel_that_writes_its_operands():
+    torch = pytest.importorskip("torch")
+    text = (
+        "kernel k(a: f16[M, K], b: f16[N, K], bias: f16[M, N], out c: f16[M, N]) "
+        "{ gemm c[m, n] = dot(a[m, k], b[n, k]) + bias[m, n] }"
+    )
+    kernel, identity = tk.loads(text).k, torch.eye(2048, dtype=torch.float16, device="cuda")
+    x = torch.zeros(2048, 2048, dtype=torch.float16, device="cuda")
+    for _ in range(200):
+        x = kernel(x, identity, x).mul_(0.5).add_(1)
+        x = kernel(kernel(x, identity, x), identity, -x)
+    assert x.min() == x.max() == 200
 
 
 def test_scratch_in_a_graph():

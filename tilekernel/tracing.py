@@ -15,6 +15,7 @@ import numpy as np
 
 from tilekernel.core.errors import LaunchError
 from tilekernel.core.records import Interface
+from tilekernel.runtime.arrays import describe
 from tilekernel.runtime.binding import bind, name_arguments
 
 _Parameters = ParamSpec("_Parameters")
@@ -28,8 +29,15 @@ _new_numbers = itertools.count()
 def dynamo_is_watching() -> bool:
     """Ask only once `torch._dynamo` is imported."""
     torch = sys.modules["torch"]
+    if torch.compiler.is_dynamo_compiling():
+        return True
     # Dynamo runs a frame that holds no tensor untraced, but its callback would still trace the callees.
-    return bool(torch.compiler.is_dynamo_compiling() or torch._C._dynamo.eval_frame.get_eval_frame_callback())
+    frames = torch._C._dynamo.eval_frame
+    try:
+        callback = frames.get_eval_frame_callback()
+    except AttributeError:  # an older PyTorch tells it only in exchange for another
+        frames.set_eval_frame(callback := frames.set_eval_frame(None))
+    return bool(callback)
 
 
 def hidden_from_dynamo(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
@@ -101,20 +109,24 @@ def _call_as_operator(kernel: Any, named: Mapping[str, Any]) -> Any:
     given = {name: value for name, value in named.items() if value is not None}
     targets = {parameter.name for parameter in interface.parameters if parameter.mode != "in"}
     tensors = {name: value for name, value in given.items() if isinstance(value, torch.Tensor)}
+    for name, tensor in tensors.items():
+        describe(name, tensor)  # or a subclass would handle the operator in its own way
     read = {name: value for name, value in tensors.items() if name not in targets}
     written = {name: value for name, value in tensors.items() if name in targets}
     scalars = {name: v.item() if isinstance(v, np.generic) else v for name, v in given.items() if name not in tensors}
-    if foreign := [name for name, value in scalars.items() if not isinstance(value, int | float | complex)]:
+    if foreign := [name for name, value in scalars.items() if not _is_torch_scalar(value)]:
         bind(interface, named)  # for the usual error, if there is one
-        raise LaunchError(
-            f"{foreign[0]} is no PyTorch tensor, and a dispatch mode cannot follow other libraries' arrays"
-        )
+        raise LaunchError(f"{foreign[0]} is no PyTorch tensor or number, so a dispatch mode cannot follow this call")
     if kernel not in _numbers:
         _numbers[kernel] = next(_new_numbers)
     groups = [list(group.values()) for group in (read, written, scalars)]
     given |= zip(_left_out(interface, given), _operator()[0](_numbers[kernel], [*read, *written, *scalars], *groups))
     results = tuple(given[parameter.name] for parameter in interface.parameters if parameter.mode == "out")
     return results[0] if len(results) == 1 else results or None
+
+
+def _is_torch_scalar(value: Any) -> bool:
+    return -(1 << 63) <= value < 1 << 64 if isinstance(value, int) else isinstance(value, float | complex)
 
 
 def _left_out(interface: Interface, given: Mapping[str, Any]) -> list[str]:

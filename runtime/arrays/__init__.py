@@ -52,11 +52,14 @@ def describe(name: str, value: Any) -> tuple[Library, Layout]:
 
 def is_host_scalar(value: Any) -> bool:
     """Whether it is an array of rank 0 on the host, which stands for its number. Indexing a tensor gives one."""
-    return (
-        getattr(value, "ndim", None) == 0
-        and str(getattr(value, "device", None)) == "cpu"
-        and not isinstance(value, np.generic)
-    )
+    if getattr(value, "ndim", None) != 0 or not hasattr(value, "item"):
+        return False
+    try:
+        library, layout = describe("a scalar", value)
+        library.check_memory(value, layout)
+    except (LaunchError, UnusableArray):
+        return False
+    return layout.place is None
 
 
 # A scalar of these types may shape a tensor or bound a loop, so its value is part of a call's signature.

@@ -25,6 +25,14 @@ _WAYS_TO_PLAIN = {
 }
 
 
+def _increment_one_by_one(tensors: Sequence[Any]) -> None:
+    for tensor in tensors:
+        torch.autograd.graph.increment_version(tensor)
+
+
+_increment_versions = torch._C._increment_version if torch.__version__ >= "2.6" else _increment_one_by_one
+
+
 class TorchLibrary(Library):
     def inspect(self, array: Any) -> tuple[Signature, int]:
         return (type(array), array.dtype, array.shape, array.stride(), array.device), array.data_ptr()
@@ -58,7 +66,7 @@ class TorchLibrary(Library):
         code.add(*(f"{word(slot)} = {argument(slot)}.data_ptr()" for slot in arrays))
 
     def mark_written(self, arrays: Sequence[Any]) -> None:
-        torch._C._increment_version(arrays)
+        _increment_versions(arrays)
         if torch.is_grad_enabled():
             for array in arrays:
                 whole = array if array._base is None else array._base
@@ -67,9 +75,7 @@ class TorchLibrary(Library):
 
     def write_marking(self, code: FunctionBuilder, arrays: Mapping[int, Any]) -> None:
         tracked = any(array.requires_grad for array in arrays.values())  # which the guards compare too
-        code.add(
-            code.call(self.mark_written if tracked else torch._C._increment_version, tuple_of(map(argument, arrays)))
-        )
+        code.add(code.call(self.mark_written if tracked else _increment_versions, tuple_of(map(argument, arrays))))
 
     def allocator(self, layout: Layout, like: Any) -> Callable[[], tuple[Any, int]]:
         device = torch.device("cuda", device_index(layout.place)) if layout.place else torch.device("cpu")

@@ -182,6 +182,14 @@ def test_a_dispatch_mode_sees_a_call_as_an_operator(module, x):
     assert changed._version and torch.equal(function(*arguments)[0], x + 1) and torch.equal(changed, x + 2)
 
 
+def test_a_dispatch_mode_changes_no_refusal(module, x):
+    for name in ("wrapper", "fake", "negated", "freed"):
+        make, message = UNUSABLE[name]
+        target = make(x)
+        with Watcher(), pytest.raises(tk.LaunchError, match=f"dst {message}"):
+            module.scale(x, 2.0, dst=target)
+
+
 def test_host_tensors_are_taken_as_numpy_arrays_are(module):
     raw = bytearray(b"\0" + np.arange(30, dtype=np.float32).tobytes())
     misaligned = torch.frombuffer(raw, dtype=torch.float32, offset=1).reshape(5, 6)

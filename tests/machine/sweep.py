@@ -10,6 +10,7 @@ import argparse
 import random
 import sys
 from collections import Counter
+from functools import lru_cache
 from itertools import cycle
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from moves.random_moves import random_move
 
 import tilekernel as tk
 from conformance.cases import GROUPS, cases_of, source_of
+from tilekernel.compiler.codegen import backend
 from tilekernel.kernel import Kernel
 from tilekernel.passes.targets.table import TARGETS
 from tilekernel.runtime.devices import SIMULATED_TARGETS
@@ -129,6 +131,7 @@ def main():
     parser.add_argument("--seeds", default="0:100", metavar="FIRST:END", help="of `random`; each gives four kernels")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="save each kernel's optimised IR in this folder")
     options = parser.parse_args()
+    backend.generate = lru_cache(512)(backend.generate)  # many schedules change nothing in many kernels
     seeds, total = range(*map(int, options.seeds.split(":"))), Counter()
     for target in options.target or SIMULATED_TARGETS:
         for name in options.sets:

@@ -86,6 +86,13 @@ def test_a_dual_is_split_so_that_both_halves_read_the_old_values(dual, want):
     assert backend.loadable("\n".join(lines_of(want or dual)), TARGETS["gfx1151"]).startswith(b"\x7fELF")
 
 
+def test_a_long_clause_ends_before_it_overwrites_a_source():
+    loads = " | ".join(f"global_load_dword v{10 + number}, v{number}, s[0:1]" for number in range(8))
+    last = "global_load_dword v0, v8, s[0:1]"
+    assert mended("gfx90a", f"{loads} | {last}") == f"{loads} | s_nop 0 | {last}"
+    assert mended("gfx90a", f"{loads} | v_nop | {last}") == f"{loads} | v_nop | {last}"
+
+
 def test_padding_follows_the_back_edge_and_is_no_longer_than_it_must_be():
     product = "v_wmma_f32_16x16x32_f16 v[0:7], v[8:15], v[16:23], v[0:7]"
     loop = f".LBB0_1: | v_mov_b32_e32 v30, 0 | PADDING v_mov_b32_e32 v9, 0 | {product} | s_cbranch_scc1 .LBB0_1"

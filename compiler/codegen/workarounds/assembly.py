@@ -64,16 +64,40 @@ def protect_stored_data(listing: Listing) -> None:
             listing.inserted[number].append("s_nop 0")
 
 
+def break_clauses(listing: Listing) -> None:
+    """A run of accesses is replayed whole after a page fault, so it must keep its sources. LLVM checks only its end."""
+    for kind in ("s_load", r"(?:global|buffer|scratch)_(?:load|store|atomic)"):
+        following, read, written = 0, frozenset[str](), frozenset[str]()
+        for number in listing.find(kind):
+            registers = operands(text := listing.instruction(number))
+            returns = int(bool(re.match(r"\w+_load(?!.*lds)|\w+_atomic.* (?:glc|sc0)", text)))
+            results, sources = (
+                frozenset[str]().union(*registers[:returns]),
+                frozenset[str]().union(*registers[returns:]),
+            )
+            if number != following:
+                read, written = sources, results
+            elif written and (read | sources) & (written | results):
+                listing.inserted[number].append("s_nop 0")
+                read, written = sources, results
+            else:
+                read, written = read | sources, written | results
+            following = listing.next(number)
+
+
 def split_duals_of_one_parity(listing: Listing) -> None:
     """Where both halves of a dual instruction take a source from registers of one parity, one may get a stale value."""
     for dual in listing.find("v_dual_"):
         x, y = listing.instruction(dual).split(" :: ")
-        parities = [[{int(name[1:]) % 2 for name in each} for each in operands(half)[1:3]] for half in (x, y)]
-        if any(a & b for a, b in zip(*parities)):
+        if any(_parity(a) & _parity(b) for a, b in zip(operands(x)[1:3], operands(y)[1:3])):
             first, second = (y, x) if _feeds(x, y) else (x, y)
             assert not _feeds(first, second), "LLVM pairs two instructions only if one order of them is right"
             listing.inserted[dual].append(_single(first))
             listing.lines[dual] = f"\t{_single(second)}"
+
+
+def _parity(registers: frozenset[str]) -> set[int]:
+    return {int(name[1:]) % 2 for name in registers if name[0] == "v"}
 
 
 def _feeds(first: str, second: str) -> bool:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
 
-_VECTOR_REGISTERS = re.compile(r"\b([va])(?:(\d+)|\[(\d+):(\d+)\])")
+_REGISTERS = re.compile(r"\b([sva])(?:(\d+)|\[(\d+):(\d+)\])")
 
 
 class Listing:
@@ -62,17 +62,17 @@ def _is_instruction(line: str) -> bool:
 
 @lru_cache(maxsize=4096)
 def operands(instruction: str) -> tuple[frozenset[str], ...]:
-    """Gives the vector registers of each operand. Those above v255 have their true numbers in a comment."""
+    """Gives the numbered registers of each operand. Those above v255 have their true numbers in a comment."""
     found = []
     for operand in instruction.partition(" ")[2].split(", "):
-        file, single, first, last = (_VECTOR_REGISTERS.findall(operand) or [("", "", "1", "0")])[-1]
+        file, single, first, last = (_REGISTERS.findall(operand) or [("", "", "1", "0")])[-1]
         found.append(frozenset(f"{file}{n}" for n in range(int(single or first), int(single or last) + 1)))
     return tuple(found)
 
 
 @lru_cache(maxsize=4096)
 def results_and_sources(instruction: str) -> tuple[frozenset[str], frozenset[str]]:
-    """Gives the vector registers that a VALU instruction writes, and the others that it names."""
+    """Gives the numbered registers that a VALU instruction writes, and the others that it names."""
     results, sources = frozenset[str](), frozenset[str]()
     for half in instruction.split(" :: "):
         written = 0 if half.startswith("v_cmpx") else 2 if "swap" in half else 1

@@ -147,5 +147,9 @@ def _pad_after(
 
 def add_entry_sequence(listing: Listing) -> None:
     """A wave's first access to memory must be one that is in no clause, and must follow the choice of replay mode."""
-    for mode in listing.find(re.escape("s_setreg_imm32_b32 hwreg(HW_REG_WAVE_MODE, 25, 1), 1")):
+    set_mode = "s_setreg_imm32_b32 hwreg(HW_REG_WAVE_MODE, 25, 1), "
+    for mode in listing.find(re.escape(f"{set_mode}1")):
         listing.inserted[mode + 1][:0] = _ENTRY_SEQUENCE
+    # LLVM may use the constant's other bits to select registers above v255, which the sequence must not see.
+    for mode in listing.find(re.escape(f"{set_mode}0x")):
+        listing.inserted[mode][:0] = [f"{set_mode}1", *_ENTRY_SEQUENCE]

@@ -1,7 +1,7 @@
 """Compiles many kernels with the checker on, runs none, and exits with 1 if any is unsafe.
 
     PYTHONPATH=tests python -m machine.sweep conformance examples
-    PYTHONPATH=tests python -m machine.sweep random --seeds 0:300 --target gfx950
+    PYTHONPATH=tests python -m machine.sweep random --target gfx950 --part 0/10
 
 The conformance cases and the examples are compiled as written, with each engine, and with each cache policy.
 """
@@ -11,7 +11,7 @@ import random
 import sys
 from collections import Counter
 from functools import lru_cache
-from itertools import cycle
+from itertools import cycle, product
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +29,7 @@ from tilekernel.runtime.devices import SIMULATED_TARGETS
 from tilekernel.source import Source
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.tk"))
+SEEDS = 250  # for each target; each gives four kernels
 POLICIES = ("stream", "keep", "last_use", "bypass")
 
 
@@ -62,39 +63,41 @@ def schedules(target):
     yield from ({"via": engine, "cache": policy} for engine, policy in zip(cycle(reversed(engines)), POLICIES))
 
 
-def conformance(target, seeds):
+def conformance(target, part):
     """Like the others, gives a label, a source, a kernel's name, and the facts of a call or `None` for any call."""
-    for schedule in schedules(target):
-        for group in GROUPS:
-            path = source_of(group)
-            for number, case in enumerate(cases_of(group)):
-                source = Source.of(path.read_text(), str(path), case.defines, schedule)
-                if case.kernel in source.interfaces:
-                    arguments = {name: np.empty_like(want) for name, want in case.want.items()} | case.args
-                    facts = facts_of(source, case.kernel, target, arguments)
-                    yield f"{group} {number} {schedule}", source, case.kernel, facts
+    cases = [(source_of(group), number, case) for group in GROUPS for number, case in enumerate(cases_of(group))]
+    for (path, number, case), schedule in product(cases[part], schedules(target)):
+        source = Source.of(path.read_text(), str(path), case.defines, schedule)
+        if case.kernel in source.interfaces:
+            arguments = {name: np.empty_like(want) for name, want in case.want.items()} | case.args
+            yield (
+                f"{path.name} {number} {schedule}",
+                source,
+                case.kernel,
+                facts_of(source, case.kernel, target, arguments),
+            )
 
 
-def examples(target, seeds):
-    for schedule in schedules(target):
-        for path in EXAMPLES:
-            source = Source.of(path.read_text(), str(path), schedule=schedule)
-            for name in source.interfaces:
-                yield f"{path.name} {schedule}", source, name, source.typical_example(name, target, {})
+def examples(target, part):
+    kernels = [(path, name) for path in EXAMPLES for name in Source.of(path.read_text(), str(path)).interfaces]
+    for (path, name), schedule in product(kernels[part], schedules(target)):
+        source = Source.of(path.read_text(), str(path), schedule=schedule)
+        if name in source.interfaces:
+            yield f"{path.name} {schedule}", source, name, source.typical_example(name, target, {})
 
 
-def random_kernels(target, seeds):
+def random_kernels(target, part):
     engines = TARGETS[target].engines
-    for seed in (f"{target} {number}" for number in seeds):
+    for seed in (f"{target} {number}" for number in range(SEEDS)[part]):
         for height in ("tensors", "tiles"):
             kernel, rng = random_kernel(seed, engines, height), random.Random(seed)
             source = Source.of(kernel.source, "fuzzed.tk")
             interface = source.interfaces["fuzzed"]
             _, arguments = Arguments(interface, kernel.roles, Draw.first(rng, interface, kernel)).copy()
             yield f"{height} {seed!r}", source, "fuzzed", facts_of(source, "fuzzed", target, arguments)
-        product, move = random_product(seed, engines), random_move(seed, engines)
-        source = Source.of(product.source, "product.tk")
-        facts = None if product.general else facts_of(source, "product", target, product.arguments)
+        gemm, move = random_product(seed, engines), random_move(seed, engines)
+        source = Source.of(gemm.source, "product.tk")
+        facts = None if gemm.general else facts_of(source, "product", target, gemm.arguments)
         yield f"product {seed!r}", source, "product", facts
         source = Source.of(move.source, "move.tk")
         yield f"move {seed!r}", source, "move", facts_of(source, "move", target, {"src": move.src, "dst": move.dst})
@@ -128,14 +131,19 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sets", nargs="+", choices=SETS)
     parser.add_argument("--target", action="append", choices=SIMULATED_TARGETS, help="by default, all")
-    parser.add_argument("--seeds", default="0:100", metavar="FIRST:END", help="of `random`; each gives four kernels")
+    parser.add_argument(
+        "--part", default="0/1", metavar="K/N", help="every Nth kernel, from the Kth on the first target"
+    )
     parser.add_argument("--keep", type=Path, metavar="DIR", help="save each kernel's optimised IR in this folder")
     options = parser.parse_args()
+    if options.keep:
+        options.keep.mkdir(parents=True, exist_ok=True)
     backend.generate = lru_cache(512)(backend.generate)  # many schedules change nothing in many kernels
-    seeds, total = range(*map(int, options.seeds.split(":"))), Counter()
-    for target in options.target or SIMULATED_TARGETS:
+    (first, parts), total = map(int, options.part.split("/")), Counter()
+    for turn, target in enumerate(options.target or SIMULATED_TARGETS):
+        part = slice((first + turn) % parts, None, parts)  # so that even one part shows each kernel to some target
         for name in options.sets:
-            outcomes = sweep(SETS[name](target, seeds), target, options.keep)
+            outcomes = sweep(SETS[name](target, part), target, options.keep)
             print(target, name, dict(outcomes), flush=True)
             total += outcomes
     print("in all", dict(total))

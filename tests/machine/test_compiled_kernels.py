@@ -71,7 +71,7 @@ def test_tkc_run_names_the_line_of_a_finding(tmp_path, monkeypatch, capsys):
 
 
 def test_the_sweep_counts_what_is_unsafe(monkeypatch, capsys):
-    assert sweep.sweep(sweep.random_kernels("gfx1250", [0]), "gfx1250", None).keys() <= {"safe", "refused"}
+    assert sweep.sweep(sweep.random_kernels("gfx1250", slice(1)), "gfx1250", None).keys() <= {"safe", "refused"}
     monkeypatch.setattr(workarounds, "IN_ASSEMBLY", ())
-    assert sweep.sweep([next(sweep.examples("gfx1250", ()))], "gfx1250", None) == {"unsafe": 1}
+    assert sweep.sweep([next(sweep.examples("gfx1250", slice(1)))], "gfx1250", None) == {"unsafe": 1}
     assert "entry sequence" in capsys.readouterr().out

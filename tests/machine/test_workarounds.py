@@ -6,7 +6,7 @@ from pathlib import Path
 import llvmlite.binding
 import pytest
 
-from machine.kit import lines_of, module, problems
+from machine.kit import ENTRY, REPLAY_MODE, lines_of, module, problems
 from tilekernel.compiler.codegen import backend, workarounds
 from tilekernel.passes.targets.table import TARGETS
 from tilekernel.runtime.devices import SIMULATED_TARGETS
@@ -39,10 +39,11 @@ end:
 """
 
 
-def mended(chip, text):
-    """The instructions between the entry and the end."""
-    assembly = workarounds.mend_assembly(module(chip, lines_of(text), entry=[]), chip)
-    return " | ".join(lines_of(assembly.partition("k:\n")[2].partition("s_endpgm")[0]))
+def mended(chip, text, mode=REPLAY_MODE):
+    """The instructions between the entry sequence and the end."""
+    assembly = workarounds.mend_assembly(module(chip, lines_of(text), entry=[mode]), chip)
+    body = " | ".join(lines_of(assembly.partition("k:\n")[2].partition("s_endpgm")[0]))
+    return body.removeprefix(" | ".join(ENTRY) + " | ")
 
 
 def compiled(text, target, name="k", **schedule):
@@ -97,6 +98,11 @@ def test_padding_follows_the_back_edge_and_is_no_longer_than_it_must_be():
     product = "v_wmma_f32_16x16x32_f16 v[0:7], v[8:15], v[16:23], v[0:7]"
     loop = f".LBB0_1: | v_mov_b32_e32 v30, 0 | PADDING v_mov_b32_e32 v9, 0 | {product} | s_cbranch_scc1 .LBB0_1"
     assert mended("gfx1250", loop.replace("PADDING ", "")) == loop.replace("PADDING ", "v_nop | " * 3)
+
+
+def test_the_high_bits_of_the_first_operands_are_set_after_the_entry_sequence():
+    move = "v_mov_b32_e32 v1 /*v257*/, v2 /*v514*/"
+    assert mended("gfx1250", move, mode=REPLAY_MODE[:-1] + "0x9001") == f"s_set_vgpr_msb 0x42 | {move}"
 
 
 def test_atomics_keep_their_promises():

@@ -1,13 +1,13 @@
 """The workarounds that change assembly."""
 
 import re
-from collections.abc import Iterable
-from itertools import takewhile
+from itertools import islice, takewhile
 
 from tilekernel.compiler.codegen.workarounds.listing import Listing, operands, results_and_sources
 
 _DIRECT_LOAD = r"global_load_(?:lds|.* lds)"
 _TRANSCENDENTAL = r"v_(?:exp|log|rcp|rsq|sqrt|sin|cos|tanh)_(?!f64)"
+_REPLAY_MODE = "s_setreg_imm32_b32 hwreg(HW_REG_WAVE_MODE, 25, 1), "
 # The chip leaves these two registers undefined, and a prefetch of address 0 does nothing.
 _ENTRY_SEQUENCE = ("s_mov_b64 s[64:65], 0", "v_nop", "global_prefetch_b8 v0, s[64:65] scope:SCOPE_SE")
 
@@ -34,14 +34,11 @@ def wait_before_system_stores(listing: Listing) -> None:
     for store in listing.find(r"(?:buffer|global)_store.* scope:SCOPE_SYS"):
         before = next(listing.leading_to(store), store)
         first = before if listing.instruction(before).startswith("s_clause") else store
-        present = [*takewhile(lambda text: text.startswith("s_wait"), _texts(listing, listing.leading_to(first)))]
+        earlier = map(listing.instruction, listing.leading_to(first))
+        present = [*takewhile(lambda text: text.startswith("s_wait"), earlier)]
         for counter in ("loadcnt", "storecnt", "kmcnt"):
             if not any(counter in wait and wait.endswith(" 0x0") for wait in present):
                 listing.inserted[first].append(f"s_wait_{counter} 0x0")
-
-
-def _texts(listing: Listing, numbers: Iterable[int]) -> Iterable[str]:
-    return map(listing.instruction, numbers)
 
 
 def recount_lds_waits(listing: Listing) -> None:
@@ -50,9 +47,9 @@ def recount_lds_waits(listing: Listing) -> None:
         return
     for wait in listing.find(r"s_waitcnt .*lgkmcnt\([1-9]"):
         head, _, count = listing.lines[wait].removesuffix(")").rpartition("(")
-        counted = [text for text in _texts(listing, listing.leading_to(wait)) if re.match(f"ds_|{_DIRECT_LOAD}", text)]
+        counted = filter(re.compile(f"ds_|{_DIRECT_LOAD}").match, map(listing.instruction, listing.leading_to(wait)))
         # What came before the block is unknown, so the wait leaves none of it.
-        left = sum(text.startswith("ds_") for text in counted[: int(count)])
+        left = sum(text.startswith("ds_") for text in islice(counted, int(count)))
         listing.lines[wait] = f"{head}({left})"
 
 
@@ -147,9 +144,11 @@ def _pad_after(
 
 def add_entry_sequence(listing: Listing) -> None:
     """A wave's first access to memory must be one that is in no clause, and must follow the choice of replay mode."""
-    set_mode = "s_setreg_imm32_b32 hwreg(HW_REG_WAVE_MODE, 25, 1), "
-    for mode in listing.find(re.escape(f"{set_mode}1")):
-        listing.inserted[mode + 1][:0] = _ENTRY_SEQUENCE
-    # LLVM may use the constant's other bits to select registers above v255, which the sequence must not see.
-    for mode in listing.find(re.escape(f"{set_mode}0x")):
-        listing.inserted[mode][:0] = [f"{set_mode}1", *_ENTRY_SEQUENCE]
+    entries = listing.find(re.escape(_REPLAY_MODE))
+    assert len(entries) == len(listing.find(r"\.amdhsa_kernel ")), "LLVM starts each kernel with the replay mode"
+    for entry in entries:
+        # LLVM may fold in the high bits of the first operands. They must not apply to the prefetch.
+        high_bits = int(listing.instruction(entry).removeprefix(_REPLAY_MODE), 0) >> 12
+        listing.lines[entry] = f"\t{_REPLAY_MODE}1"
+        result_last = high_bits >> 2 | (high_bits & 3) << 6
+        listing.inserted[entry + 1][:0] = [*_ENTRY_SEQUENCE, *[f"s_set_vgpr_msb {result_last:#x}"] * bool(high_bits)]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -20,7 +19,7 @@ from tilekernel.runtime.device import Device
 from tilekernel.runtime.fast_paths import FastPaths
 from tilekernel.runtime.overlap import Footprint, may_share
 from tilekernel.source import Source
-from tilekernel.tracing import dynamo_is_watching, hidden_from_dynamo, intercept
+from tilekernel.tracing import dynamo_is_imported, dynamo_is_watching, hidden_from_dynamo, intercept
 
 _SIGNATURES_KEPT = 1024
 
@@ -40,7 +39,7 @@ class Kernel:
         self._fast_paths = FastPaths()
 
     def __call__(self, /, *positional: Any, **keywords: Any) -> Any:
-        if "torch._dynamo" in sys.modules and dynamo_is_watching():  # `never_traced`, without the cost of its frame
+        if dynamo_is_imported() and dynamo_is_watching():  # `never_traced`, without the cost of its frame
             return hidden_from_dynamo(self._call)(positional, keywords)
         result = self._fast_paths.last(positional, keywords, self._stream)
         return self._call(positional, keywords) if result is NotImplemented else result

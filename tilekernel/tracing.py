@@ -26,9 +26,19 @@ _numbers: WeakKeyDictionary[Any, int] = WeakKeyDictionary()  # by which the oper
 _new_numbers = itertools.count()
 
 
+def dynamo_is_imported() -> bool:
+    """Code that Dynamo traces asks this. Shown `sys.modules` itself, it fails if anything is imported meanwhile."""
+    return "torch._dynamo" in sys.modules
+
+
+# What `torch.compiler.assume_constant_result` does, without importing PyTorch.
+dynamo_is_imported._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
 def dynamo_is_watching() -> bool:
-    """Ask only once `torch._dynamo` is imported."""
-    torch = sys.modules["torch"]
+    """Ask only if `dynamo_is_imported`."""
+    import torch
+
     if torch.compiler.is_dynamo_compiling():
         return True
     # Dynamo runs a frame that holds no tensor untraced, but its callback would still trace the callees.
@@ -41,7 +51,9 @@ def dynamo_is_watching() -> bool:
 
 
 def hidden_from_dynamo(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
-    hidden: Callable[_Parameters, _Result] = sys.modules["torch"].compiler.disable(function)
+    import torch
+
+    hidden: Callable[_Parameters, _Result] = torch.compiler.disable(function)
     return hidden
 
 
@@ -50,7 +62,7 @@ def never_traced(function: Callable[_Parameters, _Result]) -> Callable[_Paramete
 
     @wraps(function)
     def call(*positional: _Parameters.args, **keywords: _Parameters.kwargs) -> _Result:
-        if "torch._dynamo" in sys.modules and dynamo_is_watching():
+        if dynamo_is_imported() and dynamo_is_watching():
             return hidden_from_dynamo(function)(*positional, **keywords)
         return function(*positional, **keywords)
 

@@ -1,5 +1,7 @@
 """PyTorch tensors on the host, and custom operators. PyTorch is optional."""
 
+import sys
+
 import pytest
 
 import tilekernel as tk
@@ -55,7 +57,15 @@ def test_custom_ops_trace_once_for_all_sizes(one_device):
 
 
 @pytest.mark.filterwarnings("error:Dynamo detected")
-def test_plain_calls_under_torch_compile_break_the_graph(one_device):
+def test_plain_calls_under_torch_compile_break_the_graph(one_device, monkeypatch):
+    from torch._dynamo.variables.builder import VariableBuilder
+
+    def wrap(builder, value, wrap=VariableBuilder._wrap):
+        assert value is not sys.modules, "Dynamo walks it, and fails if another thread imports"
+        return wrap(builder, value)
+
+    monkeypatch.setattr(VariableBuilder, "_wrap", wrap)
+
     @torch.compile(backend="eager")
     def model(x):
         moved = tk.loads(SOURCE, one_device, filename="traced").move(x + 1)

@@ -7,12 +7,14 @@ from typing import Any
 from tilekernel.core.errors import LaunchError
 from tilekernel.ops.operation import Operation
 from tilekernel.ops.steps import Where
-from tilekernel.tracing import dynamo_is_watching, hidden_from_dynamo, is_watched
+from tilekernel.tracing import dynamo_is_imported, dynamo_is_watching, hidden_from_dynamo, is_watched
 
 
 def run(operation: Operation, arguments: Sequence[Any], out: Any, device: Where, options: tuple[Any, ...]) -> Any:
-    if "torch._dynamo" in sys.modules and dynamo_is_watching():
-        if sys.modules["torch"].compiler.is_dynamo_compiling() and _tensors_among(*arguments, out):
+    if dynamo_is_imported() and dynamo_is_watching():
+        import torch
+
+        if torch.compiler.is_dynamo_compiling() and any(isinstance(each, torch.Tensor) for each in (*arguments, out)):
             return _as_operator(operation, arguments, out, device, options)
         return hidden_from_dynamo(run)(operation, arguments, out, device, options)
     # A fast path declines any call that PyTorch must see, so a warm call need not ask.

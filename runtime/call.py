@@ -201,7 +201,7 @@ class Call:
                 code.add(code.call(self.device.zero, word(operand.slot), code.constant(nbytes), "stream"))
 
     def _write_launch(self, code: FunctionBuilder, arguments: list[Any]) -> None:
-        self._planner.write_run(code)
+        self._planner.write_run(code, len(arguments) + len(self._outputs))
         for library in self._given:
             if written := self._written(library, arguments):
                 library.write_marking(code, written)

@@ -1,8 +1,9 @@
 """Picks the `Plan` for a call from what its addresses decide: alignment, overlap and the kind of memory."""
 
 import itertools
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tilekernel.core import launch_facts
 from tilekernel.core.errors import LaunchError
@@ -10,14 +11,12 @@ from tilekernel.core.launch_facts import ALIGNMENT, Memory, Overlap
 from tilekernel.core.records import Parameter, Variant
 from tilekernel.runtime.arrays.library import Layout
 from tilekernel.runtime.device import Device
-from tilekernel.runtime.function_builder import FunctionBuilder, list_of, tuple_of, word
+from tilekernel.runtime.function_builder import FunctionBuilder, list_of, word
 from tilekernel.runtime.overlap import Footprint, may_share
 from tilekernel.runtime.plan import Plan, Words
 
 # Gives a variant whose guards hold, for a device and the values of a call's sizes, scalars and launch facts.
 VariantFinder = Callable[[Device, Mapping[str, int]], Variant]
-
-_Placement = tuple[Hashable, ...]
 
 _PLANS_KEPT = 256
 
@@ -43,6 +42,32 @@ class Operand:
         return Footprint.of(self.layout, words[self.slot])
 
 
+class _Pair(NamedTuple):
+    """The slots of two tensors. Their spans meet where their addresses differ by strictly between the bounds."""
+
+    written: int
+    other: int
+    below: int
+    above: int
+
+    @staticmethod
+    def of(written: Operand, other: Operand) -> "_Pair":
+        (low, high), (other_low, other_high) = written.layout.span, other.layout.span
+        return _Pair(written.slot, other.slot, other_low - high, other_high - low)
+
+    def gap(self, words: Words) -> int | None:
+        gap: int = words[self.written] - words[self.other]
+        return gap if self.below < gap < self.above else None
+
+
+class _Placement(NamedTuple):
+    """All that a plan takes from the addresses."""
+
+    misalignments: tuple[int, ...]
+    gaps: tuple[int | None, ...]
+    kinds: tuple[Memory | None, ...]  # of the targets of atomics
+
+
 class Planner:
     """Makes and keeps the plans of calls that differ only in their addresses and floating scalars."""
 
@@ -55,43 +80,46 @@ class Planner:
         find: VariantFinder,
     ) -> None:
         self._device, self._operands, self._slots, self._values, self._find = device, operands, slots, values, find
-        given = [operand for operand in operands if operand.layout.count and not operand.is_new]
-        self._pairs = [
-            (written, other) for written in given if written.is_written for other in given if other is not written
-        ]
+        self._filled = [operand for operand in operands if operand.layout.count]
+        self._atomic_slots = [operand.slot for operand in self._filled if operand.parameter.atomic_target]
+        given = [operand for operand in self._filled if not operand.is_new]
+        self._pairs = [_Pair.of(a, b) for a, b in itertools.permutations(given, 2) if a.is_written]
         self._plans: dict[_Placement, Plan] = {}
         self._newest: tuple[_Placement, Plan]
-        self._words = list_of(map(word, range(max(slots.values(), default=-1) + 1)))
-        code = FunctionBuilder()
-        code.add(f"{self._words} = words", f"return {tuple_of(self._placement_parts(code))}")
-        self._placement: Callable[[Words], _Placement] = code.build("words")
 
     def plan(self, words: Words) -> Plan:
-        placement = self._placement(words)
+        placement = _Placement(
+            tuple([words[operand.slot] % ALIGNMENT for operand in self._filled]),
+            tuple([pair.gap(words) for pair in self._pairs]),
+            tuple([self._device.memory_kind(words[slot]) for slot in self._atomic_slots]),
+        )
         return self._plans.get(placement) or self._new_plan(placement, words)
 
-    def write_run(self, code: FunctionBuilder) -> None:
-        """Adds what finds the plan and runs it, to a function that has `stream` and a variable for each word.
+    def write_run(self, code: FunctionBuilder, count: int) -> None:
+        """Adds what finds the plan and runs it, to a function that has `stream` and variables for `count` words.
 
         Most calls of a signature have one plan, so the newest is written out, and only others are looked up.
         """
-        placement, plan = self._newest
-        tests = (f"({part}) == {code.constant(value)}" for part, value in zip(self._placement_parts(code), placement))
-        with code.block(f"if {' and '.join(tests) or True}:"):
-            plan.write_run(code, self._words)
+        (placement, plan), words = self._newest, list_of(map(word, range(count)))
+        with code.block(f"if {' and '.join(self._tests_for(code, placement))}:"):
+            plan.write_run(code, words)
         with code.block("else:"):
-            code.add(f"{code.call(self.plan, f'words := {self._words}')}.run(words, stream)")
+            code.add(f"{code.call(self.plan, f'words := {words}')}.run(words, stream)")
 
-    def _placement_parts(self, code: FunctionBuilder) -> list[str]:
-        """Gives expressions for all that a plan takes from the addresses."""
-        filled = [operand for operand in self._operands if operand.layout.count]
-        parts = [f"{word(operand.slot)} % {ALIGNMENT}" for operand in filled]
-        for written, other in self._pairs:
-            # Two spans meet where the gap between their addresses lies strictly between these two numbers.
-            (low, high), (other_low, other_high) = written.layout.span, other.layout.span
-            below, above = code.constant(other_low - high), code.constant(other_high - low)
-            parts.append(f"gap if {below} < (gap := {word(written.slot)} - {word(other.slot)}) < {above} else None")
-        return parts + [code.call(self._device.memory_kind, word(o.slot)) for o in filled if o.parameter.atomic_target]
+    def _tests_for(self, code: FunctionBuilder, placement: _Placement) -> Iterator[str]:
+        """Gives expressions that are all true exactly where the words have this placement."""
+        offsets = dict(zip([word(operand.slot) for operand in self._filled], placement.misalignments))
+        aligned = [address for address, offset in offsets.items() if not offset]
+        yield f"not ({' | '.join(aligned) or 0}) & {ALIGNMENT - 1}"
+        yield from (f"{address} % {ALIGNMENT} == {offset}" for address, offset in offsets.items() if offset)
+        for pair, gap in zip(self._pairs, placement.gaps):
+            difference = f"{word(pair.written)} - {word(pair.other)}"
+            if gap is None:
+                yield f"not {code.constant(pair.below)} < {difference} < {code.constant(pair.above)}"
+            else:
+                yield f"{difference} == {code.constant(gap)}"
+        for slot, kind in zip(self._atomic_slots, placement.kinds):
+            yield f"{code.call(self._device.memory_kind, word(slot))} is {code.constant(kind)}"
 
     def _new_plan(self, placement: _Placement, words: Words) -> Plan:
         facts, layouts = self._facts(words), {operand.name: operand.layout for operand in self._operands}

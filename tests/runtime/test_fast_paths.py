@@ -49,10 +49,14 @@ def test_signatures_that_take_turns_stay_on_their_fast_paths(shift, place, monke
         assert_array_equal(dst.to_numpy(), -1.5 * X[:length])
 
 
-def test_addresses_still_choose_the_plan(shift, place):
-    arena = place(np.append(X, np.float32(0)))
-    shift(part(arena, 0, len(X)), 1.0, 0, dst=part(arena, 1, len(X)))
-    assert_array_equal(arena.to_numpy(), [0, *X])
+@pytest.mark.parametrize(("first", "second"), [(0, 1), (64, 0), (3, 1000)])
+def test_a_path_written_for_one_placement_serves_the_others(place, first, second):
+    shift, length = tk.loads(SOURCE).shift, 900
+    for read, written in [(first, second)] * 3 + [(0, 64), (0, 0), (0, 960), (1, 1984), (0, length - 1)]:
+        arena, want = place(X), X.copy()
+        want[written : written + length] = 2 * X[read : read + length]
+        shift(part(arena, read, length), 2.0, 0, dst=part(arena, written, length))
+        assert_array_equal(arena.to_numpy(), want)
 
 
 def test_other_arguments_leave_the_fast_path(shift, place):

@@ -76,10 +76,10 @@ STAGES: dict[str, tuple[str, ...]] = {
         "place-barriers",
     ),
     "threads": (
+        "lower-pipelines",
         "lower-arrivals",
         "lower-mmas",
         "lower-conversions",
-        "lower-pipelines",
         "nvidia.overlap-launches",
         "nvidia.fence-proxies",
         "nvidia.lower-tensor-copies",

@@ -1,11 +1,11 @@
 """What may be moved or dropped: whether a tile's contents are still needed, and whether iterations depend on others."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tilekernel.core import statements as st
 from tilekernel.core.index import Index
 from tilekernel.passes.ir import ops
-from tilekernel.passes.ir.dialect import Operation, children, find, read, uses_within
+from tilekernel.passes.ir.dialect import Operation, children, find, later_siblings, read, uses_within
 from tilekernel.passes.ir.maps import read_map
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.tiles import whole_axes
@@ -22,17 +22,19 @@ def overwrites(scope: Scope, operation: Operation, name: str) -> bool:
     return whole and (not limits or ops.Map.of(operation).loose)
 
 
-def is_read_after(scope: Scope, operation: Operation, name: str) -> bool:
-    """Whether anything may read what the tile holds when `operation` ends."""
-    parent = operation.parent
-    regions = (children(parent, region) for region in range(len(parent.regions)))
-    siblings = next(each for each in regions if operation in each)
-    if (verdict := _first_use_reads(scope, siblings[siblings.index(operation) + 1 :], name)) is not None:
-        return verdict
-    if ops.Grid.matches(parent) or any(ops.Tile.matches(op) and ops.Tile.of(op).name == name for op in siblings):
+def is_read_after(scope: Scope, operation: Operation, name: str, known: Mapping[Operation, bool]) -> bool:
+    """Whether anything may read what the tile holds when `operation` ends.
+
+    `known` has the answers for some ops that do not read the tile themselves, which spares looking past them.
+    """
+    parent, later = operation.parent, later_siblings(operation)[:-1]
+    for sibling in later:
+        if (verdict := known[sibling] if sibling in known else _first_use_reads(scope, [sibling], name)) is not None:
+            return verdict
+    if ops.Grid.matches(parent) or scope.unit.declaration(name).block == operation.block:
         return False
-    again = not ops.If.matches(parent) and _first_use_reads(scope, siblings, name)
-    return again or is_read_after(scope, parent, name)
+    again = ops.For.matches(parent) and _first_use_reads(scope, children(parent), name)
+    return again or is_read_after(scope, parent, name, known)
 
 
 def _first_use_reads(scope: Scope, operations: Sequence[Operation], name: str) -> bool | None:

@@ -30,6 +30,7 @@ Type = Any
 TERMINATOR = "gpu.yield"
 
 DECLARED: dict[str, type["Op"]] = {}
+_listeners: list[Callable[["Op", Operation], None]] = []
 
 
 @typing.dataclass_transform(frozen_default=True)
@@ -70,6 +71,8 @@ class Op:
         )
         for region in operation.regions:
             ir.Operation.create(TERMINATOR, ip=ir.InsertionPoint(region.blocks.append()))
+        for listener in _listeners:
+            listener(self, operation)
         return operation
 
     @contextmanager
@@ -152,6 +155,16 @@ def _define(declared: type[Op]) -> None:
             irdl.attributes_([constraint(field_types(declared)[name]) for name in required], required)
         if declared.REGIONS:
             irdl.regions_([irdl.region([], number_of_blocks=1) for _ in declared.REGIONS], list(declared.REGIONS))
+
+
+@contextmanager
+def listening(listener: Callable[[Op, Operation], None]) -> Iterator[None]:
+    """Tells `listener` of each op that the block creates."""
+    _listeners.append(listener)
+    try:
+        yield
+    finally:
+        _listeners.remove(listener)
 
 
 def name_of(operation: Operation) -> str:

@@ -60,8 +60,11 @@ class Scope:
         return scope
 
     def within(self, axes: Iterable[Axis]) -> "Scope":
-        bounds = {axis.name: axis.extent for axis in axes}
-        return Scope(self.unit, self.bounds | bounds, {k: v for k, v in self.ranges.items() if k not in bounds})
+        scope = Scope(self.unit, self.bounds, self.ranges)
+        for axis in axes:
+            scope.bounds[axis.name] = axis.extent
+            scope.ranges.pop(axis.name, None)
+        return scope
 
     def _range(self, name: str) -> Interval:
         if name not in self.ranges:
@@ -81,7 +84,7 @@ class Scope:
         return self._signs[index]
 
     def _variables_in(self, index: Index) -> Iterator[Variable]:
-        names = (name for name in reversed(self.bounds) if name in index.symbols)
+        names = filter(index.symbols.__contains__, reversed(self.bounds))
         return (Variable(name, (Index.of(0),), (self.bounds[name] - 1,)) for name in names)
 
     def needed(self, limits: Iterable[Index]) -> tuple[Index, ...]:

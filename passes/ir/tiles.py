@@ -1,5 +1,6 @@
 """Statements over whole tiles, and the LDS that tiles take."""
 
+import math
 from collections.abc import Iterable, Sequence
 
 from tilekernel.core import statements as st
@@ -28,6 +29,11 @@ def whole_axes(access: st.Access, shape: Sequence[int], axes: Iterable[st.Axis])
             return None
         names.append(free.pop(position).name if size > 1 else None)
     return None if free else tuple(names)
+
+
+def dense_bytes(tile: ops.Tile) -> int:
+    """What a tile takes with no padding."""
+    return tile.element.nbytes(math.prod(tile.shape))
 
 
 def tile_bytes(tile: ops.Tile) -> int:

@@ -18,7 +18,7 @@ from tilekernel.core.launch_facts import ALIASED, ALIGNMENT, UNITS
 from tilekernel.core.records import Abbreviation, Scratch
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.attributes import decode, encode
-from tilekernel.passes.ir.dialect import Op, Operation, children, find
+from tilekernel.passes.ir.dialect import Op, Operation, children, find, listening, read
 from tilekernel.passes.ir.rules import Stage
 from tilekernel.passes.targets.target import Target
 
@@ -69,7 +69,7 @@ class Unit:
         self._blurred = set(self._attribute("blurred", tuple[str, ...], ()))
         self._probes: tuple[int, ...] = self._attribute("probes", tuple[int, ...], ())
         self._fresh = itertools.count(self._attribute("names", int, 0))
-        self._buffers: dict[str, Buffer] = {}
+        self._buffers: dict[str, tuple[Buffer, Operation]] = {}
         self._answers: dict[tuple[Index, ...], bool] = {}
         self._known: dict[str, Any] = {}
         self._ranges: dict[str, Interval] = {str(UNITS): (1, 1 << 16), str(ALIASED): (0, 1)}
@@ -93,7 +93,8 @@ class Unit:
     @contextmanager
     def running_pass(self) -> Iterator[None]:
         self.forget_buffers()
-        yield
+        with listening(self._remember):
+            yield
         state = {"guards": tuple(self.guards), "notes": tuple(self.notes), "names": next(self._fresh)}
         if self.abbreviations:
             state["abbreviations"] = tuple(itertools.starmap(Abbreviation, self.abbreviations.items()))
@@ -141,20 +142,27 @@ class Unit:
         return name
 
     def scratch_names(self) -> set[str]:
-        steps = (ops.HostStep.of(operation).step for operation in ops.HostStep.within(self.kernel))
+        steps = (ops.HostStep.of(operation).step for operation in self.steps(ops.HostStep))
         return {step.name for step in steps if isinstance(step, Scratch)}
 
     def forget_buffers(self) -> None:
         """Call it after changing declarations other than by `update_buffer`."""
         self._buffers.clear()
 
+    def _remember(self, op: Op | None, operation: Operation) -> None:
+        if isinstance(op, Buffer):
+            self._buffers[op.name] = op, operation
+
     def buffer(self, name: str) -> Buffer:
         if name not in self._buffers:
             for operation in find(self.kernel, ops.Tensor.OP_NAME, ops.Tile.OP_NAME):
-                if operation.attributes["name"].value not in self._buffers:
-                    buffer = ops.Tile.of(operation) if ops.Tile.matches(operation) else ops.Tensor.of(operation)
-                    self._buffers[buffer.name] = buffer
-        return self._buffers[name]
+                self._remember(read(operation), operation)
+        return self._buffers[name][0]
+
+    def declaration(self, name: str) -> Operation:
+        """The op that declares a buffer."""
+        self.buffer(name)
+        return self._buffers[name][1]
 
     def tensor(self, name: str) -> ops.Tensor:
         buffer = self.buffer(name)
@@ -171,11 +179,9 @@ class Unit:
         return self.buffer(name).space
 
     def update_buffer(self, name: str, **changes: Any) -> None:
-        kind = type(self.buffer(name))
-        for operation in kind.within(self.kernel):
-            if operation.attributes["name"].value == name:
-                kind.update(operation, **changes)
-                self._buffers[name] = kind.of(operation)
+        operation = self.declaration(name)
+        type(self.buffer(name)).update(operation, **changes)
+        self._remember(read(operation), operation)
 
     def host_range(self, name: str) -> Interval | None:
         """The values of a symbol that the launch binds; `None` for any other."""

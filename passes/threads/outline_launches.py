@@ -11,7 +11,7 @@ Those that a launch has no room for are read from a table in device memory.
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from mlir import ir
@@ -45,10 +45,12 @@ _MAX_IMMEDIATE = 2**23
 def run(unit: Unit) -> None:
     grids = unit.steps(ops.Grid)
     stem = re.sub(r"[^A-Za-z0-9_]", lambda match: f"u{ord(match[0]):x}", ops.Kernel.of(unit.kernel).name)
+    parameters = {each.name: each for each in map(ops.Parameter.of, unit.steps(ops.Parameter))}
     for number, grid in enumerate(grids):
         with replacing(grid):
             # The prefix keeps a kernel's name from being a keyword of PTX or of the assembler.
-            launch = _Outliner(unit, grid, f"tk_{stem}" + f"_{number}" * (len(grids) > 1)).outline()
+            symbol = f"tk_{stem}" + f"_{number}" * (len(grids) > 1)
+            launch = _Outliner(unit, grid, symbol, parameters).outline()
             ops.HostStep(launch).create()
 
 
@@ -95,15 +97,14 @@ def _common_block(users: Sequence[Operation], entry: Any) -> Any:
 
 
 class _Outliner:
-    def __init__(self, unit: Unit, grid: Operation, symbol: str) -> None:
-        self.unit, self.grid, self.symbol = unit, grid, symbol
+    def __init__(self, unit: Unit, grid: Operation, symbol: str, parameters: Mapping[str, ops.Parameter]) -> None:
+        self.unit, self.grid, self.symbol, self.parameters = unit, grid, symbol, parameters
         self.chip = Chip.of(unit)
         self.scope = Scope.of_grid(unit, grid)
         self.code = IndexCode(self.scope, self._argument)
         self.entry = grid.regions[0].blocks[0]
         self.arguments: dict[records.Argument, Value] = {}
         self.tiles: dict[str, ops.Tile] = {}
-        self.parameters = {p.name: p for p in map(ops.Parameter.of, ops.Parameter.within(unit.kernel))}
         self.rules: dict[type, Callable[[Any, Operation], Value]] = {
             ops.Eval: lambda op, operation: self.code.value(op.value, operation.result.type.width),
             ops.Uniform: lambda op, _: self.code.shared(

@@ -34,11 +34,12 @@ def _allocate(unit: Unit, grid: Operation, lives: _Lives) -> None:
     live: list[tuple[int, int, str]] = []
     for name, (first, _) in lives.items():
         tile, address = unit.tile(name), 0
+        size = tile_bytes(tile)
         live = sorted(each for each in live if lives[each[2]][1] >= first)
         for start, stop, _ in live:
-            if start < address + tile_bytes(tile):
+            if start < address + size:
                 address = max(address, stop + -stop % tile.alignment)
-        live.append((address, address + tile_bytes(tile), name))
+        live.append((address, address + size, name))
         unit.update_buffer(name, lds_address=address)
     if (needed := lds_footprint(grid)[0]) > unit.target.lds_bytes:
         sizes = ", ".join(f"{name.partition('.')[0]}: {tile_bytes(unit.tile(name))}" for name in lives)

@@ -28,7 +28,7 @@ def run(unit: Unit) -> None:
         for operation in find(grid, *PROBES) if tiles else ():
             for name, found in PROBES[operation.name](unit, operation, min(unit.target.wave, block_size(grid))):
                 probes[name].append(found)
-        transfers = _transfers(unit, grid)
+        transfers = _transfers(unit, grid) if tiles else {}
         # Padding must never be what makes a kernel too big.
         room = unit.target.lds_bytes - sum(
             tile.element.nbytes(LdsLayout().size(tile.shape)) + tile.alignment for tile in tiles
@@ -43,11 +43,12 @@ def run(unit: Unit) -> None:
 def _transfers(unit: Unit, grid: Operation) -> dict[str, list[tuple[Engine, Transfer]]]:
     """For each tile, what its layout must allow."""
     found = defaultdict(list)
+    scope = Scope.of_grid(unit, grid)
+    engines = Engine.of_grid(scope, block_size(grid))
     for operation in ops.Map.within(grid):
         if name := ops.Map.of(operation).engine:
-            scope = Scope.of_grid(unit, grid)
             transfer = transfer_of(scope, operation)
-            found[transfer.tile.name].append((Engine.of_grid(scope, block_size(grid))[name], transfer))
+            found[transfer.tile.name].append((engines[name], transfer))
     return found
 
 

@@ -10,7 +10,7 @@ A copy runs ahead only if it is the iteration's first use of the tile and its on
 reads nothing that the loop writes. The `let`s that it needs go with it.
 """
 
-import math
+from collections import Counter, defaultdict
 from dataclasses import replace
 
 from tilekernel.core import statements as st
@@ -30,25 +30,43 @@ from tilekernel.passes.ir.dialect import (
     uses_within,
 )
 from tilekernel.passes.ir.maps import build_map
-from tilekernel.passes.ir.names import name_declared, names_used, rename
+from tilekernel.passes.ir.names import name_declared, rename, scalars_for
 from tilekernel.passes.ir.scope import Scope
+from tilekernel.passes.ir.tiles import dense_bytes, whole
 from tilekernel.passes.ir.unit import Unit
 
 
 def run(unit: Unit) -> None:
-    for grid in unit.steps(ops.Grid):
-        for loop in reversed(ops.For.within(grid)):
-            if "stages" in ops.For.of(loop).schedule or any(map(ops.Mma.matches, children(loop))):
-                _Former(unit, grid, loop).run()
+    for operation in unit.steps(ops.Grid):
+        if loops := list(filter(_is_wanted, ops.For.within(operation))):
+            grid = _Grid(unit, operation)
+            for loop in reversed(loops):
+                _Former(grid, loop).run()
+
+
+def _is_wanted(loop: Operation) -> bool:
+    return "stages" in ops.For.of(loop).schedule or any(map(ops.Mma.matches, children(loop)))
+
+
+class _Grid:
+    """What the loops of one grid all ask about it, kept up to date as they become pipelines."""
+
+    def __init__(self, unit: Unit, operation: Operation) -> None:
+        self.unit, self.scope = unit, Scope.of_grid(unit, operation)
+        self.independent = ops.Grid.of(operation).independent
+        self.uses = _count_uses(operation)
+        tiles = map(ops.Tile.of, ops.Tile.within(operation))
+        self.lds_bytes = sum(dense_bytes(tile) for tile in tiles if tile.space == "lds")
+        # By tile, and by pipeline that has a ring in its place: whether the tile is read after that.
+        self.read_after: dict[str, dict[Operation, bool]] = defaultdict(dict)
 
 
 class _Former:
-    def __init__(self, unit: Unit, grid: Operation, loop: Operation) -> None:
-        self.unit, self.grid, self.loop = unit, grid, loop
-        self.head, self.body, self.scope = ops.For.of(loop), children(loop), Scope.of_grid(unit, grid)
-        if not (self.head.independent or ops.Grid.of(grid).independent):
+    def __init__(self, grid: _Grid, loop: Operation) -> None:
+        self.unit, self.scope, self.grid, self.loop = grid.unit, grid.scope, grid, loop
+        self.head, self.body = ops.For.of(loop), children(loop)
+        if not (self.head.independent or grid.independent):
             self.head = replace(self.head, independent=iterations_are_apart(self.scope, loop))
-        self.scalars = {name: operation for operation in self.body if (name := name_declared(operation))}
         self.uses = [uses_within(operation) for operation in self.body]
 
     def run(self) -> None:
@@ -75,7 +93,9 @@ class _Former:
         others = [(k, how) for k, each in enumerate(self.uses) for name, how in each if name == tile and k != number]
         if any(k < number or how != "read" for k, how in others) or not overwrites(self.scope, operation, tile):
             return None
-        sources = {name for op in [operation, *self._scalars_for([operation])] for name, _ in uses_within(op)} - {tile}
+        sources = {name for op in [operation, *scalars_for([operation], self.body)] for name, _ in uses_within(op)} - {
+            tile
+        }
         from_global = any(self.unit.space(name) == "global" for name, _ in uses)
         return tile if from_global and all(self._is_steady(name, number) for name in sources) else None
 
@@ -88,17 +108,9 @@ class _Former:
         if isinstance(buffer, ops.Tile):
             declared = any(ops.Tile.matches(op) and ops.Tile.of(op).name == name for op in self.body)
             return buffer.space == "lds" and name not in written and not declared
-        if ops.Grid.of(self.grid).independent or all(self.unit.space(used) != "global" for used in written):
+        if self.grid.independent or all(self.unit.space(used) != "global" for used in written):
             return True
         return not (name in written or buffer.volatile or self.unit.may_alias())
-
-    def _scalars_for(self, operations: list[Operation]) -> list[Operation]:
-        """The loop's own `let`s and `tk.define`s that the ops depend on, in order."""
-        wanted = set().union(*map(names_used, operations))
-        for name, operation in reversed(self.scalars.items()):
-            if name in wanted:
-                wanted |= names_used(operation)
-        return [operation for name, operation in self.scalars.items() if name in wanted]
 
     def _prefetches(self, producers: list[Operation]) -> bool:
         """With one buffer, a product can still hide the next loads if they go to registers."""
@@ -109,40 +121,42 @@ class _Former:
         """As many as pay on the target and are sure to fit."""
         # A register tile that a map of the loop touches may yet need a trip through LDS.
         mapped = {name for operation in ops.Map.within(self.loop) for name, _ in uses_within(operation)}
-        tiles = [
-            tile for tile in map(ops.Tile.of, ops.Tile.within(self.grid)) if tile.space == "lds" or tile.name in mapped
-        ]
-        sizes = {tile.name: tile.element.nbytes(math.prod(tile.shape)) for tile in tiles}
-        spare = self.unit.target.lds_bytes - sum(sizes.values())
-        return min(1 + max(spare, 0) // max(sum(sizes[name] for name in ring), 1), self.unit.target.stages)
+        spilled = sum(dense_bytes(self.unit.tile(name)) for name in mapped if self.unit.space(name) == "reg")
+        spare = self.unit.target.lds_bytes - self.grid.lds_bytes - spilled
+        each = sum(dense_bytes(self.unit.tile(name)) for name in ring)
+        return min(1 + max(spare, 0) // max(each, 1), self.unit.target.stages)
 
     def _form(self, producers: dict[str, Operation], stages: int) -> None:
         unit, head, stage = self.unit, self.head, self.unit.fresh("stage")
-        live = [name for name in producers if is_read_after(self.scope, self.loop, name)]
-        tiles = {name: unit.tile(name) for name in producers}
-        rings = {name: self._declare_ring(tile, stages) for name, tile in tiles.items()}
+        tiles, own = {name: unit.tile(name) for name in producers}, _count_uses(self.loop)
+        shared = [name for name in producers if self.grid.uses[name] > own[name]]
+        live = [name for name in shared if is_read_after(self.scope, self.loop, name, self.grid.read_after[name])]
+        rings = {name: self._declare_ring(tile, stages, name in shared) for name, tile in tiles.items()}
+        self.scope.bounds[stage] = Index.of(stages)
         _index_rings(self.loop, rings, symbol(stage))
         with before(self.loop):
             ring = tuple(each.name for each in rings.values())
             pipeline = ops.Pipeline(head.name, head.count, stage, stages, ring, head.independent, bool(live)).create()
-        scalars = self._scalars_for(list(producers.values()))
+        scalars = scalars_for(producers.values(), self.body)
         with inside(pipeline):
             for operation in scalars:
-                operation.clone()
+                self.grid.uses.update(_count_uses(operation.clone().operation))
         move_into(list(producers.values()), pipeline)
-        names = {name: unit.fresh(name) for name, operation in self.scalars.items() if operation in scalars}
+        names = {name: unit.fresh(name) for name in map(str, map(name_declared, scalars))}
         for operation in children(pipeline):
             rename(operation, names)
         move_into(children(self.loop), pipeline, 1)
         self.loop.erase()
+        for name in shared:
+            self.grid.uses[name] -= own[name] - (name in live)
+            self.grid.read_after[name][pipeline] = name in live
         for name in live:
             with after(pipeline), ops.If(at_least(head.count, 1)).build():
                 _copy_out(rings[name], (head.count - 1) % stages, tiles[name])
 
-    def _declare_ring(self, tile: ops.Tile, stages: int) -> ops.Tile:
-        """The ring takes the place of the tile, unless that is used outside the loop too."""
-        (declaration,) = (op for op in ops.Tile.within(self.grid) if ops.Tile.of(op).name == tile.name)
-        shared = _count_uses(self.grid, tile.name) > _count_uses(self.loop, tile.name)
+    def _declare_ring(self, tile: ops.Tile, stages: int, shared: bool) -> ops.Tile:
+        """The ring takes the place of the tile, unless that is `shared` with the code outside the loop."""
+        self.grid.lds_bytes += dense_bytes(tile) * (stages if shared else stages - 1)
         # A layout covers the last two axes, so a tile of one row keeps the stage out of them.
         shape = (stages, *[1] * (2 - len(tile.shape)), *tile.shape)
         ring = replace(tile, name=self.unit.fresh(tile.name) if shared else tile.name, shape=shape)
@@ -150,13 +164,13 @@ class _Former:
             with before(self.loop):
                 ring.create()
         else:
-            declaration.move_before(self.loop)
+            self.unit.declaration(tile.name).move_before(self.loop)
             self.unit.update_buffer(tile.name, shape=shape)
         return ring
 
 
-def _count_uses(root: Operation, name: str) -> int:
-    return sum(used == name for op in map(read, find(root)) if op for used, _ in op.uses())
+def _count_uses(root: Operation) -> Counter[str]:
+    return Counter(name for op in map(read, find(root)) if op for name, _ in op.uses())
 
 
 def _in_ring(ring: ops.Tile, stage: Index, at: tuple[Index, ...]) -> tuple[Index, ...]:
@@ -179,7 +193,5 @@ def _index_rings(loop: Operation, rings: dict[str, ops.Tile], stage: Index) -> N
 
 
 def _copy_out(ring: ops.Tile, stage: Index, tile: ops.Tile) -> None:
-    axes = tuple(st.Axis(f"axis.{k}", Index.of(size)) for k, size in enumerate(tile.shape))
-    at = tuple(symbol(axis.name) for axis in axes)
-    source = st.Access(ring.name, _in_ring(ring, stage, at), (), tile.element)
-    build_map(st.Statement(axes, st.Access(tile.name, at, (), tile.element), source))
+    axes, target = whole(tile)
+    build_map(st.Statement(axes, target, st.Access(ring.name, _in_ring(ring, stage, target.at), (), tile.element)))

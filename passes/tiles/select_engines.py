@@ -21,9 +21,9 @@ def run(unit: Unit) -> None:
         if not any(ops.Tile.of(tile).space == "lds" for tile in ops.Tile.within(grid)):
             continue
         scope = Scope.of_grid(unit, grid)
-        engines, producers = list(Engine.of_grid(scope, block_size(grid)).values()), []
+        engines, producers = list(Engine.of_grid(scope, block_size(grid)).values()), set()
         for pipeline in ops.Pipeline.within(grid):
-            producers += _select_producers(scope, engines, pipeline)
+            producers.update(_select_producers(scope, engines, pipeline))
         for operation in ops.Map.within(grid):
             if operation not in producers and {"global", "lds"} <= {unit.space(n) for n, _ in uses_within(operation)}:
                 _record(unit, operation, *_choose(scope, engines, operation, pipelined=False))

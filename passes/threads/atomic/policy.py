@@ -12,9 +12,7 @@ from dataclasses import dataclass
 from tilekernel.core import launch_facts
 from tilekernel.core.index import equal
 from tilekernel.core.launch_facts import Memory
-from tilekernel.core.records import Scratch
 from tilekernel.core.statements import Statement
-from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.unit import Unit
 
 
@@ -40,7 +38,6 @@ def policy_for(unit: Unit, statement: Statement) -> Policy:
 
 
 def _lives_in(unit: Unit, tensor: str, kind: Memory) -> bool:
-    steps = (ops.HostStep.of(operation).step for operation in ops.HostStep.within(unit.kernel))
-    if any(isinstance(step, Scratch) and step.name == tensor for step in steps):
+    if tensor in unit.scratch_names():
         return kind is Memory.DEVICE
     return unit.holds(equal(launch_facts.memory(tensor), int(kind)))

@@ -66,8 +66,9 @@ def assign(target, value, gathers=(), combine=None, schedule=None, **extents):
     return st.Statement(axes(**extents), target, value, gathers, combine, schedule or {}, SPAN)
 
 
-def define(name, value, **extents):
-    return program.Definition(axes(**extents), at(name, ";".join(extents) or "0", value.type), value, span=SPAN)
+def define(name, value, gathers=(), **extents):
+    target = at(name, ";".join(extents) or "0", value.type)
+    return program.Definition(axes(**extents), target, value, gathers, span=SPAN)
 
 
 def counted(name, count):

@@ -94,6 +94,13 @@ def writes_each_place_once(statement: st.Statement) -> bool:
     return not names
 
 
+def is_read_across_parts(statement: st.Statement, read: st.Access) -> bool:
+    """Whether one part may read what another writes, once a loop cuts up the axes whose extents are not constant."""
+    target, cut = statement.target, {axis.name for axis in statement.axes if axis.extent.constant is None}
+    agreed = frozenset().union(*(a.symbols for a, b in zip(read.at, target.at) if a == b))
+    return read.buffer == target.buffer and not (cut <= agreed and writes_each_place_once(statement))
+
+
 def independent(unit: Unit, earlier: Sequence[Operation], later: Operation) -> bool:
     """Whether `later` may run at the same time as all of `earlier`."""
     theirs = [use for operation in earlier for use in uses_within(operation) if unit.space(use[0]) == "global"]

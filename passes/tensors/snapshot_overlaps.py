@@ -12,7 +12,7 @@ from tilekernel.core import statements as st
 from tilekernel.core.index import Index
 from tilekernel.core.records import Region, Snapshot
 from tilekernel.passes.ir import ops
-from tilekernel.passes.ir.dependences import writes_each_place_once
+from tilekernel.passes.ir.dependences import is_read_across_parts, writes_each_place_once
 from tilekernel.passes.ir.dialect import Operation, before
 from tilekernel.passes.ir.maps import read_map, replace_map
 from tilekernel.passes.ir.unit import Unit
@@ -30,7 +30,7 @@ def run(unit: Unit) -> None:
 
 
 def _protect(unit: Unit, operation: Operation, step: Operation, scratch: set[str], whole_tensors: bool) -> None:
-    """Tensors in `scratch` overlap nothing."""
+    """Builds the snapshots that one map needs before `step`. Tensors in `scratch` overlap nothing."""
     statement = read_map(operation)
     target, renamed = statement.target, {}
     if unit.space(target.buffer) != "global" or target.buffer in scratch:
@@ -41,7 +41,9 @@ def _protect(unit: Unit, operation: Operation, step: Operation, scratch: set[str
     summed, reduced = statement.reduced_reads(), dict.fromkeys(a for node in statement.reductions() for a in node.axes)
     for read in statement.reads():
         if read.buffer == target.buffer:
-            if whole_tensors or (once and read.at == target.at and read not in summed):
+            if whole_tensors and not (may_copy and read in summed and is_read_across_parts(statement, read)):
+                continue
+            if once and read.at == target.at and read not in summed:
                 continue
         elif unit.space(read.buffer) != "global" or read.buffer in scratch or not unit.may_alias():
             continue

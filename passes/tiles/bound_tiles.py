@@ -11,7 +11,7 @@ from tilekernel.core import statements as st
 from tilekernel.core.errors import CompileError
 from tilekernel.core.index import Index, ceildiv, symbol
 from tilekernel.passes.ir import ops
-from tilekernel.passes.ir.dependences import writes_each_place_once
+from tilekernel.passes.ir.dependences import is_read_across_parts, writes_each_place_once
 from tilekernel.passes.ir.dialect import Operation, before, replacing
 from tilekernel.passes.ir.limits import limited, with_explicit_limits
 from tilekernel.passes.ir.maps import build_map, read_map, replace_map
@@ -50,17 +50,6 @@ def _overlaps(unit: Unit, statement: st.Statement, aliased: bool) -> bool:
     return False
 
 
-def _reduces_across_parts(statement: st.Statement) -> bool:
-    """Whether a reduction may read what an earlier part of the statement's loop has written."""
-    target, cut = statement.target, {axis.name for axis in statement.axes if axis.extent.constant is None}
-    for node in st.walk(*(node for node in statement.reductions() if isinstance(node, st.Reduce))):
-        if isinstance(node, st.Access) and node.buffer == target.buffer:
-            agreed = frozenset().union(*(a.symbols for a, b in zip(node.at, target.at) if a == b))
-            if not (cut <= agreed and writes_each_place_once(statement)):
-                return True
-    return False
-
-
 def _hold_in_registers(unit: Unit, operation: Operation, statement: st.Statement) -> None:
     def hold(value: st.Expr) -> st.Access:
         name, shape = unit.fresh("held"), tuple(axis.extent.offset for axis in statement.axes)
@@ -79,7 +68,9 @@ def _hold_in_registers(unit: Unit, operation: Operation, statement: st.Statement
 
 
 def _loop_over_parts(unit: Unit, operation: Operation, statement: st.Statement, elements: int) -> None:
-    if _overlaps(unit, statement, aliased=False) or _reduces_across_parts(statement):
+    terms = st.walk(*(node for node in statement.reductions() if isinstance(node, st.Reduce)))
+    stale = any(isinstance(node, st.Access) and is_read_across_parts(statement, node) for node in terms)
+    if stale or _overlaps(unit, statement, aliased=False):
         raise CompileError(
             f"this statement reads {statement.target.buffer} at other positions than it writes, and its size is not "
             "constant; use windows of a constant size, or move it out of the grid",

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import tilekernel as tk
 from statements.kit import (
     F16,
     F32,
@@ -69,6 +70,14 @@ def test_a_named_product_is_fused_with_a_later_statement_unless_that_overwrites_
         checked = kernel("inout x: f32[40, 40], w: f32[40, 40], inout y: f32[40, 40]", named, statement)
         compiled = run(checked, one_device, x=numbers(40, 40), w=numbers(40, 40, seed=1), y=blank(40, 40))
         assert compiled.scratch == scratch
+
+
+def test_a_product_of_no_constant_size_in_a_grid_may_overwrite_its_operand(one_device):
+    source = "kernel k(inout c: f32[M, N], b: f32[N, N]) { grid g in 0:1 { gemm c = c @ b } }"
+    c, b = numbers(4, 70), numbers(70, 70)
+    want = c @ b
+    tk.loads(source, device=one_device).k(c, b)
+    assert (c == want).all()
 
 
 def attention(q, k, v):

@@ -146,6 +146,6 @@ def test_a_scalar_of_a_grid_may_be_a_reduction(one_device):
     ],
 )
 def test_what_a_grid_cannot_hold_is_refused(value, message):
-    checked = kernel("w: f32[N, 4], inout x: f32[2, N]", grid(assign(at("x", "m;n"), value, m=2, n="N")))
+    checked = kernel("w: f32[N, 4], inout x: f32[2, N]", grid(*[assign(at("x", "m;n"), value, m=2, n="N")] * 2))
     with pytest.raises(tk.CompileError, match=f"built.tk:1:1: error: .*{message}"):
         pipeline.emit_stage(checked, "gfx942", None, "tiles")

@@ -24,7 +24,7 @@ from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import context
 from tilekernel.passes.ir.rules import Stage
 from tilekernel.passes.ir.unit import Unit, set_stages, stages_of
-from tilekernel.passes.ir.verifier import Watch, verify
+from tilekernel.passes.ir.verifier import StepVerifier, verify
 from tilekernel.passes.targets.table import TARGETS, target_named
 from tilekernel.passes.targets.vendors import IMPLEMENTATIONS
 
@@ -203,7 +203,7 @@ def _lowered(
         module = build_module(kernel, target, example, preload)
         unit = _unit_of(module)
         set_stages(unit.module, Stage.TENSORS)
-        check = Watch(unit).check if os.environ.get("TILEKERNEL_VERIFY") else lambda step: None
+        check = StepVerifier(unit).check if os.environ.get("TILEKERNEL_VERIFY") else lambda step: None
         check("building the module")
         for name in PASSES:
             if name in _LISTINGS:

@@ -37,7 +37,7 @@ def element_of(kind: Type) -> Element:
 
 
 def build_map(statement: st.Statement, **attributes: Any) -> Operation:
-    """`attributes` are the further ones of `ops.Map`."""
+    """Builds a statement's map at the insertion point. `attributes` are the further fields of `ops.Map`."""
     with location(statement.span), ops.Map(statement.axes, statement.schedule, **attributes).build() as operation:
         value, target = _build_body(statement.gathers, statement.value), statement.target
         ops.Write(target.buffer, target.at, target.limits, statement.combine).create([value])

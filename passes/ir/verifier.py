@@ -46,7 +46,7 @@ def verify(module: Operation, guards: Iterable[Index] | None = None) -> None:
         raise CompileError(f"{verifier.current.name}: {problem}", span_of(verifier.current)) from None
 
 
-class Watch:
+class StepVerifier:
     """Verifies a unit between the steps of one compilation. Most passes change nothing, and then it does no work."""
 
     def __init__(self, unit: Unit) -> None:

@@ -10,7 +10,7 @@ from tilekernel.core.schedule import MAX_ACCESS_BYTES
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import LARGE, Unit
 from tilekernel.passes.layout.registers import ThreadLayout
-from tilekernel.passes.tensors.gemm.covers import Boxes, Cover, Stream
+from tilekernel.passes.tensors.covers import Boxes, Cover, Stream
 from tilekernel.passes.threads.atomic.instructions import atomic_width
 
 _STEPS = 4  # loads that a thread has in flight
@@ -75,11 +75,11 @@ class Planner:
         return Stream(axes[:start], axes[start:], width, vectors, strip if start else None)
 
     def stream(self, block: int) -> Tiling:
-        """One axis, as wide as the loads."""
+        """A tile of one axis, in which each thread has as many neighbouring points as a load can fetch."""
         return self._flat(self.axes, self._row(self.axes, with_target=False), self._load_width(self.axes), block)
 
     def scatter(self, block: int) -> Tiling:
-        """One axis, along which the updates are coalesced if they can be."""
+        """A tile of one axis, along which the updates are coalesced if they can be."""
         target = self.statement.target
         dense = [axis for axis in self.axes if self._slope(target, axis) in (1, -1)]
         if not dense:
@@ -100,7 +100,7 @@ class Planner:
         return Tiling((cover,), (block,), ThreadLayout.cyclic([cover.length], [min(width, cover.length)], [0], block))
 
     def reduction(self, reduced: Sequence[st.Axis], block: int) -> Tiling:
-        """Two axes: the kept points, then the reduced ones."""
+        """A tile of two axes: the kept points, then the reduced ones."""
         groups = [[axis for axis in self.axes if (axis in reduced) == wanted] for wanted in (False, True)]
         fast = int(self.axes[-1] in reduced)
         widths, threads, steps = [1, 1], [1, 1], [1, 1]

@@ -34,7 +34,7 @@ from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.forms import THREAD, LdsLayout, digits, row_major
 from tilekernel.passes.targets.target import KIB
 from tilekernel.passes.tensors.atomic_tiling import Planner, Tiling
-from tilekernel.passes.tensors.gemm.covers import Placement
+from tilekernel.passes.tensors.covers import Placement
 from tilekernel.passes.threads.atomic.operators import Operator
 
 # Places in a private tile, with its number of copies. With one for each bank, no keys can cause a conflict.

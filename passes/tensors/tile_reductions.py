@@ -12,7 +12,7 @@ from tilekernel.passes.ir.dependences import writes_each_place_once
 from tilekernel.passes.ir.dialect import replacing
 from tilekernel.passes.ir.fusions import Fusion, build_fusion, fusions_of, read_fusion
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.tensors.gemm.contraction import is_dense, length, unflattened
+from tilekernel.passes.tensors.axes import is_dense, length, unflattened
 from tilekernel.passes.tensors.moves.grids import LAUNCH_KEYS, on_tile
 
 # Results in a tile: few where the terms of one lie side by side, and else enough for loads to be coalesced.

@@ -22,7 +22,7 @@ from tilekernel.passes.ir.limits import holds, restrict
 from tilekernel.passes.ir.maps import build_map
 from tilekernel.passes.ir.scope import block_size
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.tensors.gemm.contraction import length, unflattened
+from tilekernel.passes.tensors.axes import length, unflattened
 
 _LANE = "lane.id"
 _STATES_PER_THREAD = 4

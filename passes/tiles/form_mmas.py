@@ -25,7 +25,8 @@ from tilekernel.passes.ir.tiles import clear, whole
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.forms import row_major
 from tilekernel.passes.layout.registers import ThreadLayout
-from tilekernel.passes.tensors.gemm.contraction import Axes, Contraction, End, is_dense, length, unflattened
+from tilekernel.passes.tensors.axes import Axes, is_dense, length, unflattened
+from tilekernel.passes.tensors.gemm.contraction import Contraction, End
 from tilekernel.passes.threads.matrix.matrix_unit import Factor, Product, fit_product
 from tilekernel.passes.tiles.product_chains import Chains
 

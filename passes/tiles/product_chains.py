@@ -10,7 +10,8 @@ from collections.abc import Iterable, Sequence
 from tilekernel.core import statements as st
 from tilekernel.core.index import symbol
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.tensors.gemm.contraction import Axes, Contraction
+from tilekernel.passes.tensors.axes import Axes
+from tilekernel.passes.tensors.gemm.contraction import Contraction
 
 _TileAxis = tuple[str, int]
 

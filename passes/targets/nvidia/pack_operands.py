@@ -21,7 +21,8 @@ from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.forms import digits
 from tilekernel.passes.targets.nvidia.tensor_maps import describe_window
 from tilekernel.passes.targets.nvidia.wgmma import ROWS, Wgmma
-from tilekernel.passes.tensors.gemm.contraction import Axes, Contraction, length
+from tilekernel.passes.tensors.axes import Axes, length
+from tilekernel.passes.tensors.gemm.contraction import Contraction
 from tilekernel.passes.threads.matrix.matrix_unit import Factor, Product, fit_product
 
 _LINE_BYTES = 128

@@ -1,20 +1,16 @@
 """A product and its epilogue, seen as a batch of matrix multiplications."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tilekernel.core import statements as st
 from tilekernel.core.elements import Element
-from tilekernel.core.index import Index, IndexLike, product
-from tilekernel.passes.ir import ops
+from tilekernel.core.index import Index, IndexLike
 from tilekernel.passes.ir.fusions import Fusion
 from tilekernel.passes.ir.limits import holds, limited, restrict
-from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.layout.forms import digits, row_major
+from tilekernel.passes.tensors.axes import Axes, is_dense, length
 from tilekernel.passes.threads.matrix.matrix_unit import prefers_k_last
-
-Axes = tuple[st.Axis, ...]
 
 
 @dataclass(frozen=True)
@@ -48,7 +44,7 @@ class Contraction:
 
     @staticmethod
     def of(fusion: Fusion) -> "Contraction":
-        """`fusion` must be one of a product."""
+        """Sorts the axes of a fusion whose producer is a product."""
         if ones := {axis.name: 0 for axis in fusion.axes + fusion.reduction.axes if axis.extent == 1}:
             fusion = fusion.map_statements(lambda statement: statement.substitute(ones))
         (producer,), (epilogue,), dot = fusion.producers, fusion.consumers, fusion.reduction
@@ -71,7 +67,7 @@ class Contraction:
         return self.result.type
 
     def fusion(self) -> Fusion:
-        """The inverse of `of`."""
+        """The product and its epilogue as statements again."""
         dot = st.Dot(self.lhs, self.rhs, self.depth, self.sum)
         producer = replace(self.statement, target=self.result, value=dot, combine=None)
         return Fusion((producer.without_unused_gathers(),), (self.statement.without_unused_gathers(),))
@@ -150,27 +146,3 @@ def cut_off(node: st.Expr, positions: Mapping[str, IndexLike], ends: Sequence[En
         return restrict(moved, [end.limit for end in ends if any(axis.name in names for axis in end.axes)])
 
     return st.transform(node, move)
-
-
-def unflattened(number: Index, axes: Axes) -> dict[str, Index]:
-    return dict(zip([axis.name for axis in axes], digits(number, [axis.extent for axis in axes])))
-
-
-def length(axes: Iterable[st.Axis]) -> Index:
-    return product(axis.extent for axis in axes)
-
-
-def offset_of(unit: Unit, access: st.Access) -> Index:
-    buffer = unit.buffer(access.buffer)
-    offset = buffer.offset(access.at) if isinstance(buffer, ops.Tensor) else row_major(access.at, buffer.shape)
-    return Scope(unit).simplify(offset)
-
-
-def is_dense(unit: Unit, access: st.Access, axis: st.Axis) -> bool:
-    """Whether the first step along `axis` is one to the next element, which sees through `//` and `%` too."""
-    offset = offset_of(unit, access)
-    if (slope := offset.coefficient(axis.name)) is None:
-        rest = {name: 0 for name in offset.symbols if not unit.on_host(name)}
-        step = offset.substitute(rest | {axis.name: 1}) - offset.substitute(rest)
-        return unit.hint(step) in (1, -1)
-    return slope in (1, -1)

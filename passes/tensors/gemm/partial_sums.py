@@ -16,7 +16,7 @@ from tilekernel.passes.ir.maps import build_let, build_map
 from tilekernel.passes.ir.tiles import clear, whole
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.forms import STEP, THREAD, row_major
-from tilekernel.passes.tensors.gemm.contraction import length
+from tilekernel.passes.tensors.axes import length
 from tilekernel.passes.tensors.gemm.plans import Plan
 from tilekernel.passes.tensors.gemm.problem import Corner
 from tilekernel.passes.threads.matrix.matrix_unit import fit_product

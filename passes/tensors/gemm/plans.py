@@ -18,7 +18,7 @@ from tilekernel.passes.ir.dependences import writes_each_place_once
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.targets.tilings import LINE_BYTES, VECTOR_UNITS, Machine, Tiling
-from tilekernel.passes.tensors.gemm.contraction import is_dense, length, offset_of
+from tilekernel.passes.tensors.axes import is_dense, length, offset_of
 from tilekernel.passes.tensors.gemm.problem import Problem
 from tilekernel.passes.threads.matrix.matrix_unit import fit_product
 from tilekernel.passes.threads.matrix.multiply_add import MultiplyAdd

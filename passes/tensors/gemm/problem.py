@@ -13,16 +13,8 @@ from tilekernel.passes.ir.maps import build_map
 from tilekernel.passes.ir.tiles import whole
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.forms import digits
-from tilekernel.passes.tensors.gemm.contraction import (
-    Axes,
-    Contraction,
-    End,
-    cut_off,
-    is_dense,
-    length,
-    offset_of,
-    unflattened,
-)
+from tilekernel.passes.tensors.axes import Axes, is_dense, length, offset_of, unflattened
+from tilekernel.passes.tensors.gemm.contraction import Contraction, End, cut_off
 from tilekernel.passes.threads.matrix.matrix_unit import Factor, Product
 
 # From these lengths on, an axis fills tiles well enough without the axes that do not continue it in memory.
@@ -77,7 +69,7 @@ class Problem:
         return length(self.outer_depth) * ceildiv(length(self.found.depth), k)
 
     def corner(self, tile: Sequence[Index], m: int, n: int) -> Corner:
-        """`tile` has a position for each of `tile_counts`."""
+        """Where a tile starts, given its position along each of `tile_counts`."""
         return Corner(dict(zip([axis.name for axis in self.found.batch], tile)), tile[-2] * m, tile[-1] * n)
 
     def multiply(self, acc: ops.Tile, corner: Corner, k: int, iteration: Index) -> None:

@@ -30,7 +30,7 @@ class NeedsConstants(Exception):
 
 @dataclass(frozen=True)
 class _Candidate:
-    """Pairs are the source's, then the target's."""
+    """One way to cut the dims into a box's two runs. `heads` and `tails` list the source's, then the target's."""
 
     whole: list[Dim]
     heads: list[list[Dim]]
@@ -40,7 +40,7 @@ class _Candidate:
 
 
 def crossing_box(space: Space, source: st.Access) -> Box | None:
-    """`None` where LDS would not help."""
+    """The cheapest box that takes `source` through LDS, or `None` where LDS would not help."""
     dims = space.dims(space.formulas(source) + space.formulas(space.target))
     chains = [space.chain(source, dims), space.chain(space.target, dims)]
     size = max(source.type.whole_bytes, space.target.type.whole_bytes)

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from tilekernel.core import statements as st
-from tilekernel.core.index import Index, product
+from tilekernel.core.index import Index
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import LARGE, Unit
-from tilekernel.passes.layout.forms import digits
+from tilekernel.passes.tensors.axes import length, unflattened
 
 
 @dataclass(frozen=True)
@@ -18,15 +18,15 @@ class Dim:
 
     @staticmethod
     def of(dims: Iterable["Dim"]) -> "Dim":
-        """`dims` come fastest first, as in a chain."""
+        """Joins dims that come fastest first, as those of a chain do, into one."""
         return Dim(tuple(axis for dim in reversed(list(dims)) for axis in dim.axes))
 
     @property
     def extent(self) -> Index:
-        return product(axis.extent for axis in self.axes)
+        return length(self.axes)
 
     def positions(self, flat: Index) -> dict[str, Index]:
-        return dict(zip((axis.name for axis in self.axes), digits(flat, [axis.extent for axis in self.axes])))
+        return unflattened(flat, self.axes)
 
 
 class Space:
@@ -46,7 +46,7 @@ class Space:
 
     @property
     def is_large(self) -> bool:
-        return self.unit.at_most(LARGE, product(axis.extent for axis in self.axes))
+        return self.unit.at_most(LARGE, length(self.axes))
 
     @property
     def wants_engine(self) -> bool:

@@ -103,7 +103,8 @@ class Facts:
             name = atom.args[0].atom
             if name and not name.op:
                 known = self._rewrites.get(name, symbol(name)).terms[(name,)]
-                self._rewrites[name] = symbol(name) * math.lcm(known, divisor)
+                if (multiple := math.lcm(known, divisor)) in Element.I64.integers:
+                    self._rewrites[name] = symbol(name) * multiple
 
     def are_equal(self, a: Index, b: Index) -> bool:
         return a == b or (self.is_nonnegative(a - b) and self.is_nonnegative(b - a))

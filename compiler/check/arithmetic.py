@@ -11,6 +11,7 @@ from tilekernel.core.conversion import convert_number
 from tilekernel.core.elements import Element
 from tilekernel.core.errors import CompileError, Span
 from tilekernel.core.index import Index, equal, symbol
+from tilekernel.core.operators import COMPARISONS, OPERATORS, operator_type
 from tilekernel.core.statements import Apply, Constant, Convert, Expr, IndexValue, Scalar
 from tilekernel.grammar import limits
 
@@ -23,11 +24,7 @@ BINARY = {
     "==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge",
 }  # fmt: skip
 UNARY = {"-": "neg", "~": "invert"}
-COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _SPELLING = {op: text for text, op in (*BINARY.items(), *UNARY.items())}
-_FLOATING = ("div", "sqrt", "exp", "log", "tanh", "gelu", "silu")
-_INTEGER_ONLY = ("and", "or", "xor", "shl", "shr", "invert", "ceildiv")
-_COMPLEX = ("add", "sub", "mul", "div", "neg", "abs", "conj", "eq", "ne", "sqrt", "exp", "log", "tanh")
 _SIGN_BLIND = ("add", "sub", "mul", "and", "or", "xor")
 _INTEGER_RANKS = (Element.I32, Element.U32, Element.I64, Element.U64)
 
@@ -118,32 +115,35 @@ def _holds(element: Element, literal: int | float, span: Span) -> bool:
 def apply(op: str, operands: Sequence[Value], span: Span, wide: bool = False) -> Value:
     """One operator or function. What is known now is folded, and arithmetic on indices stays an index."""
     element = arithmetic_type(operands, wide)
-    if op in _FLOATING and element.is_integer:
-        element = Element.F32
-    spelling = _SPELLING.get(op, op)
-    if op in _INTEGER_ONLY and not element.is_integer:
-        raise CompileError(f"`{spelling}` needs integers, but this is {element} arithmetic", span)
-    if element.is_complex and op not in _COMPLEX:
-        raise CompileError(f"`{spelling}` has no meaning for complex numbers", span)
-    on_bools = all(type_of(operand) is Element.BOOL for operand in operands)
-    if op == "invert" and on_bools:
-        raise CompileError("`~` on a bool is never 0; write `x == 0` for its opposite, or `~i32(x)` for its bits", span)
     if op == "conj" and not element.is_complex:
         return operands[0]
     if op == "relu" and element.is_integer:
         return apply("max", [operands[0], 0], span, wide)
+    element = _type_for(op, element, span)
+    on_bools = all(type_of(operand) is Element.BOOL for operand in operands)
+    if op == "invert" and on_bools:
+        raise CompileError("`~` on a bool is never 0; write `x == 0` for its opposite, or `~i32(x)` for its bits", span)
     literals = [operand for operand in operands if isinstance(operand, int | float)]
     if len(literals) == len(operands):
         return _fold_literals(op, literals, element, span)
     if (formula := _fold_formulas(op, operands, element, on_bools, wide)) is not None:
         return formula
     typed = tuple(_operands(op, operands, element, span))
-    if op in COMPARISONS:
-        return Apply(op, typed, Element.BOOL)
-    if op == "abs" and element.is_complex:
-        return Apply(op, typed, element.part)
-    result = Apply(op, typed, element)
+    result = Apply(op, typed, operator_type(op, [element] * len(typed)))
     return Convert(result, Element.BOOL) if on_bools and op in formulas.LOGIC else result
+
+
+def _type_for(op: str, element: Element, span: Span) -> Element:
+    """The type that `op` works in, given that of its operands. One that is for reals takes integers as f32."""
+    _, kinds = OPERATORS[op]
+    if element.kind in kinds:
+        return element
+    if element.is_integer:
+        return Element.F32
+    spelling = _SPELLING.get(op, op)
+    if "float" in kinds:
+        raise CompileError(f"`{spelling}` has no meaning for complex numbers", span)
+    raise CompileError(f"`{spelling}` needs integers, but this is {element} arithmetic", span)
 
 
 def where(condition: Value, arms: Sequence[Value], wanted: Element | None, span: Span, wide: bool) -> Value:

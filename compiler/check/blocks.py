@@ -26,6 +26,8 @@ from tilekernel.grammar import limits, syntax
 
 
 class Blocks:
+    """Checks the blocks of one kernel. An error goes to `report`, and checking goes on with the next statement."""
+
     def __init__(self, names: Namespace, facts: Facts, overrides: Schedule, report: Report) -> None:
         self.names, self.facts, self.overrides, self.report = names, facts, overrides, report
         self.scalars = Scalars(names, facts)
@@ -55,7 +57,8 @@ class Blocks:
                     case syntax.Broken():
                         self._broken(node)
                     case _:
-                        self._misplaced(node, "belongs inside a `grid`")
+                        keyword = "for" if isinstance(node, syntax.For) else "if"
+                        self._misplaced(node, keyword, f"`{keyword}` belongs inside a `grid`")
         return tuple(body)
 
     def _tile_body(self, block: syntax.Block, region: Span) -> tuple[TileNode, ...]:
@@ -82,9 +85,9 @@ class Blocks:
                 raise CompileError("`require` is checked before launch, so it belongs outside the `grid`", node.span)
             case syntax.Broken():
                 self._broken(node)
-        self._misplaced(node, "cannot stand inside another; `for` loops inside a workgroup")
+        self._misplaced(node, "grid", "a `grid` cannot stand inside another; `for` loops inside a workgroup")
 
-    def _misplaced(self, node: syntax.Grid | syntax.For | syntax.If, problem: str) -> NoReturn:
+    def _misplaced(self, node: syntax.Grid | syntax.For | syntax.If, keyword: str, message: str) -> NoReturn:
         """Refuses a block. It is still read for the names in it, but its errors may only follow from this one."""
         quiet = Blocks(self.names, self.facts, {}, Report(self.report.most))
         with suppress(CompileError):
@@ -92,9 +95,7 @@ class Blocks:
                 quiet._grid(node)
             else:
                 quiet._tile_statement(node)
-        keyword = type(node).__name__.lower()
-        article = "a " if isinstance(node, syntax.Grid) else ""
-        raise CompileError(f"{article}`{keyword}` {problem}", node.span.first(len(keyword)))
+        raise CompileError(message, node.span.first(len(keyword)))
 
     def _broken(self, node: syntax.Broken) -> NoReturn:
         """Checks the blocks of a statement whose syntax error the parser has reported."""

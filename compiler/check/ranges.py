@@ -34,7 +34,7 @@ class Ranges:
         self._scalars, self._names, self._facts, self._of_grid = scalars, scalars.names, scalars.facts, of_grid
 
     def check(self, node: syntax.Range) -> Range:
-        """Declares the variable too."""
+        """Checks one range, and declares its variable."""
         with self._names.declaring(node.name, node.span, "loop variable") as declared:
             declared.values = node
             start, stop, step = bounds = self._bounds(node)
@@ -61,30 +61,34 @@ class Ranges:
         index, gathers = self._scalars.index(node)
         if self._facts.overflows_inside(index) or any(gather.value.type is Element.U64 for gather in gathers):
             value, gathers = self._scalars.value(node, wide=True)
-            formula = as_formula(value)
-            return (
-                self._let(converted(value, Element.I64, node.span), gathers, node.span) if formula is None else formula
-            )
+            if (formula := as_formula(value)) is not None:
+                return formula
+            return self._let(converted(value, Element.I64, node.span), gathers, node.span)
         # With a `let` for each read, and not one for the whole bound, passes know how small the bound is.
         reads = [gather for gather in gathers if gather.name in index.symbols]
         return index.substitute({read.name: self._let(read.value, gathers, node.span) for read in reads})
 
     def _let(self, value: Expr, gathers: Sequence[Gather], span: Span) -> Index:
-        self.lets.append(
-            let := self._scalars.shared(self._names.generated("bound"), value, gathers_for(gathers, value), span)
-        )
-        return symbol(let.name)
+        name = self._names.generated("bound")
+        self.lets.append(self._scalars.shared(name, value, gathers_for(gathers, value), span))
+        return symbol(name)
 
     def _count(self, bounds: Sequence[_Bound], span: Span) -> Index:
         indices = [bound.index for bound in bounds]
-        count, is_signed = self._facts.count(*indices), not any(bound.is_unsigned for bound in bounds)
+        count = self._facts.count(*indices)
         if not formulas.within_limits(count):
             raise CompileError(formulas.TOO_LARGE, span)
-        if self._facts.known_at_launch(*([count] if is_signed else indices)):
-            return count if is_signed else self._facts.count(*(bound.exact for bound in bounds))
-        if is_signed and not self._facts.may_wrap(count) and not any(abs(index.offset) >> 48 for index in indices):
+        if any(bound.is_unsigned for bound in bounds):
+            if self._facts.known_at_launch(*indices):
+                return self._facts.count(*(bound.exact for bound in bounds))
+        elif self._facts.known_at_launch(count) or not (self._facts.may_wrap(count) or any(map(_is_huge, indices))):
             return count
         return maximum(self._let(_count_in_u64(bounds, span), (), span), 0)
+
+
+def _is_huge(bound: Index) -> bool:
+    """Whether its constant alone could make a sum with a size overflow."""
+    return abs(bound.offset) >= 1 << 48
 
 
 def _count_in_u64(bounds: Sequence[_Bound], span: Span) -> Expr:

@@ -9,6 +9,8 @@ import pytest
 from tilekernel.compiler.analysis import analyse
 from tilekernel.compiler.frontend import check_source
 from tilekernel.core.errors import CompileError, Span
+from tilekernel.grammar import terminals
+from tilekernel.grammar.recovery import NEXT_DECLARATION, NEXT_STATEMENT
 from tilekernel.runtime.storage import to_json
 
 HEAD = "kernel k(a: f32[M, N], n: i32, out b: f32[M, N]) {\n"
@@ -75,6 +77,11 @@ def test_an_error_covers_what_is_wrong(body):
 )
 def test_each_fault_gives_one_error_and_hides_no_other(text):
     assert_marks(text)
+
+
+def test_parsing_resumes_at_every_keyword_that_starts_something():
+    for kinds, pattern in ((terminals.DECLARATIONS, NEXT_DECLARATION), (terminals.STATEMENTS, NEXT_STATEMENT)):
+        assert all(pattern.match(f"  {keyword} x") for keyword in terminals.spellings(kinds))
 
 
 def test_names_are_known_where_they_can_be_used():

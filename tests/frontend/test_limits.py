@@ -1,6 +1,7 @@
 """Large sources: right and quick below the limits, refused quickly past them."""
 
 import cProfile
+from functools import reduce
 
 import numpy as np
 import pytest
@@ -98,6 +99,30 @@ def test_the_deepest_nesting(level):
     for _ in range(limits.NESTING - 4):
         value = level.format(value)
     assert run(kernel(f"reorder b[i] = {value}"), a=np.arange(3, dtype=np.int32)).tolist() == [0, 1, 2]
+
+
+def nested(level, innermost):
+    """Gives the text of `count` levels, each of which holds the next at its `?`, and has its number at each `#`."""
+    return lambda count: reduce(lambda text, n: level.replace("#", str(n)).replace("?", text), range(count), innermost)
+
+
+@pytest.mark.parametrize(
+    ("body", "inside"),
+    [
+        ("grid g in 0:N { ? }", nested("for k# in 0:a[g] { copy b[k#] = 1 ? }", "")),
+        ("grid g in 0:N { ? }", nested("if a[#] { copy b[g] = 1 } else ?", "{}")),
+        ("grid g in 0:N { for k in 0:? {} }", nested("a[?]", "g")),
+        ("copy b = ?", nested("pad(?, 0)", "a")),
+    ],
+    ids=["for", "else", "bound", "pad"],
+)
+def test_work_grows_with_the_nesting(body, inside):
+    (small, _), (large, program) = (calls_to_check(kernel(body.replace("?", inside(n)))) for n in (7, 56))
+    assert program.kernels and large < 8 * small
+
+
+def test_many_requirements_on_one_size():
+    assert check_source(kernel("".join(f"require N % {n} == 0 " for n in range(2, 800)) + "copy b[1] = 0"), "k").kernels
 
 
 @pytest.mark.parametrize(

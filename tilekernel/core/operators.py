@@ -11,14 +11,14 @@ ATOMIC_OPERATORS = ("add", "sub", "min", "max", "and", "or", "xor")
 # For each operator of `statements.Apply`, the number of its operands and the kinds of element that they may be.
 OPERATORS: dict[str, tuple[int, tuple[str, ...]]] = {
     **dict.fromkeys(("add", "sub", "mul", "eq", "ne"), (2, _ANY)),
-    **dict.fromkeys(("floordiv", "mod", "ceildiv", "min", "max", "lt", "le", "gt", "ge"), (2, _REAL)),
-    **dict.fromkeys(("and", "or", "xor", "shl", "shr"), (2, _INTEGER)),
-    **dict.fromkeys(("neg", "abs", "conj"), (1, _ANY)),
+    **dict.fromkeys(("floordiv", "mod", "min", "max", "lt", "le", "gt", "ge"), (2, _REAL)),
+    **dict.fromkeys(("and", "or", "xor", "shl", "shr", "ceildiv"), (2, _INTEGER)),
+    **dict.fromkeys(("neg", "abs"), (1, _ANY)),
     **dict.fromkeys(("sqrt", "exp", "log", "tanh"), (1, _FLOATING)),
-    **dict.fromkeys(("gelu", "silu"), (1, ("float",))),
+    **dict.fromkeys(("relu", "gelu", "silu"), (1, ("float",))),
     "div": (2, _FLOATING),
     "invert": (1, _INTEGER),
-    "relu": (1, _REAL),
+    "conj": (1, ("complex",)),
 }
 
 
@@ -35,5 +35,5 @@ def operator_type(op: str, operands: Sequence[Element]) -> Element:
     if not fits:
         raise ValueError(f"{op} does not take ({', '.join(map(str, operands))})")
     if op == "abs" and last.is_complex:
-        return Element(f"f{last.bits // 2}")
+        return last.part
     return Element.BOOL if op in COMPARISONS else last

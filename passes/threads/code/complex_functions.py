@@ -5,6 +5,7 @@ Annex G of the C standard, as NumPy's functions do.
 """
 
 import math
+from collections.abc import Callable
 from functools import partial, reduce
 
 from tilekernel.passes.ir.dialect import Value
@@ -27,14 +28,14 @@ def modulus(x: Value, y: Value) -> Value:
 
 def divide(dividend: Pair, divisor: Pair) -> Pair:
     """Smith's method, on operands that are first scaled away from the ends of their range."""
-    (a, b, dividend_scale), (c, d, divisor_scale) = _scaled(*dividend), _scaled(*divisor)
+    (a, b, inverse), (c, d, scale) = _scaled(*dividend, lambda s: 1 / s), _scaled(*divisor, lambda s: s)
     swap = compare("olt", _abs(c), _abs(d))
     large, small = select(swap, d, c), select(swap, c, d)
     ratio = select(compare("oeq", large, 0.0), 0.0, _divide(small, large))
     denominator = fma(small, ratio, large)
     real = fma(select(swap, a, b), ratio, select(swap, b, a))
     imaginary = fma(select(swap, b, _negate(a)), ratio, select(swap, _negate(a), b))
-    by_zero, back = compare("oeq", denominator, 0.0), _divide(divisor_scale, dividend_scale)
+    by_zero, back = compare("oeq", denominator, 0.0), _multiply(inverse, scale)
     real, imaginary = (
         _multiply(_divide(select(by_zero, plain, part), select(by_zero, 0.0, denominator)), back)
         for plain, part in ((a, real), (b, imaginary))
@@ -53,7 +54,7 @@ def exp(real: Elementary, x: Value, y: Value) -> Pair:
 
 
 def log(real: Elementary, x: Value, y: Value) -> Pair:
-    a, b, scale = _scaled(x, y)
+    a, b, shift = _scaled(x, y, math.log)
     size = modulus(a, b)
     # Near the unit circle, what rounding takes from the modulus is most of its logarithm. So take log1p(|z|^2 - 1).
     near = binary("and", compare("ogt", size, 0.75), compare("olt", size, 2.0))
@@ -61,15 +62,12 @@ def log(real: Elementary, x: Value, y: Value) -> Pair:
     square = _add(excess, 1.0)
     logarithm = real.log(select(near, square, size))
     log1p = _add(logarithm, _divide(_subtract(excess, _subtract(square, 1.0)), square))
-    scale_down, scale_up = _scales(x)
-    shift = select(compare("olt", scale, 1.0), math.log(scale_down), emit.constant(x.type, 0.0))
-    shift = select(compare("ogt", scale, 1.0), math.log(scale_up), shift)
     return select(near, _multiply(log1p, 0.5), _subtract(logarithm, shift)), real.atan2(y, x)
 
 
 def sqrt(_: Elementary, x: Value, y: Value) -> Pair:
-    a, b, scale = _scaled(x, y)
-    large = _divide(unary("intr.sqrt", _multiply(_add(modulus(a, b), _abs(a)), 0.5)), unary("intr.sqrt", scale))
+    a, b, back = _scaled(x, y, lambda s: s**-0.5)
+    large = _multiply(unary("intr.sqrt", _multiply(_add(modulus(a, b), _abs(a)), 0.5)), back)
     small = select(compare("oeq", large, 0.0), 0.0, _divide(_abs(y), _multiply(large, 2.0)))
     large, small = (select(_is_infinite(y), math.inf, part) for part in (large, small))
     negative = compare("olt", x, 0.0)
@@ -104,18 +102,18 @@ def _by_size(x: Value, y: Value) -> Pair:
     return binary("intr.maximum", _abs(x), _abs(y)), binary("intr.minimum", _abs(x), _abs(y))
 
 
-def _scales(x: Value) -> tuple[float, float]:
-    """Even powers of two: one that leaves room above the largest number, and one that makes denormals normal."""
-    return 0.25, 2.0 ** (emit.scalar_type(x.type).width * 2 - 16)
+def _scaled(x: Value, y: Value, undo: Callable[[float], float]) -> tuple[Value, Value, Value]:
+    """The parts times a scale, and `undo` of that scale.
 
-
-def _scaled(x: Value, y: Value) -> tuple[Value, Value, Value]:
-    """The parts times a scale, which is 1 unless the larger is near an end of its range, and that scale."""
-    reach = 2.0 ** (100 if emit.scalar_type(x.type).width == 32 else 960)
-    size, (down, up) = binary("intr.maxnum", _abs(x), _abs(y)), _scales(x)
-    scale = select(compare("ogt", size, reach), down, emit.constant(x.type, 1.0))
-    scale = select(compare("olt", size, 1 / reach), up, scale)
-    return _multiply(x, scale), _multiply(y, scale), scale
+    The scale is a power of 4 that makes room above a huge number, or makes a tiny one normal. Otherwise it is 1.
+    """
+    reach, up = (2.0**100, 2.0**48) if emit.scalar_type(x.type).width == 32 else (2.0**960, 2.0**112)
+    size = binary("intr.maxnum", _abs(x), _abs(y))
+    is_huge, is_tiny = compare("ogt", size, reach), compare("olt", size, 1 / reach)
+    scale, back = (
+        select(is_huge, of(0.25), select(is_tiny, of(up), emit.constant(x.type, of(1.0)))) for of in (float, undo)
+    )
+    return _multiply(x, scale), _multiply(y, scale), back
 
 
 def _squares_less_one(large: Value, small: Value) -> Value:

@@ -23,24 +23,19 @@ def convert(value: Value, source: Element, target: Element) -> Value:
     if source is Element.BOOL:
         return convert(cast("zext", compare("ne", value, 0), emit.integer(8)), Element.U8, target)
     if source.is_float and source.bits < 32:
-        return convert(
-            _decode_fp8(value, source) if source.is_fp8 else cast("fpext", value, emit.storage(F32)), F32, target
-        )
+        exact = _decode_fp8(value, source) if source.is_fp8 else cast("fpext", value, emit.storage(F32))
+        return convert(exact, F32, target)
     if target is Element.BOOL:
         return cast("zext", compare("une" if source.is_float else "ne", value, 0), emit.integer(8))
+    if target.is_integer and source.is_integer:
+        return emit.resize(value, target.bits, source.is_signed)
     if target.is_integer:
-        return (
-            emit.resize(value, target.bits, source.is_signed) if source.is_integer else _saturate(value, source, target)
-        )
+        name = f"fpto{'s' if target.is_signed else 'u'}i.sat"
+        return emit.intrinsic(name, emit.like(value, emit.storage(target)), value)
+    if target.bits >= 32 and source.is_integer:
+        return cast("sitofp" if source.is_signed else "uitofp", value, emit.storage(target))
     if target.bits >= 32:
-        name = (
-            ("sitofp" if source.is_signed else "uitofp")
-            if source.is_integer
-            else "fpext"
-            if target is F64
-            else "fptrunc"
-        )
-        return cast(name, value, emit.storage(target))
+        return cast("fpext" if target is F64 else "fptrunc", value, emit.storage(target))
     single = _to_f32_sticky(value, source)
     return _encode_fp8(single, target) if target.is_fp8 else cast("fptrunc", single, emit.storage(target))
 
@@ -48,11 +43,6 @@ def convert(value: Value, source: Element, target: Element) -> Value:
 def interleave(real: Value, imaginary: Value) -> Value:
     count = real.type.shape[0]
     return emit.shuffle(real, imaginary, [part * count + n for n in range(count) for part in (0, 1)])
-
-
-def _saturate(value: Value, source: Element, target: Element) -> Value:
-    name = f"fpto{'s' if target.is_signed else 'u'}i.sat"
-    return emit.intrinsic(name, emit.like(value, emit.storage(target)), value)
 
 
 def _to_f32_sticky(value: Value, source: Element) -> Value:

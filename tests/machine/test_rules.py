@@ -150,6 +150,12 @@ SAFE = {
     ),
     "a clause": (GFX9, "global_load_dword v1, v0, s[0:1] | ! s_nop 0 | global_load_dword v0, v2, s[0:1]"),
     "a product on CDNA2": ("gfx90a", f"{MFMA} | {MFMA} | s_nop 9 | ! s_nop 0 | v_mov_b32_e32 v8, v0"),
+    "an f64 product": (
+        "gfx90a",
+        """v_mov_b32_e32 v20, 0 | v_mfma_f64_16x16x4f64 v[0:7], v[8:9], v[10:11], v[0:7]
+        ! s_nop 0 | ds_write_b32 v20, v21
+        v_mfma_f64_16x16x4f64 v[0:7], v[8:9], v[10:11], v[0:7] | ! s_nop 1 | v_fma_f64 v[12:13], v[8:9], v[8:9], 0""",
+    ),
     "a product on its shortest path": (
         "gfx942",
         f"{MFMA} | s_cbranch_scc1 .LBB0_1 | s_nop 7 | .LBB0_1: | s_nop 4 | ! s_nop 0 | ds_write_b32 v8, v0",

@@ -10,6 +10,7 @@ class Quirk(Enum):
     CDNA3_FORWARDING = auto()  # more results need wait states, and matrix instructions have other latencies
     CDNA4_LATENCIES = auto()
     SHIFT_BY_LAST_REGISTER = auto()
+    F64_MFMA_HIDES_RESULT = auto()
     TRANSCENDENTAL_USE = auto()
     DUAL_PARITY = auto()
     MAD_FORWARDING = auto()
@@ -36,6 +37,7 @@ class Chip:
 
 
 _DEVICE = " scope:SCOPE_(DEV|SYS)"
+_CDNA2 = Chip(9, 64, frozenset({Quirk.SHIFT_BY_LAST_REGISTER, Quirk.F64_MFMA_HIDES_RESULT}), ("buffer_wbinvl1_vol",))
 _CDNA3 = Chip(9, 64, frozenset({Quirk.CDNA3_FORWARDING}), ("buffer_inv.* sc1",), "buffer_wbl2.* sc1")
 _RDNA35 = Chip(
     11,
@@ -54,7 +56,7 @@ _RDNA4 = Chip(
 )
 
 CHIPS = {
-    "gfx90a": Chip(9, 64, frozenset({Quirk.SHIFT_BY_LAST_REGISTER}), ("buffer_wbinvl1_vol",)),
+    "gfx90a": _CDNA2,
     "gfx942": _CDNA3,
     "gfx950": _CDNA3.having(Quirk.CDNA4_LATENCIES),
     "gfx1100": _RDNA3.having(Quirk.SIXTEEN_INITIAL_SGPRS),

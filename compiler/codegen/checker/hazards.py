@@ -55,6 +55,8 @@ def check(function: Function) -> Iterator[Problem]:
                     yield victim, f"follows `{first.text}` too closely: it needs {hazard.distance} {hazard.clock.unit}"
     if chip.generation == 9:
         yield from _in_clauses(function)
+    if Quirk.F64_MFMA_HIDES_RESULT in chip.quirks and "mfma" in present:
+        yield from _across_f64_mfma(function)
 
 
 def _victims(function: Function, first: int, hazard: _Hazard) -> list[int]:
@@ -139,6 +141,7 @@ def _after_mfma(first: Instruction, chip: Chip) -> Iterator[_Hazard]:
     result, accumulator, cdna4 = first.operands[0], first.operands[3], Quirk.CDNA4_LATENCIES in chip.quirks
     if "_f64_" in first.name:
         read, chained, overwritten, in_memory = (19, 17, 11, 18) if cdna4 else (11, 9, 11, 18)
+        yield _Hazard(2, "plain", read=VECTORS, only_if=lambda second: re.match("v_fmac?_f64", second.name))
     else:
         passes, on_matrix_core = _passes(first, chip)
         read = overwritten = in_memory = passes + 2 + on_matrix_core + (cdna4 and on_matrix_core)
@@ -181,6 +184,13 @@ def _in_clauses(function: Function) -> Iterator[Problem]:
                 yield number, "joins a clause of accesses that overwrites its own sources, and so cannot be replayed"
                 reads = writes = 0
             reads, writes = reads | instruction.reads, writes | instruction.writes
+
+
+def _across_f64_mfma(function: Function) -> Iterator[Problem]:
+    for number, (first, middle, last) in enumerate(zip(function.code, function.code[1:], function.code[2:]), 2):
+        hides = middle.name.startswith("v_mfma_f64") and "valu" in first.traits
+        if hides and not last.traits.isdisjoint(("vmem", "ds")) and first.writes & last.reads & VECTORS:
+            yield number, f"reads the result of `{first.text}` across an f64 product, which hides it from the interlock"
 
 
 def _on_later_chips(first: Instruction, chip: Chip) -> Iterator[_Hazard]:

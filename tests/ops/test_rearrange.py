@@ -74,7 +74,8 @@ def test_a_list_is_stacked(one_device, pattern):
 
 def test_an_axis_may_be_called_out(one_device):
     x = np.arange(6, dtype=np.float32)
-    assert_array_equal(ops.rearrange(x, "(out in) -> in out", out=2, device=one_device), x.reshape(2, 3).T)
+    got = ops.rearrange(x, "(out n) -> n out", out=2, n=np.int8(3), device=one_device)
+    assert_array_equal(got, x.reshape(2, 3).T)
 
 
 @pytest.mark.parametrize(

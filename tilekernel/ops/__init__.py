@@ -6,7 +6,7 @@ They take and return arrays as any kernel does. `dtype` is a type's `.tk` name, 
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from tilekernel.ops import indexing, joins, moves, products
+from tilekernel.ops import indexing, joins, moves, padding, products
 from tilekernel.ops.routing import run
 from tilekernel.ops.steps import Where
 
@@ -33,7 +33,7 @@ def rearrange(x: Any, /, pattern: str, *, out: Any = None, device: Any = None, *
     if isinstance(device, int):
         sizes["device"], device = device, None
     operation, arrays = (joins.rearrange_list, x) if isinstance(x, (list, tuple)) else (moves.rearrange, (x,))
-    return run(operation, arrays, out, device, (pattern, tuple(sizes.items()), None))
+    return run(operation, arrays, out, device, (pattern, tuple(zip(sizes, _frozen([*sizes.values()]))), None))
 
 
 def join(arrays: Iterable[Any], axis: int = 0, dtype: Any = None, *, out: Any = None, device: Where = None) -> Any:
@@ -43,7 +43,7 @@ def join(arrays: Iterable[Any], axis: int = 0, dtype: Any = None, *, out: Any = 
 
 def pad(src: Any, widths: Any, value: Any = 0, *, out: Any = None, device: Where = None) -> Any:
     """`numpy.pad` with a constant. `widths` is a number, a pair `(before, after)`, or a pair for each axis."""
-    return run(moves.pad, (src, value), out, device, (_frozen(widths),))
+    return run(padding.pad, (src, value), out, device, (_frozen(widths),))
 
 
 def gather(table: Any, indices: Any, axis: int = 0, *, out: Any = None, device: Where = None) -> Any:
@@ -67,9 +67,11 @@ def einsum(equation: str, *operands: Any, dtype: Any = None, out: Any = None, de
 
 
 def _frozen(value: Any) -> Any:
-    """Turns nested sequences and arrays of numbers into tuples, which can be part of a signature."""
+    """Turns nested sequences and arrays into tuples of Python's numbers, which can be part of a signature."""
     if isinstance(value, (list, tuple, range)):
         return tuple([each if type(each) is int else _frozen(each) for each in value])
-    if isinstance(value, (int, str)) or not isinstance(value, Iterable):
+    if isinstance(value, (int, str)):
         return value
-    return _frozen(value.tolist() if hasattr(value, "tolist") else list(value))
+    if hasattr(value, "tolist"):
+        return _frozen(value.tolist())
+    return _frozen(list(value)) if isinstance(value, Iterable) else value

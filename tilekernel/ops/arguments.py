@@ -77,7 +77,7 @@ def axis_number(axis: int, rank: int) -> int:
 
 
 def permutation(axes: Any, rank: int) -> list[int]:
-    if not isinstance(axes, Iterable) or not all(isinstance(axis, int | np.integer) for axis in axes):
+    if not isinstance(axes, Iterable) or not all(isinstance(axis, int) for axis in axes):
         raise LaunchError(f"axes must be a sequence of integers, not {axes!r}")
     order = [axis_number(axis, rank) for axis in axes]
     if sorted(order) != list(range(rank)):
@@ -117,7 +117,7 @@ def _first_of_one_type(pieces: Sequence[Layout]) -> Layout:
     return pieces[0]
 
 
-def width_pairs(widths: Any, rank: int, integers: Any = (int, np.integer)) -> list[tuple[int, int]]:
+def width_pairs(widths: Any, rank: int, integers: Any = int) -> list[tuple[int, int]]:
     """Broadcasts `widths` to a pair for each axis. A width must be one of the types in `integers`."""
 
     def items(value: Any) -> list[Any]:

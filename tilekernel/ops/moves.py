@@ -1,15 +1,14 @@
-"""Plans the operations that only move one array: `copy`, `permute`, `rearrange` and `pad`.
+"""Plans the operations that only move one array: `copy`, `permute` and `rearrange`.
 
-The first three are one kernel, a `copy` between two views. The move planner works from their strides.
+All are one kernel, a `copy` between two views. The move planner works from their strides.
 """
 
-import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tilekernel.ops.arguments import padded_shape, permutation, result_layout, result_type, width_pairs
+from tilekernel.ops.arguments import permutation, result_layout, result_type
 from tilekernel.ops.axes import (
     MOST_AXES,
     Axis,
@@ -23,11 +22,11 @@ from tilekernel.ops.axes import (
     simplified,
 )
 from tilekernel.ops.operation import Operation, Procedure
-from tilekernel.ops.patterns import Groups, Rearrangement
+from tilekernel.ops.patterns import Groups, Rearrangement, singles
 from tilekernel.ops.steps import Step, Where
 from tilekernel.runtime.arrays.library import Layout
 
-_SHARED_RANK = 4  # small moves of up to this rank all take one kernel
+SHARED_RANKS = 4, MOST_AXES  # the least and most axes that a small move has
 
 
 def plan_move(
@@ -37,7 +36,7 @@ def plan_move(
     shape = tuple(math.prod(lengths[label] for label in group) for group in groups[1])
     result = result_layout(result_type(dtype, out, src.element), shape, out)
     given = labelled_axes({"src": (src, groups[0]), "out": (result, groups[1])}, lengths).values()
-    least = shared_rank(len(given), _SHARED_RANK, MOST_AXES) if is_small(src, result) else 1
+    least = shared_rank(len(given), *SHARED_RANKS) if is_small(src, result) else 1
     axes = simplified("d", given, "out", least)
     source, target = Tensor.along("src", src.element, axes), Tensor.along("out", result.element, axes)
     if fit(source):
@@ -46,7 +45,7 @@ def plan_move(
         return step
 
     def by_slices(arrays: Sequence[Any], out: Any, device: Where) -> Any:
-        dense = move(arrays, None, device, result.element, groups, tuple(lengths.items()))
+        dense = _move(arrays, None, device, result.element, groups, tuple(lengths.items()))
         for position in range(shape[0]):
             copy([dense[position]], out[position], device, None)
         return out
@@ -78,7 +77,7 @@ def _folded_move(src: Layout, result: Layout, axes: Sequence[Axis]) -> Step | No
     return Step("copy", f"reorder {target} = pad({source}, 0)", [source], target, result, integers=integers)
 
 
-def plan_rearrangement(src: Layout, out: Layout | None, dtype: Any, change: Rearrangement) -> Step | Procedure:
+def _plan_change(src: Layout, out: Layout | None, dtype: Any, change: Rearrangement) -> Step | Procedure:
     return plan_move(src, out, dtype, (change.source, change.result), dict(enumerate(change.lengths)))
 
 
@@ -88,15 +87,14 @@ def _plan_copy(arrays: Sequence[Layout], out: Layout | None, dtype: Any) -> Step
 
 def _plan_permute(arrays: Sequence[Layout], out: Layout | None, axes: Any, dtype: Any) -> Step | Procedure:
     (src,) = arrays
-    return plan_rearrangement(
-        src, out, dtype, Rearrangement.of_permutation(src.shape, permutation(axes, len(src.shape)))
-    )
+    order = permutation(axes, len(src.shape))
+    return _plan_change(src, out, dtype, Rearrangement(singles(range(len(order))), singles(order), src.shape))
 
 
 def _plan_rearrange(
     arrays: Sequence[Layout], out: Layout | None, pattern: str, sizes: Sequence[tuple[str, int]], dtype: Any
 ) -> Step | Procedure:
-    return plan_rearrangement(arrays[0], out, dtype, Rearrangement.parse(pattern, arrays[0].shape, dict(sizes)))
+    return _plan_change(arrays[0], out, dtype, Rearrangement.parse(pattern, arrays[0].shape, dict(sizes)))
 
 
 def through_dense_copies(operation: Operation, count: int, *options: Any) -> Procedure:
@@ -110,60 +108,9 @@ def through_dense_copies(operation: Operation, count: int, *options: Any) -> Pro
     return run
 
 
-def _plan_pad(arrays: Sequence[Layout], out: Layout | None, widths: Any) -> Step | Procedure:
-    (src,) = arrays
-    pairs = [(int(before), int(after)) for before, after in width_pairs(widths, len(src.shape))]
-    result = result_layout(src.element, padded_shape(src.shape, pairs), out)
-    axes, grown = _padded_axes(src, result, pairs)
-    if len(axes) > MOST_AXES:
-        return _pad_in_turns(src, result, pairs)
-    source, target = Tensor.along("src", src.element, axes), Tensor.along("out", src.element, axes)
-    at, sizes, shape = list(source.at), list(target.sizes), list(target.view.shape)
-    for number, (before, after) in grown.items():
-        at[number] += f" - before{number}"
-        sizes[number] = f"P{number}"  # written as sums, these would multiply out to exponentially many terms
-        shape[number] += before + after
-    target = replace(target, view=replace(target.view, shape=tuple(shape)), sizes=tuple(sizes))
-    statement = f"reorder {target} = pad({replace(source, at=tuple(at))}, value)"
-    shifts = {f"before{number}": before for number, (before, _) in grown.items()}
-    return Step("pad", statement, [source], target, result, {"value": src.element}, shifts)
-
-
-def _padded_axes(
-    src: Layout, result: Layout, pairs: Sequence[tuple[int, int]]
-) -> tuple[list[Axis], dict[int, tuple[int, int]]]:
-    """The axes with the source's lengths, and the widths of those that grow. In a small call all count as growing."""
-    given = [Axis(length, {"src": a, "out": b}) for length, a, b in zip(src.shape, src.strides, result.strides)]
-    kept: list[tuple[Axis, tuple[int, int]]] = []
-    for grows, run in itertools.groupby(zip(given, pairs), lambda each: any(each[1])):
-        kept += run if grows else [(axis, (0, 0)) for axis in merged(axis for axis, _ in run)]
-    small = is_small(src, result)
-    axes = named("d", [axis for axis, _ in kept], shared_rank(len(given), _SHARED_RANK, MOST_AXES) if small else 1)
-    widths = [(0, 0)] * (len(axes) - len(kept)) + [pair for _, pair in kept]
-    return axes, {number: pair for number, pair in enumerate(widths) if small or any(pair)}
-
-
-def _pad_in_turns(src: Layout, result: Layout, pairs: Sequence[tuple[int, int]]) -> Procedure:
-    """An axis that grows merges with none, so where too many do, half of them grow first."""
-    if not (is_dense(src) and is_dense(result)):
-        return through_dense_copies(pad, 1, tuple(pairs))
-    growing = [number for number, pair in enumerate(pairs) if any(pair)]
-    middle = growing[len(growing) // 2]
-    first, second = (
-        tuple(pair if (number < middle) == early else (0, 0) for number, pair in enumerate(pairs))
-        for early in (True, False)
-    )
-    return lambda arguments, out, device: pad([pad(arguments, None, device, first), arguments[1]], out, device, second)
-
-
-def is_dense(layout: Layout) -> bool:
-    return layout.strides == Layout.of(layout.element, layout.shape).strides
-
-
 copy = Operation(_plan_copy, "src", "out")
 permute = Operation(_plan_permute, "src", "out")
 rearrange = Operation(_plan_rearrange, "x", "out")
-pad = Operation(_plan_pad, "src", "out", scalars=1)
-move = Operation(
+_move = Operation(
     lambda arrays, out, dtype, groups, lengths: plan_move(arrays[0], out, dtype, groups, dict(lengths)), "src", "out"
 )

@@ -48,10 +48,6 @@ class Rearrangement:
         numbered = [tuple(tuple(labels[name] for name in group) for group in side) for side in (source, result)]
         return Rearrangement(numbered[0], numbered[1], tuple(lengths.values()))
 
-    @staticmethod
-    def of_permutation(shape: Shape, order: Sequence[int]) -> "Rearrangement":
-        return Rearrangement(singles(range(len(shape))), singles(order), shape)
-
     @property
     def result_shape(self) -> Shape:
         return tuple(math.prod(self.lengths[label] for label in group) for group in self.result)

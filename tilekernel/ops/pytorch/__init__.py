@@ -11,7 +11,7 @@ import torch
 
 from tilekernel.core.errors import LaunchError
 from tilekernel.kernel import device_name
-from tilekernel.ops import indexing, joins, moves, products
+from tilekernel.ops import indexing, joins, moves, padding, products
 from tilekernel.ops.arguments import axis_number, named_type, permutation, width_pairs
 from tilekernel.ops.operation import Operation
 from tilekernel.ops.pytorch import gradients, operators
@@ -25,7 +25,7 @@ def call(operation: Operation, arguments: Sequence[Any], out: Any, device: Where
     like = next(each for each in (*arguments, out) if isinstance(each, torch.Tensor))
     if out is not None and not isinstance(out, torch.Tensor):
         raise LaunchError(f"autograd and tracers cannot follow a result into a {type(out).__name__}: pass a tensor")
-    if operation is moves.pad:
+    if operation is padding.pad:
         return _stored(_pad(_tensor(arguments[0], like), arguments[1], options[0], device_name(device)), out)
     tensors = [_tensor(each, like) for each in arguments]
     if operation is indexing.scatter_add:
@@ -63,7 +63,7 @@ def _converting(
 def _pad(src: Tensor, value: Any, widths: Any, runs_on: str | None) -> Tensor:
     if isinstance(value, torch.Tensor) and value.requires_grad:
         raise LaunchError("pad has no gradient for its value: pass a number")
-    pairs = width_pairs(widths, src.dim(), (int, np.integer, torch.SymInt))
+    pairs = width_pairs(widths, src.dim(), (int, torch.SymInt))
     number = value.item() if isinstance(value, (np.generic, np.ndarray, torch.Tensor)) else value
     return operators.pad(src, [pair[0] for pair in pairs], [pair[1] for pair in pairs], number, runs_on)
 

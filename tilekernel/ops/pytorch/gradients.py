@@ -27,7 +27,7 @@ def _as_type(gradient: Tensor, dtype: Any, runs_on: str | None) -> Tensor:
 
 
 def _direct_type(gradient: Tensor, dtype: Any) -> Any:
-    """`dtype`, if an operator can convert to it as it goes. None drops an imaginary part."""
+    """`dtype`, if an operator can convert to it as it goes, which it cannot where that drops an imaginary part."""
     return None if gradient.is_complex() and not dtype.is_complex else dtype
 
 
@@ -70,20 +70,16 @@ def _gather(context: Any, gradient: Tensor) -> tuple[Any, ...]:
     table, _, axis, runs_on = context.inputs
     summed = torch.float32 if table.dtype.itemsize == 1 else table.dtype  # atomics take no fp8
     zeros = gradient.new_zeros((), dtype=summed).expand(table.shape)
-    return (
-        _as_type(operators.scatter_add(zeros, *context.saved_tensors, gradient, axis, runs_on), table.dtype, runs_on),
-    )
+    total = operators.scatter_add(zeros, *context.saved_tensors, gradient, axis, runs_on)
+    return (_as_type(total, table.dtype, runs_on),)
 
 
 def _scatter_add(context: Any, gradient: Tensor) -> tuple[Any, ...]:
     _, _, src, axis, runs_on = context.inputs
     if not context.needs_input_grad[2]:
         return (gradient,)
-    return (
-        gradient,
-        None,
-        _as_type(operators.gather(gradient, *context.saved_tensors, axis, runs_on), src.dtype, runs_on),
-    )
+    picked = operators.gather(gradient, *context.saved_tensors, axis, runs_on)
+    return gradient, None, _as_type(picked, src.dtype, runs_on)
 
 
 def _matmul(context: Any, gradient: Tensor) -> tuple[Any, ...]:
@@ -123,13 +119,9 @@ def _of_operand(own: _Input, term: Term, terms: Sequence[Term], factors: Sequenc
     varying = [(label, length) for label, length in zip(term, own.shape) if length != 1]
     lengths = dict(varying)
     shared = tuple(label for label in lengths if any(label in other for other in terms))
-    dtype = own.dtype if own.dtype.is_complex or not factors[0].is_complex() else None
-    gradient = _as_type(
-        operators.einsum(str(Equation(tuple(terms), shared)), factors, dtype, runs_on), own.dtype, runs_on
-    )
-    gradient = gradient[tuple(slice(None) if label in shared else None for label in lengths)].expand(
-        tuple(lengths.values())
-    )
+    total = operators.einsum(str(Equation(tuple(terms), shared)), factors, _direct_type(factors[0], own.dtype), runs_on)
+    with_new_axes = tuple(slice(None) if label in shared else None for label in lengths)
+    gradient = _as_type(total, own.dtype, runs_on)[with_new_axes].expand(tuple(lengths.values()))
     if len(varying) > len(lengths):
         gradient = operators.embed_diagonal(gradient, [list(lengths).index(label) for label, _ in varying], runs_on)
     return gradient.reshape(own.shape)

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from tilekernel.core.elements import Element
-from tilekernel.ops import arguments, indexing, joins, moves, products
+from tilekernel.ops import arguments, indexing, joins, moves, padding, products
 from tilekernel.ops.equations import Equation, Shape
 from tilekernel.ops.patterns import Rearrangement
 from tilekernel.runtime.arrays.library import Layout
@@ -88,17 +88,9 @@ def rearrange(
 
 
 @_fake_of(rearrange)
-def _(
-    arrays: Sequence[Tensor],
-    is_list: bool,
-    pattern: str,
-    names: str,
-    sizes: Shape,
-    dtype: Any = None,
-    runs_on: str | None = None,
-) -> Tensor:
-    shape = rearrangement(arrays, is_list, pattern, names, sizes).result_shape
-    return _empty(arrays, shape, layout_of(arrays[0]).element, dtype)
+def _(arrays: Sequence[Tensor], *options: Any) -> Tensor:
+    shape = rearrangement(arrays, *options[:4]).result_shape
+    return _empty(arrays, shape, layout_of(arrays[0]).element, *options[4:5])
 
 
 @_operator("Tensor[] arrays, int axis=0, ScalarType? dtype=None")
@@ -114,7 +106,7 @@ def _(arrays: Sequence[Tensor], axis: int = 0, dtype: Any = None, runs_on: str |
 
 @_operator("Tensor src, SymInt[] before, SymInt[] after, Scalar value=0")
 def pad(src: Tensor, before: Shape, after: Shape, value: Any = 0, runs_on: str | None = None) -> Tensor:
-    return moves.pad((src, value), None, runs_on, tuple(zip(before, after)))
+    return padding.pad((src, value), None, runs_on, tuple(zip(before, after)))
 
 
 @_fake_of(pad)

@@ -66,7 +66,7 @@ class Unit:
         self.guards = dict.fromkeys(self._attribute("guards", tuple[Index, ...], ()))
         self.notes = dict.fromkeys(self._attribute("notes", tuple[str, ...], ()))
         (self.kernel,) = ops.Kernel.within(module)
-        self._blurred = set(self._attribute("blurred", tuple[str, ...], ()))
+        self._generic = set(self._attribute("generic", tuple[str, ...], ()))
         self._probes: tuple[int, ...] = self._attribute("probes", tuple[int, ...], ())
         self._fresh = itertools.count(self._attribute("names", int, 0))
         self._buffers: dict[str, tuple[Buffer, Operation]] = {}
@@ -112,20 +112,20 @@ class Unit:
 
     def _declare(self, name: str, index: Index) -> None:
         self.abbreviations[name] = index
-        if not self._blurred.isdisjoint(index.symbols):
-            self._blurred.add(name)
+        if not self._generic.isdisjoint(index.symbols):
+            self._generic.add(name)
         self._ranges[name] = interval(index, lambda part: self.host_range(part) or UNBOUNDED)
         if self.example is not None:
             self.example[name] = index.evaluate(self.example, self._known)
 
-    def blur(self, sizes: Collection[str], probes: tuple[int, ...]) -> None:
+    def make_generic(self, sizes: Collection[str], probes: tuple[int, ...]) -> None:
         """From now on, something about these sizes holds only if it also would with each of `probes` for them.
 
         All of them then get the same answers, and a "no" is not guarded: one variant serves whatever each of them is.
         """
-        self._blurred, self._probes = set(sizes), probes
+        self._generic, self._probes = set(sizes), probes
         self._answers.clear()
-        for name, value in (("blurred", tuple(sorted(sizes))), ("probes", probes)):
+        for name, value in (("generic", tuple(sorted(sizes))), ("probes", probes)):
             self.module.attributes[f"tk.{name}"] = encode(value)
 
     def note(self, text: str) -> None:
@@ -208,13 +208,13 @@ class Unit:
         return self._answers[truths]
 
     def _holds_for_probes(self, truths: tuple[Index, ...]) -> bool:
-        if all(self._blurred.isdisjoint(truth.symbols) for truth in truths):
+        if all(self._generic.isdisjoint(truth.symbols) for truth in truths):
             return True
         return self.holds(*dict.fromkeys(self._probed(truth, probe) for probe in self._probes for truth in truths))
 
     def _probed(self, truth: Index, probe: int) -> Index:
         """One size takes the probe and the rest a round number, so that a sum is not aligned by luck."""
-        names = sorted(map(str, truth.symbols & self._blurred))
+        names = sorted(map(str, truth.symbols & self._generic))
         return truth.substitute(dict.fromkeys(names, ALIGNMENT) | dict.fromkeys(names[:1], probe))
 
     def _decide(self, truths: tuple[Index, ...]) -> bool:

@@ -8,6 +8,7 @@ from tilekernel.passes.targets.instructions import MatrixInstruction, Transposin
 from tilekernel.passes.targets.tilings import Machine
 
 KIB = 1024
+CACHE_LINE_BYTES = 128  # taken to be the same on every chip
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-LINE_BYTES = 128  # the depth of the iteration that `Tiling.cycles` is for
+COSTED_DEPTH_BYTES = 128  # the depth of the iteration that `Tiling.cycles` is for
 
 
 @dataclass(frozen=True)
@@ -35,9 +35,9 @@ class Machine:
     block_granule: int = 64  # the fewest threads that its matrix instructions take
 
     def cycles(self, tiling: Tiling) -> int:
-        """For an iteration `LINE_BYTES` deep. Loads overlap the arithmetic, but not perfectly."""
-        arithmetic = tiling.m * tiling.n * (LINE_BYTES // 2) // self.multiply_adds
-        loads = (tiling.m + tiling.n) * LINE_BYTES // self.bytes
+        """For an iteration `COSTED_DEPTH_BYTES` deep. Loads overlap the arithmetic, but not perfectly."""
+        arithmetic = tiling.m * tiling.n * (COSTED_DEPTH_BYTES // 2) // self.multiply_adds
+        loads = (tiling.m + tiling.n) * COSTED_DEPTH_BYTES // self.bytes
         return tiling.cycles or max(arithmetic, loads) + min(arithmetic, loads) // 4
 
 

@@ -4,7 +4,7 @@
 
 Once dense strides are products of sizes, axes that are contiguous together merge by plain algebra.
 
-The lengths of a long or small join's pieces are blurred. With a guard on each, most calls would need a new variant.
+The lengths of a long or small join's pieces stay generic. With a guard on each, most calls would need a new variant.
 """
 
 from tilekernel.core.index import Atom, Index, call, equal, product, symbol, total
@@ -41,7 +41,7 @@ def run(unit: Unit) -> None:
 
     rewrite_indices(unit.kernel, lambda index: index.rewrite(decide))
     if lengths:  # only now, as `decide` relies on a "no"
-        unit.blur(lengths, _typical_lengths(unit, [symbol(name) for name in lengths], is_small_join))
+        unit.make_generic(lengths, _typical_lengths(unit, [symbol(name) for name in lengths], is_small_join))
 
 
 def _ragged_lengths(unit: Unit, least: int) -> list[str]:
@@ -76,8 +76,8 @@ def _only_sizes(unit: Unit, atom: Atom) -> bool:
     return atom.symbols <= set(ops.Kernel.of(unit.kernel).sizes)
 
 
-def _sizes_of_one(unit: Unit, blurred: list[str]) -> dict[str, Index]:
-    sizes = (name for name in ops.Kernel.of(unit.kernel).sizes if name not in blurred)
+def _sizes_of_one(unit: Unit, generic: list[str]) -> dict[str, Index]:
+    sizes = (name for name in ops.Kernel.of(unit.kernel).sizes if name not in generic)
     return {name: Index.of(1) for name in sizes if unit.holds(equal(symbol(name), 1))}
 
 

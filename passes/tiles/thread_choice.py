@@ -11,9 +11,10 @@ from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.layout.forms import row_major
 from tilekernel.passes.layout.registers import ThreadLayout
+from tilekernel.passes.targets.target import CACHE_LINE_BYTES
 from tilekernel.passes.threads.atomic.instructions import atomic_width
 
-_LANES_PER_LINE = 8  # of 16 bytes each, to fill a cache line
+_LANES_PER_LINE = CACHE_LINE_BYTES // MAX_ACCESS_BYTES
 
 
 def is_blockwise(statement: st.Statement) -> bool:

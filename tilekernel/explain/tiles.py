@@ -79,10 +79,10 @@ def moves_of(unit: Unit, grid: Operation) -> list[Move]:
     moves = []
     for operation in find(grid, ops.Map.OP_NAME, TensorLoad.OP_NAME, TensorStore.OP_NAME):
         if TensorLoad.matches(operation):
-            moves += [_tma(unit, operation, c.window.buffer, c.tile, c) for c in TensorLoad.of(operation).copies]
+            moves += [_tma(unit, operation, c.view.buffer, c.tile, c) for c in TensorLoad.of(operation).copies]
         elif TensorStore.matches(operation):
             copy = TensorStore.of(operation).copy
-            moves.append(_tma(unit, operation, copy.tile, copy.window.buffer, copy))
+            moves.append(_tma(unit, operation, copy.tile, copy.view.buffer, copy))
         elif any(unit.space(name) != "reg" for name, _ in uses_within(operation)):
             moves.append(_move(unit, operation, block_size(grid)))
     return moves

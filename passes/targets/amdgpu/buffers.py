@@ -29,7 +29,7 @@ def descriptor(target: Target, base: Value) -> Value:
 
 
 @dataclass(frozen=True)
-class Window:
+class BufferRange:
     """The elements of a tensor from the offset `origin`, which all threads share, to at most `reach` past it."""
 
     scope: Scope
@@ -40,12 +40,12 @@ class Window:
     @staticmethod
     def over(
         scope: Scope, tensor: ops.Tensor, origin: Index, axes: Iterable[tuple[IndexLike, Index]]
-    ) -> "Window | None":
+    ) -> "BufferRange | None":
         """`axes` are lengths and strides. `None` if a descriptor cannot cover them. May add guards."""
         axes = list(axes)
         reach = total(stride * length for length, stride in axes)
         truths = [*(at_least(stride, 0) for _, stride in axes), at_least(RANGE, tensor.element.nbytes(reach))]
-        return Window(scope, tensor, origin, reach) if scope.unit.holds(*truths) else None
+        return BufferRange(scope, tensor, origin, reach) if scope.unit.holds(*truths) else None
 
     def operands(self, offset: Index, limits: Sequence[Index]) -> tuple[Value, Value, Value]:
         """The descriptor, the lane's offset and the scalar offset. Where a limit is negative, a load gives zeros."""
@@ -71,15 +71,15 @@ class Window:
 
 @dataclass(frozen=True)
 class BufferAccess(MemoryAccess):
-    """Loads the runs that no edge cuts through `window`."""
+    """Loads the runs that no edge cuts through `covered`."""
 
-    window: Window | None = None
+    covered: BufferRange | None = None
 
     def _issue(self, run: Run, exact: bool) -> Callable[[], Value]:
-        if run.ragged or self.window is None:
+        if run.ragged or self.covered is None:
             return super()._issue(run, exact)
         policy = emit.i32(policy_bits(self.chip.target, True, self.place.cache, self.place.scope))
-        operands = self.window.operands(run.offset, self.scope.needed(run.limits))
+        operands = self.covered.operands(run.offset, self.scope.needed(run.limits))
         value = rocdl.RawPtrBufferLoadOp(raw_type(self.element.nbytes(len(run.points))), *operands, policy).result
         return lambda: value
 
@@ -94,5 +94,5 @@ class BufferAccess(MemoryAccess):
         steps = [(axis.extent, stride) for axis in axes if (stride := offset.coefficient(axis.name)) is not None]
         if len(steps) < len(axes) or any(gather.name in origin.symbols for gather in statement.gathers):
             return memory
-        window = Window.over(memory.scope, tensor, origin, steps)
-        return cls(memory.chip, memory.scope, tensor, memory.place, memory.widest, window)
+        covered = BufferRange.over(memory.scope, tensor, origin, steps)
+        return cls(memory.chip, memory.scope, tensor, memory.place, memory.widest, covered)

@@ -9,7 +9,7 @@ from tilekernel.core.index import Index
 from tilekernel.core.records import Argument
 from tilekernel.passes.ir.dialect import Operation, Type, Value
 from tilekernel.passes.ir.scope import Scope, block_size
-from tilekernel.passes.targets.amdgpu.buffers import Window
+from tilekernel.passes.targets.amdgpu.buffers import BufferRange
 from tilekernel.passes.targets.amdgpu.cache_policy import policy_bits
 from tilekernel.passes.threads.code import emit
 from tilekernel.passes.threads.code.chip import Chip, Place
@@ -48,8 +48,8 @@ class AmdChip(Chip):
             return ()
         tensor = self.unit.tensor(place.buffer)
         low, high = tensor.span()
-        window = Window.over(Scope(self.unit), tensor, low, [(high - low + 1, Index.of(1))])
-        return (*window.operands(place.offset, ()), emit.i32(bits)) if window else ()
+        covered = BufferRange.over(Scope(self.unit), tensor, low, [(high - low + 1, Index.of(1))])
+        return (*covered.operands(place.offset, ()), emit.i32(bits)) if covered else ()
 
     def finish_stores(self) -> None:
         # Within a gfx9 workgroup a release waits for no store, as its waves share one cache. Later chips do wait.

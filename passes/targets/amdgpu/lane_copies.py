@@ -5,7 +5,7 @@ from mlir.dialects import rocdl
 from tilekernel.core.index import Index, IndexLike, symbol
 from tilekernel.passes.ir.dialect import Value
 from tilekernel.passes.layout.forms import THREAD, WAVE, LdsLayout
-from tilekernel.passes.targets.amdgpu.buffers import Window
+from tilekernel.passes.targets.amdgpu.buffers import BufferRange
 from tilekernel.passes.targets.amdgpu.cache_policy import policy_bits
 from tilekernel.passes.targets.amdgpu.chip import wait_on_gfx9
 from tilekernel.passes.threads.code import emit
@@ -63,18 +63,18 @@ class BufferLoads(DirectLoads):
     name = "buffer"
     masks = True
 
-    def _window(self, transfer: Transfer) -> Window | None:
+    def _range(self, transfer: Transfer) -> BufferRange | None:
         lengths: list[IndexLike] = [transfer.rows.count if transfer.rows else transfer.shape[0], *transfer.shape[1:]]
-        return Window.over(self.scope, transfer.tensor, transfer.offset, zip(lengths, transfer.strides))
+        return BufferRange.over(self.scope, transfer.tensor, transfer.offset, zip(lengths, transfer.strides))
 
     def refusal(self, transfer: Transfer) -> str | None:
         reason = super().refusal(transfer)
-        return reason or (None if self._window(transfer) else "it runs backwards, or spans 2 GiB or more")
+        return reason or (None if self._range(transfer) else "it runs backwards, or spans 2 GiB or more")
 
     def move(self, piece: Piece, limits: tuple[Index, ...]) -> None:
-        window = self._window(piece.transfer)
-        assert window is not None
-        descriptor, lane, scalar = window.operands(piece.offset, limits)
+        covered = self._range(piece.transfer)
+        assert covered is not None
+        descriptor, lane, scalar = covered.operands(piece.offset, limits)
         policy = emit.i32(policy_bits(self.target, True, *piece.transfer.policy))
         rocdl.RawPtrBufferLoadLdsOp(
             descriptor, self._slots(piece), emit.i32(piece.nbytes), lane, scalar, emit.i32(0), policy

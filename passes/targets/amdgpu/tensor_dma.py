@@ -21,6 +21,7 @@ from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Value
 from tilekernel.passes.layout.forms import STEP, WAVE, Blocks, LdsLayout, digits
 from tilekernel.passes.targets.amdgpu.cache_policy import policy_bits
+from tilekernel.passes.targets.target import CACHE_LINE_BYTES
 from tilekernel.passes.threads.code import emit
 from tilekernel.passes.threads.code.map_code import Step
 from tilekernel.passes.threads.copies.engines import CountedEngine
@@ -31,7 +32,7 @@ from tilekernel.passes.tiles.thread_choice import choose_layout
 _MAX_RANK = 5
 _MAX_LENGTH = 2**16 - 1
 _MAX_ELEMENT_BYTES = 8
-_LINE_BYTES = 128
+_MAX_PAD = 128  # elements after each row of a tile that it fills
 _GATHERED_ROWS = 8
 
 # Where each dimension's fields start, innermost first, with the bits of groups 1, 2 and 3 numbered on end.
@@ -67,7 +68,7 @@ class TensorDma(CountedEngine):
         axes, rows = _used_axes(transfer), transfer.rows
         if len(axes) > _MAX_RANK:
             return f"it has more than {_MAX_RANK} axes"
-        if max(*transfer.shape[:-1], (transfer.shape[-1] + _LINE_BYTES) * _words(transfer), 1) > _MAX_LENGTH:
+        if max(*transfer.shape[:-1], (transfer.shape[-1] + _MAX_PAD) * _words(transfer), 1) > _MAX_LENGTH:
             return "an axis of the tile is too long for a descriptor"
         # No source says that an LDS address needs no alignment, so every share starts at a word.
         if transfer.tile.element.nbytes(transfer.shape[-1]) % 4 and math.prod(transfer.tile.shape[:-1]) > 1:
@@ -79,12 +80,14 @@ class TensorDma(CountedEngine):
         return None
 
     def fills(self, transfer: Transfer, layout: LdsLayout) -> bool:
-        by_row = layout.pad_interval in (None, transfer.shape[-1]) and layout.pad <= _LINE_BYTES
+        by_row = layout.pad_interval in (None, transfer.shape[-1]) and layout.pad <= _MAX_PAD
         return by_row and layout.phases == 1 and layout.panel in (None, transfer.shape[-1])
 
     def pays(self, transfer: Transfer, pipelined: bool) -> bool:
         # A gather names only a few rows in each instruction.
-        return transfer.tile.element.nbytes(transfer.shape[-1]) >= (_LINE_BYTES if transfer.rows else MAX_ACCESS_BYTES)
+        return transfer.tile.element.nbytes(transfer.shape[-1]) >= (
+            CACHE_LINE_BYTES if transfer.rows else MAX_ACCESS_BYTES
+        )
 
     def needs(self, transfer: Transfer) -> tuple[Index, ...]:
         """No low end is cut off, and a load has something to load."""
@@ -115,7 +118,7 @@ class TensorDma(CountedEngine):
         for axis in _used_axes(transfer):
             size, granule = transfer.shape[axis], 1
             if axis == len(transfer.shape) - 1:
-                granule = size if _padding(transfer) else max(transfer.tile.element.count_in(_LINE_BYTES), 1)
+                granule = size if _padding(transfer) else max(transfer.tile.element.count_in(CACHE_LINE_BYTES), 1)
             shares[axis] = min(-(-size // (waves * granule)) * granule, size)
             waves //= size
             # A share must be dense in LDS, also when it grows to fill zeros.

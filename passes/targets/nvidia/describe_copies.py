@@ -1,6 +1,6 @@
 """Turns the maps that TMA carries out into ops that name a tensor map and a place in it.
 
-    tk.map {engine = "tdm"} { t[r, c] = a[i + r, j + c] }   ->   tk.tensor_load {copies = [{tile = "t", window =
+    tk.map {engine = "tdm"} { t[r, c] = a[i + r, j + c] }   ->   tk.tensor_load {copies = [{tile = "t", view =
                                                                    {buffer = "a", start = ["j", "i"], ...}}]}
 
 Loads that follow each other share one op, and so one mbarrier and one wait.

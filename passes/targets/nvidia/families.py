@@ -2,10 +2,12 @@
 
 from tilekernel.passes.targets.nvidia import matrix_instructions as instructions
 from tilekernel.passes.targets.target import KIB, ComputeUnit, Target
-from tilekernel.passes.targets.tilings import LINE_BYTES, Machine, Tiling
+from tilekernel.passes.targets.tilings import COSTED_DEPTH_BYTES, Machine, Tiling
 
 
-def _hopper(m: int, n: int, depth_bytes: int = LINE_BYTES, swapped: bool = False, fits_waves: bool = False) -> Tiling:
+def _hopper(
+    m: int, n: int, depth_bytes: int = COSTED_DEPTH_BYTES, swapped: bool = False, fits_waves: bool = False
+) -> Tiling:
     """As many stages as LDS holds beside a buffer for the result. The cycles are fitted to timings on an H200."""
     stages = min(((226 << 10) - min(2 * m * n, 32 << 10)) // ((m + n) * depth_bytes), 8)
     arithmetic, loads = m * n // 32 + (256 - n) // 8, max(2 * (m + n), 5 * min(m, n, 64))

@@ -102,11 +102,11 @@ class _Lowering:
             ptx.run(f"{name} [$0], {{{ptx.numbered(1, len(group))}}};", address, *group)
 
     def _send(self, slot: Index, chunk: _Chunk, leader: Value) -> None:
-        window, size, box = self.head.window, self.element.whole_bytes, self._box(chunk)
+        view, size, box = self.head.view, self.element.whole_bytes, self._box(chunk)
         row, column = self.head.groups.warp_corner(self.warp)
         steps = (column + chunk.start // size, row + chunk.band * ROWS)[:: -1 if self.head.transposed else 1]
-        position = [self.scope.simplify(first + step) for first, step in zip(window.start, steps)]
-        described = tensor_map(window, self.element, box, _layout(box[1] * size, self.element))
+        position = [self.scope.simplify(first + step) for first, step in zip(view.start, steps)]
+        described = tensor_map(view, self.element, box, _layout(box[1] * size, self.element))
         lds = ptx.lds_address(self.head.staging, slot)
-        issue_box(described, [*position, *window.start[2:]], lds, window.cache, when=leader)
+        issue_box(described, [*position, *view.start[2:]], lds, view.cache, when=leader)
         ptx.commit_stores()

@@ -9,7 +9,7 @@ from tilekernel.passes.targets.nvidia.wgmma import Warpgroups
 
 
 @dataclass(frozen=True)
-class Window:
+class TensorView:
     """A tensor as TMA sees it, and the place in it where a copy starts. Axes run innermost first."""
 
     buffer: str
@@ -22,9 +22,9 @@ class Window:
 
 @dataclass(frozen=True)
 class Copy:
-    """Between a window and all of an LDS tile that lies at `at` on its leading axes."""
+    """Between a view and all of an LDS tile that lies at `at` on its leading axes."""
 
-    window: Window
+    view: TensorView
     tile: str
     at: tuple[Index, ...] = ()
     shares: int = 1  # workgroups of a cluster that each fetch a part of it for all
@@ -41,7 +41,7 @@ class TensorLoad(Op, stages=Stage.FROM_TILES):
     stage: Index | None = None
 
     def uses(self) -> list[tuple[str, str]]:
-        reads = [(copy.window.buffer, "read") for copy in self.copies]
+        reads = [(copy.view.buffer, "read") for copy in self.copies]
         return [*reads, *((copy.tile, "write") for copy in self.copies), (self.barriers, "write")]
 
 
@@ -51,16 +51,16 @@ class TensorStore(Op, stages=Stage.FROM_TILES):
     copy: Copy
 
     def uses(self) -> list[tuple[str, str]]:
-        return [(self.copy.tile, "read"), (self.copy.window.buffer, "write")]
+        return [(self.copy.tile, "read"), (self.copy.view.buffer, "write")]
 
 
 class StagedStore(Op, regions=("body",), stages=Stage.FROM_TILES):
-    """Holds one map from an accumulator to `window`. Each warp sends its own part through its row of `staging`."""
+    """Holds one map from an accumulator to `view`. Each warp sends its own part through its row of `staging`."""
 
-    window: Window
+    view: TensorView
     staging: str
     groups: Warpgroups
-    transposed: bool = False  # the accumulator's columns are the window's rows
+    transposed: bool = False  # the accumulator's columns are the view's rows
 
 
 class TakeStage(Op, stages=Stage.FROM_TILES):

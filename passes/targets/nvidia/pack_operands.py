@@ -19,7 +19,7 @@ from tilekernel.passes.ir.maps import build_map
 from tilekernel.passes.ir.scope import DEFAULT_BLOCK, Scope
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.forms import digits
-from tilekernel.passes.targets.nvidia.tensor_maps import describe_window
+from tilekernel.passes.targets.nvidia.tensor_maps import describe_view
 from tilekernel.passes.targets.nvidia.wgmma import ROWS, Wgmma
 from tilekernel.passes.tensors.axes import Axes, length
 from tilekernel.passes.tensors.gemm.contraction import Contraction
@@ -89,7 +89,7 @@ def _reachable(unit: Unit, found: Contraction, operand: st.Expr, outer: Axes, in
     # The limits that tiles will have. A scope that knew the extents would drop them.
     moved = replace(moved, limits=(*moved.limits, *(axis.extent - 1 - symbol(axis.name) for axis in flat)))
     scope = Scope(unit).within([*found.batch, *(st.Axis(axis.name, axis.extent + 1) for axis in flat)])
-    return describe_window(scope, moved, flat, store=False) is not None
+    return describe_view(scope, moved, flat, store=False) is not None
 
 
 def _aligned_tensor(unit: Unit, element: Element, outer: Axes, inner: Axes) -> tuple[ops.Tensor, Index]:

@@ -58,7 +58,7 @@ class Producers:
 
     def position_names(self, copy: Copy) -> set[str]:
         """The names that decide what a copy loads."""
-        return self._sources(name for start in copy.window.start for name in start.symbols)
+        return self._sources(name for start in copy.view.start for name in start.symbols)
 
     @cached_property
     def needed(self) -> set[str]:
@@ -85,7 +85,7 @@ class Producers:
             elif not ops.If.matches(operation):
                 return "it is inside a pipeline of another engine"
         lets = [self._scalars[name] for name in self.needed & self._scalars.keys()]
-        sources = {name for let in lets for name, _ in uses_within(let)} | {c.window.buffer for c in self.copies}
+        sources = {name for let in lets for name, _ in uses_within(let)} | {c.view.buffer for c in self.copies}
         if any(unit.space(name) != "global" for name in sources) or not all(map(unit.on_host, self.needed - known)):
             return "its loads depend on what the workgroup has computed"
         written = {name for name, how in uses_within(self.grid) if how != "read" and unit.space(name) == "global"}

@@ -69,17 +69,17 @@ def _shape(unit: Unit, grid: Operation, producers: Producers, given: Schedule) -
 def _stream_operands(unit: Unit, grid: Operation, producers: Producers) -> None:
     """Keeps operands that the cache could not hold from sweeping it, if all who need a line need it at once."""
     axes = ops.Grid.of(grid).axes
-    nbytes = total(unit.tile(copy.tile).element.nbytes(product(copy.window.extents)) for copy in producers.copies)
+    nbytes = total(unit.tile(copy.tile).element.nbytes(product(copy.view.extents)) for copy in producers.copies)
     if any(pipeline.parent != grid for pipeline in producers.pipelines) or unit.at_most(nbytes, _CACHED_BYTES):
         return
     one_wave = unit.at_most(product(axis.extent for axis in axes), UNITS)
 
     def streamed(copy: Copy) -> Copy:
         readers = product(axis.extent for axis in axes if axis.name not in producers.position_names(copy))
-        if copy.window.cache or not (one_wave or unit.at_most(readers, 1)):
+        if copy.view.cache or not (one_wave or unit.at_most(readers, 1)):
             return copy
-        unit.note(f"{copy.window.buffer.partition('.')[0]} is loaded with cache = stream, as it is needed only once")
-        return replace(copy, window=replace(copy.window, cache="stream"))
+        unit.note(f"{copy.view.buffer.partition('.')[0]} is loaded with cache = stream, as it is needed only once")
+        return replace(copy, view=replace(copy.view, cache="stream"))
 
     for load in map(load_of, producers.pipelines):
         TensorLoad.update(load, copies=tuple(map(streamed, TensorLoad.of(load).copies)))

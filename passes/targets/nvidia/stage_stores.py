@@ -1,6 +1,6 @@
 """Sends a consumer's epilogue through LDS and TMA, so that it writes whole lines and does not wait for them.
 
-    tk.map { c[i + m, j + n] = relu(acc[m, n]) }   ->   tk.staged_store {window = {buffer = "c", ...}} { tk.map ... }
+    tk.map { c[i + m, j + n] = relu(acc[m, n]) }   ->   tk.staged_store {view = {buffer = "c", ...}} { tk.map ... }
 
 It takes only the LDS that is left over. Where there is none, or TMA cannot reach the target, the map stays as it is.
 """
@@ -18,7 +18,7 @@ from tilekernel.passes.targets.nvidia.ops import StagedStore
 from tilekernel.passes.targets.nvidia.ptx import WARP
 from tilekernel.passes.targets.nvidia.residency import residents, spare_lds
 from tilekernel.passes.targets.nvidia.staging import SLOT_BYTES, cut_columns
-from tilekernel.passes.targets.nvidia.tensor_maps import describe_window
+from tilekernel.passes.targets.nvidia.tensor_maps import describe_view
 from tilekernel.passes.targets.nvidia.wgmma import Warpgroups, Wgmma
 from tilekernel.passes.threads.matrix.matrix_unit import MatrixUnit
 
@@ -44,11 +44,11 @@ def _stage(unit: Unit, grid: Operation, roles: Operation) -> None:
     for operation in ops.Map.within(roles) if room else ():
         groups = by_layout.get(ops.Map.of(operation).layout)
         if groups and (store := _staged(scope, roles, operation, staging, groups)):
-            size = unit.tensor(store.window.buffer).element.whole_bytes
+            size = unit.tensor(store.view.buffer).element.whole_bytes
             slots = max(slots, min(room, groups.bands * len(cut_columns(groups.columns * size))))
             with before(operation):
                 move_into([operation], store.create())
-            unit.note(f"the sums reach {store.window.buffer.partition('.')[0]} through LDS and TMA")
+            unit.note(f"the sums reach {store.view.buffer.partition('.')[0]} through LDS and TMA")
     if slots:
         alignment = swizzles.WIDTHS[0] * swizzles.PATTERN_ROWS
         with before(roles):
@@ -76,6 +76,6 @@ def _staged(
     cache = statement.schedule.get("store_cache")
     for transposed in (False, True) if target.type.bits == 16 else (False,):  # `stmatrix` moves 16-bit elements
         axes = statement.axes[:: -1 if transposed else 1]
-        if window := describe_window(scope.within(axes), target, axes, store=True, cache=cache):
-            return StagedStore(window, staging, groups, transposed)
+        if view := describe_view(scope.within(axes), target, axes, store=True, cache=cache):
+            return StagedStore(view, staging, groups, transposed)
     return None

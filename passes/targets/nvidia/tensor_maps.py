@@ -14,7 +14,7 @@ from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.layout.forms import LdsLayout
 from tilekernel.passes.targets.nvidia import swizzles
-from tilekernel.passes.targets.nvidia.ops import Copy, Window
+from tilekernel.passes.targets.nvidia.ops import Copy, TensorView
 
 _MAX_RANK = 5
 _MAX_BOX = 256
@@ -49,8 +49,8 @@ def describe_copy(scope: Scope, statement: st.Statement) -> Copy | None:
     if cut_boxes(shape, tile.element, tile.lds_layout or preferred_layout(shape, tile.element)) is None:
         return None
     cache = statement.schedule.get("store_cache" if store else "load_cache")
-    window = describe_window(scope, far, axes, store, cache)
-    return None if window is None else Copy(window, tile.name, near.at[: -len(axes)])
+    view = describe_view(scope, far, axes, store, cache)
+    return None if view is None else Copy(view, tile.name, near.at[: -len(axes)])
 
 
 def _tile_axes(tile: ops.Tile, access: st.Access, axes: Sequence[st.Axis]) -> list[st.Axis] | None:
@@ -66,9 +66,9 @@ def _tile_axes(tile: ops.Tile, access: st.Access, axes: Sequence[st.Axis]) -> li
     return found if found and not left and leading.isdisjoint(axis.name for axis in found) else None
 
 
-def describe_window(
+def describe_view(
     scope: Scope, access: st.Access, axes: Sequence[st.Axis], store: bool, cache: ScheduleValue | None = None
-) -> Window | None:
+) -> TensorView | None:
     """`axes` are those that the copy runs along, the one that must be contiguous last. May add guards."""
     unit, tensor = scope.unit, scope.unit.tensor(access.buffer)
     names, size = {axis.name for axis in axes}, tensor.element.whole_bytes
@@ -108,7 +108,7 @@ def describe_window(
     middle = (each.start * (inside if number >= len(axes) else 1) for number, each in enumerate(dimensions[:-1]))
     start = (*middle, select(inside, last.start, beyond))
     extents, strides = tuple(each.extent for each in dimensions), tuple(each.stride for each in outer)
-    return Window(tensor.name, base, extents, strides, start, str(cache) if cache else None)
+    return TensorView(tensor.name, base, extents, strides, start, str(cache) if cache else None)
 
 
 def _along(scope: Scope, access: st.Access, axis: str, offset: Index, limits: Sequence[Index]) -> _Dimension | None:
@@ -176,10 +176,8 @@ def cut_boxes(shape: Sequence[int], element: Element, layout: LdsLayout, shares:
     return None if any(offset * size % swizzles.BOX_ALIGNMENT for offset in offsets) else Boxes(tuple(box), places)
 
 
-def tensor_map(window: Window, element: Element, box: Sequence[int], layout: LdsLayout) -> TensorMapArgument:
+def tensor_map(view: TensorView, element: Element, box: Sequence[int], layout: LdsLayout) -> TensorMapArgument:
     """`box` runs outermost first, as a tile's axes do."""
-    whole = (*reversed(box), *[1] * (len(window.extents) - len(box)))
+    whole = (*reversed(box), *[1] * (len(view.extents) - len(box)))
     swizzle = swizzles.swizzle_bytes(layout)
-    return TensorMapArgument(
-        window.buffer, element.whole_bytes, window.offset, window.extents, window.strides, whole, swizzle
-    )
+    return TensorMapArgument(view.buffer, element.whole_bytes, view.offset, view.extents, view.strides, whole, swizzle)

@@ -48,20 +48,20 @@ def copied_bytes(unit: Unit, copy: Copy) -> int:
 
 def issue_copy(unit: Unit, copy: Copy, barrier: Value | None, when: Value | None = None) -> None:
     """A load that signals `barrier`, or with none a store."""
-    tile, shape, window = unit.tile(copy.tile), copied_shape(unit, copy), copy.window
+    tile, shape, view = unit.tile(copy.tile), copied_shape(unit, copy), copy.view
     assert tile.lds_layout is not None
     boxes = cut_boxes(shape, tile.element, tile.lds_layout, copy.shares)
     assert boxes is not None
-    base, start = tile.lds_layout.offset([*copy.at, *[Index.of(0)] * len(shape)], tile.shape), list(window.start)
+    base, start = tile.lds_layout.offset([*copy.at, *[Index.of(0)] * len(shape)], tile.shape), list(view.start)
     if copy.shares > 1:
         first_row = symbol(RANK) * (shape[-2] // copy.shares)
         base, start[1] = base + first_row * boxes.shape[-1], start[1] + first_row
-    described = tensor_map(window, tile.element, boxes.shape, tile.lds_layout)
+    described = tensor_map(view, tile.element, boxes.shape, tile.lds_layout)
     for at, offset in boxes.places:
         steps = [*reversed(at), *[0] * (len(start) - len(at))]
         position = [first + step for first, step in zip(start, steps)]
         lds = ptx.lds_address(tile.name, base + offset)
-        issue_box(described, position, lds, window.cache, barrier, copy.shares, when)
+        issue_box(described, position, lds, view.cache, barrier, copy.shares, when)
 
 
 def issue_box(

@@ -17,7 +17,7 @@ from tilekernel.core.streamk import Partition, most_sharers, share_leftovers
 from tilekernel.passes.ir.dependences import writes_each_place_once
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.targets.tilings import LINE_BYTES, VECTOR_UNITS, Machine, Tiling
+from tilekernel.passes.targets.tilings import COSTED_DEPTH_BYTES, VECTOR_UNITS, Machine, Tiling
 from tilekernel.passes.tensors.axes import is_dense, length, offset_of
 from tilekernel.passes.tensors.gemm.problem import Problem
 from tilekernel.passes.threads.matrix.matrix_unit import fit_product
@@ -235,7 +235,7 @@ class _Costs:
         self.machine, self.problem, self.tiling, self.k = machine, problem, tiling, k
         self.tiles = product(problem.tile_counts(tiling.m, tiling.n))
         self.iterations = maximum(problem.iterations(k), 1)
-        self.iteration = max(machine.cycles(tiling) * tiling.depth_bytes // LINE_BYTES, 1)
+        self.iteration = max(machine.cycles(tiling) * tiling.depth_bytes // COSTED_DEPTH_BYTES, 1)
         sums = problem.found.sum.nbytes(_area(tiling))
         self.partial = max(sums // (machine.sum_bytes or machine.bytes), 1)  # to store or load one
         # A swapped tile stores short runs.
@@ -250,7 +250,7 @@ class _Costs:
         rows, columns = length(found.rows), length(found.columns)
         if machine.outside_cycles and min(tiling.m, tiling.n) >= _THIN:
             loads = tiling.m + tiling.n + machine.outside_cycles * maximum(-rows % tiling.m, -columns % tiling.n)
-            work += iterations * maximum(loads * (tiling.depth_bytes // LINE_BYTES) - self.iteration, 0)
+            work += iterations * maximum(loads * (tiling.depth_bytes // COSTED_DEPTH_BYTES) - self.iteration, 0)
         if machine.memory_bytes and not tiling.fits_waves:
             terms = (rows + columns) * length(found.batch + found.depth + self.problem.outer_depth)
             reading = terms * (tiling.depth_bytes // self.k) // (UNITS * machine.memory_bytes)

@@ -7,7 +7,6 @@ from tilekernel.core import statements as st
 from tilekernel.core.schedule import Schedule
 from tilekernel.passes.tensors.moves.space import Dim, Space
 
-LINE_BYTES = 128
 RUN_BYTES = 256  # DRAM gives nearly its full rate to runs this long
 TILE_BYTES = 16 << 10
 

@@ -16,7 +16,7 @@ from tilekernel.passes.ir.dependences import writes_each_place_once
 from tilekernel.passes.ir.maps import build_map
 from tilekernel.passes.ir.scope import DEFAULT_BLOCK
 from tilekernel.passes.layout.registers import ThreadLayout
-from tilekernel.passes.tensors.moves.boxes import LINE_BYTES
+from tilekernel.passes.targets.target import CACHE_LINE_BYTES
 from tilekernel.passes.tensors.moves.grids import on_tile, reading_from, tile_grid
 from tilekernel.passes.tensors.moves.space import Dim, Space
 
@@ -34,7 +34,7 @@ def build_direct(space: Space) -> None:
         and space.slope(space.offset(space.target), run) == 1
         and not space.is_aligned(space.target, run, width)
     )
-    reach = 1 if not skewed else width if rows.axes else space.target.type.count_in(LINE_BYTES)
+    reach = 1 if not skewed else width if rows.axes else space.target.type.count_in(CACHE_LINE_BYTES)
     per_row = ceildiv(run.extent + reach - 1, width)
     # One chunk a thread measured fastest. Narrow loads and chains of dependent ones need more in flight.
     sizes = [node.type.whole_bytes for node in st.walk(lead.value) if isinstance(node, st.Access)]

@@ -17,8 +17,9 @@ from tilekernel.passes.ir.limits import with_explicit_limits
 from tilekernel.passes.ir.maps import build_map
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.layout.forms import digits, row_major
+from tilekernel.passes.targets.target import CACHE_LINE_BYTES
 from tilekernel.passes.tensors.moves.box_costs import SECTOR_BYTES
-from tilekernel.passes.tensors.moves.boxes import LINE_BYTES, Box
+from tilekernel.passes.tensors.moves.boxes import Box
 from tilekernel.passes.tensors.moves.grids import on_tile, reading_from, tile_grid
 from tilekernel.passes.tensors.moves.space import Dim, Space
 
@@ -169,7 +170,7 @@ class _Staging:
     def _lds_columns(self, rows: int, size: int) -> int:
         """A row with a halo is widened to whole lines if there is room, so that it can be swizzled over all banks."""
         columns = self._columns(self.lds_run, self.with_halo, size)
-        widened = columns + -columns % (LINE_BYTES // size)
+        widened = columns + -columns % (CACHE_LINE_BYTES // size)
         roomy = rows * widened * size <= self.space.unit.target.lds_bytes // 4
         return widened if self.halo and len(self.lds_run) == 1 and roomy else columns
 

@@ -45,7 +45,7 @@ STAGES: dict[str, tuple[str, ...]] = {
         "snapshot-overlaps",
         "hoist-values",
         "fuse-statements",
-        "nvidia.pack-operands",
+        "pack-operands",
         "tile-gemms",
         "tile-reductions",
         "split-joins",
@@ -63,7 +63,8 @@ STAGES: dict[str, tuple[str, ...]] = {
         "pipeline-loops",
         "select-engines",
         "nvidia.describe-copies",
-        "nvidia.shape-grids",
+        "shape-grids",
+        "nvidia.form-clusters",
         "flatten-grids",
         "assign-layouts",
         "layout-lds",
@@ -94,10 +95,12 @@ STAGES: dict[str, tuple[str, ...]] = {
 }
 _VENDORS = {"nvidia": "nvidia", "gfx9": "amdgpu", "gfx12": "amdgpu"}
 # `--emit` prints a stage as it is before this pass. So `tiles` is still close to what a user could have written.
-_LISTINGS = {"check-engines": "tensors", "nvidia.shape-grids": "tiles", "outline-launches": "threads"}
+_LISTINGS = {"check-engines": "tensors", "shape-grids": "tiles", "outline-launches": "threads"}
 # What `tkc opt` runs for a pass that has been renamed, or whose work now starts in passes that were split off from it.
 _EXPANSION = ("expand-pipelines", "schedule-loops")
 _FORMER_NAMES = {
+    "nvidia.pack-operands": ("pack-operands",),
+    "nvidia.shape-grids": ("shape-grids", "nvidia.form-clusters"),
     "relax-barriers": ("gfx9.relax-barriers",),
     **{name: ("hoist-values", "fuse-statements", name) for name in ("nvidia.pack-operands", "tile-gemms")},
     "form-mmas": ("hoist-tile-values", "fuse-tile-statements", "form-mmas"),

@@ -34,6 +34,28 @@ class CacheBits:
     scopes: Mapping[str, int] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Packing:
+    """When `pack-operands` copies an operand that `engine` cannot fetch as it lies.
+
+    The copy must be small beside the product: each element is used `least_uses` times, in `least_terms` terms in all.
+    """
+
+    engine: str
+    matrix_unit: str  # the one that is fast enough for loads to hold it up
+    least_uses: int
+    least_terms: int
+
+
+@dataclass(frozen=True)
+class GridShaping:
+    """What `shape-grids` may choose for a grid of products."""
+
+    cached_bytes: int  # operands that are larger together would sweep the cache
+    persistent_iterations: int | None  # the longest main loop for which persistent workgroups pay; `None` for any
+    in_step: bool = False  # tiles that run together are known to share what they load through the cache
+
+
 @dataclass(frozen=True, eq=False)
 class Target:
     """A family's first chip is written out, and its siblings replace what differs."""
@@ -50,6 +72,8 @@ class Target:
     gemm: Machine
     matrix_instructions: tuple[MatrixInstruction, ...] = ()
     transposing_reads: tuple[TransposingRead, ...] = ()
+    packing: Packing | None = None
+    grid_shaping: GridShaping | None = None
     stages: int = 2  # of a pipeline, unless the schedule says
     preloaded_dwords: int = 0  # of kernel arguments, handed to a wave in scalar registers
     unaligned_access: bool = True  # a global vector access needs only its element's alignment

@@ -10,9 +10,11 @@ from tilekernel.passes.targets.nvidia.atomics import NvidiaAtomics
 from tilekernel.passes.targets.nvidia.chip import NvidiaChip
 from tilekernel.passes.targets.nvidia.cp_async import CpAsync
 from tilekernel.passes.targets.nvidia.mma_sync import MmaSync
+from tilekernel.passes.targets.nvidia.producers import Producers
 from tilekernel.passes.targets.nvidia.tma import Tma
 from tilekernel.passes.targets.nvidia.wgmma import Wgmma
 from tilekernel.passes.threads.matrix.multiply_add import MultiplyAdd
+from tilekernel.passes.tiles.pipeline_loads import PipelineLoads
 
 # Of several with one base class, the most capable comes first.
 IMPLEMENTATIONS: dict[str, tuple[type, ...]] = {
@@ -26,6 +28,7 @@ IMPLEMENTATIONS: dict[str, tuple[type, ...]] = {
         DirectLoads,
         MatrixCores,
         MultiplyAdd,
+        PipelineLoads,
     ),
-    "nvidia": (NvidiaChip, NvidiaAtomics, Tma, CpAsync, Wgmma, MmaSync, MultiplyAdd),
+    "nvidia": (NvidiaChip, NvidiaAtomics, Tma, CpAsync, Wgmma, MmaSync, MultiplyAdd, Producers),
 }

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from tilekernel.passes.targets.amdgpu import matrix_instructions as instructions
-from tilekernel.passes.targets.target import KIB, CacheBits, ComputeUnit, Target
+from tilekernel.passes.targets.target import KIB, CacheBits, ComputeUnit, GridShaping, Packing, Target
 from tilekernel.passes.targets.tilings import Machine, Tiling
 
 # Flags of a buffer descriptor: a data format, without which it counts as unbound, and RDNA's check by byte offset.
@@ -13,6 +13,9 @@ _RAW_RANGE = 1 << 24 | 3 << 28
 _GLC, _SLC, _DLC = 1, 2, 4
 _SC0, _NT, _SC1 = 1, 2, 16
 _TH_NT, _TH_HT, _TH_LU, _DEVICE, _SYSTEM = 1, 2, 3, 2 << 3, 3 << 3
+
+# An estimate, which docs/gemm.md works out. A chip that loads through registers anyway gains too little from packing.
+_PACKING = Packing("buffer", "amdgcn", least_uses=2048, least_terms=1 << 35)
 
 _CDNA_TILINGS = (
     Tiling(128, 128, 128, 256, 1, 2),
@@ -49,6 +52,8 @@ CDNA3 = replace(
     CDNA2,
     name="gfx942",
     typical_units=304,
+    # A loop over tiles costs about eight registers, which the largest tile has not got to spare.
+    grid_shaping=GridShaping(cached_bytes=32 << 20, persistent_iterations=0),
     matrix_instructions=instructions.CDNA3,
     gemm=Machine((*_CDNA_TILINGS, Tiling(256, 256, 128, 512, 1, tight=True)), Tiling(64, 64, 64, 256, 2), 1024),
     cache_bits=CacheBits(
@@ -78,6 +83,7 @@ CDNA4 = replace(
         Tiling(64, 64, 64, 256, 2),
         2048,
     ),
+    packing=_PACKING,
     lane_bytes=(16, 4),
 )
 
@@ -142,6 +148,8 @@ CDNA5 = Target(
         bytes=64,
         block_granule=32,
     ),
+    packing=replace(_PACKING, engine="tdm"),
+    grid_shaping=GridShaping(cached_bytes=96 << 20, persistent_iterations=32),
     stages=3,  # a third buffer pays where one instruction fetches a whole tile
     preloaded_dwords=29,  # the chip takes 30, but LLVM 22 then writes its 32 user registers as 0
     lane_bytes=(16, 8, 4, 1),

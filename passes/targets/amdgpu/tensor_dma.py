@@ -58,6 +58,7 @@ class TensorDma(CountedEngine):
     name = "tdm"
     generation = 12
     stores = True
+    row_alignment = 1
     most_in_flight = 10  # see `limit_tensor_dma`
 
     @property

@@ -1,7 +1,7 @@
 """NVIDIA's chip families, one record each."""
 
 from tilekernel.passes.targets.nvidia import matrix_instructions as instructions
-from tilekernel.passes.targets.target import KIB, ComputeUnit, Target
+from tilekernel.passes.targets.target import KIB, ComputeUnit, GridShaping, Packing, Target
 from tilekernel.passes.targets.tilings import COSTED_DEPTH_BYTES, Machine, Tiling
 
 
@@ -58,6 +58,10 @@ HOPPER = Target(
         split_margin=3,
         block_granule=128,
     ),
+    # A copy pays from about three tiles' use of it, once the product takes much longer than the launch that it adds.
+    packing=Packing("tdm", "wgmma", least_uses=384, least_terms=1 << 27),
+    # The two halves of L2 each keep their own copy of a line.
+    grid_shaping=GridShaping(cached_bytes=24 << 20, persistent_iterations=None, in_step=True),
     stages=6,  # one workgroup's loads alone must cover the latency
     unaligned_access=False,
     clusters=True,

@@ -3,9 +3,7 @@
 from tilekernel.passes.targets.nvidia.ptx import WARPGROUP
 from tilekernel.passes.targets.target import Target
 
-# Besides its accumulators, the least that a thread needs, and what lets an epilogue run without spills.
-SPARE_REGISTERS = 32
-AMPLE_REGISTERS = 64
+AMPLE_REGISTERS = 64  # besides its accumulators, what lets a thread run an epilogue without spills
 
 _PRODUCER_CHOICES = (40, 32, 24)
 _MOST = 232

@@ -31,8 +31,9 @@ from tilekernel.passes.layout.forms import RANK
 from tilekernel.passes.targets.nvidia.ops import AwaitMma, ReleaseStage, TakeStage, TensorLoad
 from tilekernel.passes.targets.nvidia.producers import Producers, load_of
 from tilekernel.passes.targets.nvidia.ptx import WARP, WARPGROUP
-from tilekernel.passes.targets.nvidia.registers import AMPLE_REGISTERS, SPARE_REGISTERS, traded_registers
-from tilekernel.passes.targets.nvidia.residency import on_wgmma, spare_lds, sum_registers
+from tilekernel.passes.targets.nvidia.registers import AMPLE_REGISTERS, traded_registers
+from tilekernel.passes.targets.nvidia.residency import on_wgmma, wgmma_registers
+from tilekernel.passes.tiles.residency import SPARE_REGISTERS, spare_lds
 
 
 def run(unit: Unit) -> None:
@@ -40,7 +41,7 @@ def run(unit: Unit) -> None:
         producers = Producers(unit, grid)
         if not producers.pipelines:
             continue
-        block, sums = block_size(grid), sum_registers(unit, grid)
+        block, sums = block_size(grid), wgmma_registers(unit, grid)
         even_share = unit.target.register_limit(block + WARP)
         trade = block % WARPGROUP == 0 and even_share < min(
             sums + AMPLE_REGISTERS, traded_registers(unit.target, block)[1]

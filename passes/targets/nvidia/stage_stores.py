@@ -16,11 +16,12 @@ from tilekernel.passes.layout.registers import ThreadLayout
 from tilekernel.passes.targets.nvidia import swizzles
 from tilekernel.passes.targets.nvidia.ops import StagedStore
 from tilekernel.passes.targets.nvidia.ptx import WARP
-from tilekernel.passes.targets.nvidia.residency import residents, spare_lds
+from tilekernel.passes.targets.nvidia.residency import residents_with_producer
 from tilekernel.passes.targets.nvidia.staging import SLOT_BYTES, cut_columns
 from tilekernel.passes.targets.nvidia.tensor_maps import describe_view
 from tilekernel.passes.targets.nvidia.wgmma import Warpgroups, Wgmma
 from tilekernel.passes.threads.matrix.matrix_unit import MatrixUnit
+from tilekernel.passes.tiles.residency import spare_lds
 
 _MOST_RESIDENTS = 4  # that are worth a shallower staging buffer
 
@@ -34,7 +35,7 @@ def run(unit: Unit) -> None:
 def _stage(unit: Unit, grid: Operation, roles: Operation) -> None:
     warps, scope = block_size(grid) // WARP, Scope.of_grid(unit, grid)
     wanted = ops.Grid.of(grid).schedule.get("occupancy")
-    together = min(residents(unit, grid, warps * SLOT_BYTES), wanted if isinstance(wanted, int) else _MOST_RESIDENTS)
+    together = min(residents_with_producer(unit, grid), wanted if isinstance(wanted, int) else _MOST_RESIDENTS)
     room = spare_lds(unit, grid, together) // (warps * SLOT_BYTES)
     by_layout: dict[ThreadLayout | None, Warpgroups] = {}
     for mma in map(ops.Mma.of, ops.Mma.within(roles)):

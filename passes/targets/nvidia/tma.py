@@ -1,16 +1,19 @@
 """TMA, the `tdm` engine of sm_90: what it takes, and its instructions."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 
-from tilekernel.core.index import Index, symbol
+from tilekernel.core import statements as st
+from tilekernel.core.index import Index, product, symbol
 from tilekernel.core.records import TensorMapArgument
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Value
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.layout.forms import RANK, LdsLayout
+from tilekernel.passes.layout.forms import RANK, LdsLayout, digits
 from tilekernel.passes.targets.nvidia import ptx, swizzles
 from tilekernel.passes.targets.nvidia.ops import Copy
-from tilekernel.passes.targets.nvidia.tensor_maps import cut_boxes, describe_copy, tensor_map
+from tilekernel.passes.targets.nvidia.tensor_maps import cut_boxes, describe_copy, describe_view, tensor_map
 from tilekernel.passes.threads.code import emit
 from tilekernel.passes.threads.copies.engines import Engine
 from tilekernel.passes.threads.copies.transfers import Transfer
@@ -36,6 +39,20 @@ class Tma(Engine):
     def pays(self, transfer: Transfer, pipelined: bool) -> bool:
         """It wins where it feeds `wgmma`, the only thing that has fixed a tile's layout by now."""
         return pipelined and transfer.tile.lds_layout is not None
+
+    def fetches(self, access: st.Access, outer: Sequence[st.Axis], inner: Sequence[st.Axis]) -> bool:
+        """A tensor map must describe the operand as one matrix."""
+        flat, positions = [], dict[str, Index]()
+        for name, axes in (("outer.id", outer), ("inner.id", inner)):
+            extents = [axis.extent for axis in axes]
+            flat.append(st.Axis(name, product(extents)))
+            positions |= dict(zip([axis.name for axis in axes], digits(symbol(name), extents)))
+        moved = st.substitute(access, positions)
+        assert isinstance(moved, st.Access)
+        # The limits that tiles will have. A scope that knew the extents would drop them.
+        moved = replace(moved, limits=(*moved.limits, *(axis.extent - 1 - symbol(axis.name) for axis in flat)))
+        scope = self.scope.within(st.Axis(axis.name, axis.extent + 1) for axis in flat)
+        return describe_view(scope, moved, flat, store=False) is not None
 
 
 def copied_shape(unit: Unit, copy: Copy) -> tuple[int, ...]:

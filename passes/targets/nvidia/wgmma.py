@@ -15,10 +15,10 @@ from tilekernel.passes.layout.registers import LANE, REGISTER, ThreadLayout
 from tilekernel.passes.targets.instructions import COLUMN, ROW, TERM, MatrixInstruction
 from tilekernel.passes.targets.nvidia import ptx, swizzles
 from tilekernel.passes.targets.nvidia.ptx import WARP, WARPGROUP
-from tilekernel.passes.targets.nvidia.registers import SPARE_REGISTERS
 from tilekernel.passes.threads.code import emit
 from tilekernel.passes.threads.code.fragments import Fragments
 from tilekernel.passes.threads.matrix.matrix_unit import Arrangement, Factor, Feed, MatrixUnit, Product
+from tilekernel.passes.tiles.residency import SPARE_REGISTERS
 
 ROWS = 64
 WARP_ROWS = 16

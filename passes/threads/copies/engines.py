@@ -1,13 +1,16 @@
 """What a copy engine is to the passes."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import ClassVar, Self
 
+from tilekernel.core import statements as st
 from tilekernel.core.index import Index
+from tilekernel.core.schedule import MAX_ACCESS_BYTES
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.layout.forms import LdsLayout
 from tilekernel.passes.threads.code import emit
-from tilekernel.passes.threads.copies.transfers import Transfer
+from tilekernel.passes.threads.copies.transfers import Transfer, is_affine
 
 
 class Engine(ABC):
@@ -17,6 +20,7 @@ class Engine(ABC):
     generation: ClassVar[int]  # of the chips that may have it
     stores: ClassVar[bool] = False  # from LDS to global memory too
     alignment: ClassVar[int] = 16  # of a tile that it fills, in bytes
+    row_alignment: ClassVar[int] = MAX_ACCESS_BYTES  # that a tensor's rows need for its full speed, in bytes
 
     def __init__(self, scope: Scope, block: int) -> None:
         self.scope, self.block = scope, block
@@ -41,6 +45,19 @@ class Engine(ABC):
     @abstractmethod
     def pays(self, transfer: Transfer, pipelined: bool) -> bool:
         """Whether `via = auto` should prefer it to the engines after it in the table, and to registers."""
+
+    def fetches(self, access: st.Access, outer: Sequence[st.Axis], inner: Sequence[st.Axis]) -> bool:
+        """Whether it would load the tiles of a whole operand at full speed, with their rows along `inner`.
+
+        May add guards.
+        """
+        tensor, axes = self.unit.tensor(access.buffer), [*outer, *inner]
+        offset, names = self.scope.within(axes).simplify(tensor.offset(access.at)), [axis.name for axis in axes]
+        along_rows = [axis.name for axis in inner if offset.coefficient(axis.name) == 1]
+        if not (along_rows and is_affine(offset, names)):
+            return False
+        unit_elements = max(tensor.element.count_in(self.row_alignment), 1)
+        return self.scope.divides(unit_elements, tensor.misalignment + offset.substitute({along_rows[0]: 0}))
 
 
 class CountedEngine(Engine):

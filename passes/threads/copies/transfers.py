@@ -136,7 +136,7 @@ def as_transfer(scope: Scope, operation: Operation) -> Transfer | str:
     if head.unordered:
         return "it may write one place twice"
     rows, at = None, far.at
-    if statement.gathers or not _is_affine(scope.simplify(tensor.offset(at)), names):
+    if statement.gathers or not is_affine(scope.simplify(tensor.offset(at)), names):
         statement = _with_gathers_by_row(statement, names[-1])
         if not loads or (rows := _rows(scope, statement, limits, names)) is None:
             return "it is neither a box of the tensor nor a load of whole rows"
@@ -190,7 +190,8 @@ def _edge(limit: Index, axes: tuple[st.Axis, ...], names: tuple[str | None, ...]
     return Edge(limit, whole, axis, first // fall + 1 if fall > 0 else None)
 
 
-def _is_affine(offset: Index, names: Sequence[str | None]) -> bool:
+def is_affine(offset: Index, names: Sequence[str | None]) -> bool:
+    """Whether a step along any one of the named axes moves the offset by the same amount everywhere."""
     slopes = [offset.coefficient(name) for name in names if name]
     return all(slope is not None and slope.symbols.isdisjoint(names) for slope in slopes)
 

@@ -1,0 +1,58 @@
+"""Launches a grid of products as persistent workgroups, and streams the operands that nothing will load again.
+
+    tk.grid {axes = [i < P, j < Q]} { ... }   ->   tk.grid {axes = [i < P, j < Q], occupancy = 1} { ... }
+
+Where only one workgroup fits on a compute unit, the next cannot start until it has ended. A persistent one starts its
+next tile's loads while its stores drain. The chip's `GridShaping` says what pays, and what the schedule says is kept.
+"""
+
+from tilekernel.core.index import product, total
+from tilekernel.core.launch_facts import UNITS
+from tilekernel.passes.ir import ops
+from tilekernel.passes.ir.dialect import Operation
+from tilekernel.passes.ir.unit import Unit
+from tilekernel.passes.targets.target import GridShaping
+from tilekernel.passes.tiles.pipeline_loads import PipelineLoads
+
+
+def run(unit: Unit) -> None:
+    if shaping := unit.target.grid_shaping:
+        for grid in unit.steps(ops.Grid):
+            if (found := unit.implementations(PipelineLoads)[0](unit, grid)).feed_products():
+                _stream_operands(unit, shaping, grid, found)
+                _shape(unit, shaping, grid, found)
+
+
+def _stream_operands(unit: Unit, shaping: GridShaping, grid: Operation, found: PipelineLoads) -> None:
+    """Keeps operands that the cache could not hold from sweeping it, if all who need a line need it at once."""
+    axes, nbytes = ops.Grid.of(grid).axes, total(load.nbytes for load in found.loads)
+    if any(pipeline.parent != grid for pipeline in found.pipelines) or unit.at_most(nbytes, shaping.cached_bytes):
+        return
+    together = shaping.in_step and unit.at_most(product(axis.extent for axis in axes), UNITS)
+    for load in found.loads:
+        readers = product(axis.extent for axis in axes if axis.name not in found.sources(load.names))
+        if not load.has_policy and (together or unit.at_most(readers, 1)):
+            unit.note(f"{load.tensor.partition('.')[0]} is loaded with cache = stream, as it is needed only once")
+            found.stream(load)
+
+
+def _shape(unit: Unit, shaping: GridShaping, grid: Operation, found: PipelineLoads) -> None:
+    head = ops.Grid.of(grid)
+    schedule = {"order": "grouped", **head.schedule} if shaping.in_step else {**head.schedule}
+    points = product(axis.extent for axis in head.axes)
+    if schedule.keys().isdisjoint(("groups", "occupancy")):
+        if shaping.in_step and unit.at_most(points, UNITS):
+            # All run at once, so working out a better order would only delay their first loads.
+            schedule["order"] = "sequential" if schedule["order"] == "grouped" else schedule["order"]
+        elif _persistence_pays(unit, shaping, found) and not unit.at_most(points, UNITS):
+            schedule["occupancy"] = 1
+            unit.note("the workgroups are persistent, as only one fits on a compute unit")
+    ops.Grid.update(grid, schedule=schedule)
+
+
+def _persistence_pays(unit: Unit, shaping: GridShaping, found: PipelineLoads) -> bool:
+    """Where data decides how long a point takes, the hardware deals the points out better."""
+    if shaping.persistent_iterations == 0 or found.residents() > 1 or found.reads_data:
+        return False
+    counts = (ops.Pipeline.of(pipeline).count for pipeline in found.pipelines)
+    return shaping.persistent_iterations is None or unit.at_most(total(counts), shaping.persistent_iterations)

@@ -143,6 +143,9 @@ class _Strand:
 def _branch(code: Code, selector: Array, batch: Batch) -> Iterator[tuple[Edge, Array]]:
     """The edges that some lane takes, each with its lanes."""
     op, left = code.terminator, batch.mask
+    if op.opcode == "br" and (len(code.edges) == 1 or len(selector) == 1):
+        yield code.edges[0 if len(code.edges) == 1 or selector[0] else 1], left
+        return
     if op.opcode == "unreachable":
         raise batch.fault(Kind.UNDEFINED, "code that LLVM took to be unreachable was reached", op, batch.lanes[0])
     if op.opcode == "switch":

@@ -41,6 +41,7 @@ def dpp(control, rows=15, zero="false"):
         ("gfx1100", dpp(0x164), LANE ^ 4),
         ("gfx1100", call("permlanex16(i32 0, i32 %t, i32 1985229328, i32 -19088744, i1 false, i1 false)"), LANE ^ 16),
         ("gfx942", call("perm(i32 u0x80776655, i32 u0x44332211, i32 u0x0B0C0500)"), 0xFF006611),
+        ("gfx942", call("perm(i32 u0x88776655, i32 %t, i32 u0x07000400)"), 0x88005500 + LANE * 0x10001),
         ("gfx942", call("alignbyte(i32 u0x88776655, i32 u0x44332211, i32 1)"), 0x55443322),
         ("gfx942", call("sbfe(i32 u0xF80, i32 4, i32 8)"), 2**32 - 8),
         ("gfx942", call("cvt.pk.fp8.f32(float 1.0, float 300.0, i32 u0x1234, i1 true)"), 0x80401234),

@@ -11,8 +11,9 @@ from tilekernel.runtime.sim.faults import Kind
 from tilekernel.runtime.sim.ir.records import Instruction
 from tilekernel.runtime.sim.ir.types import Array, Type
 from tilekernel.runtime.sim.rules import Compute, effect, pure
-from tilekernel.runtime.sim.values import signed, wrap
+from tilekernel.runtime.sim.values import from_bytes, signed, to_bytes, wrap
 
+_WORD = Type("int", 32)
 _BITWISE = {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
 _WRAPPING = {"add": np.add, "sub": np.subtract, "mul": np.multiply}
 _PREDICATES = {
@@ -204,9 +205,26 @@ def _count_bits(op: Instruction, chip: Chip) -> Compute:
     return count
 
 
+def _pick_bytes(picks: bytes) -> Compute:
+    """The usual `perm`, whose selectors are constants that all name bytes."""
+
+    def pick(high: Array, low: Array, _: Array) -> Array:
+        result = np.empty((max(len(high), len(low)), 4), np.uint8)
+        sources = [to_bytes(word, _WORD) for word in (low, high)]
+        for position, byte in enumerate(picks):
+            result[:, position] = sources[byte // 4][:, byte % 4]
+        return from_bytes(result, _WORD)
+
+    return pick
+
+
 @pure("llvm.amdgcn.perm")
 def _permute_bytes(op: Instruction, chip: Chip) -> Compute:
     """Selectors 0 to 7 pick a byte, 8 to 11 spread the sign of a half, 12 gives 0, and higher ones give 0xff."""
+    if op.operands[2].constant is not None:
+        picks = op.immediate(2).to_bytes(4, "little")
+        if max(picks) < 8:
+            return _pick_bytes(picks)
 
     def permute(high: Array, low: Array, selectors: Array) -> Array:
         both = high.astype(np.uint64) << 32 | low

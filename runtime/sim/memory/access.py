@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from enum import Enum, auto
+from enum import IntEnum, auto
 from typing import Protocol
 
 import numpy as np
@@ -27,7 +27,9 @@ class Access:
         return Access(self.op, self.lanes[rows], self.stamps[rows], self.addresses[rows], self.width)
 
 
-class Mode(Enum):
+class Mode(IntEnum):
+    """How an access touches memory."""
+
     READ = auto()
     WRITE = auto()
     ATOMIC = auto()  # an atomic update, or a store of which any one may win

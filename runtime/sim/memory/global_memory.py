@@ -8,7 +8,7 @@ from tilekernel.runtime.sim.faults import Fault, Kind
 from tilekernel.runtime.sim.ir.types import Array
 from tilekernel.runtime.sim.memory.access import Access, Bytes, Mode
 from tilekernel.runtime.sim.memory.allocations import ADDRESS_SPACE, Allocation
-from tilekernel.runtime.sim.memory.history import CONFLICTS, History
+from tilekernel.runtime.sim.memory.history import History
 from tilekernel.runtime.sim.memory.ordering import Knowledge, Ordering
 from tilekernel.runtime.sim.roster import WAVE_MASK
 
@@ -113,7 +113,7 @@ class GlobalMemory:
             unordered = self._ordering.unordered_in_global(writers, access, are_writes=True, atomic=False)
             if unordered is not None:
                 self._check_overwrite(region, access, unordered, writers, rows)
-        for earlier in CONFLICTS[mode]:
+        for earlier in history.conflicts(mode):
             atomic = earlier is not Mode.READ
             for visitors in history.visitors(earlier, access, offsets):
                 unordered = self._ordering.unordered_in_global(visitors, access, are_writes=False, atomic=atomic)

@@ -13,7 +13,7 @@ _WIDEST_CELL = 16
 _LOG_LIMIT = 2048
 
 # The accesses that a new one must come after, besides the last write.
-CONFLICTS = {
+_CONFLICTS = {
     Mode.READ: (Mode.ATOMIC, Mode.NARROW_ATOMIC),
     Mode.WRITE: (Mode.READ, Mode.ATOMIC, Mode.NARROW_ATOMIC, Mode.ATOMIC_READ),
     Mode.ATOMIC: (Mode.READ,),
@@ -66,6 +66,10 @@ class History:
         log.append((access, offsets))
         if len(log) > _LOG_LIMIT:
             self._flush(mode)
+
+    def conflicts(self, mode: Mode) -> list[Mode]:
+        """The kinds of access so far that one in `mode` must come after."""
+        return [earlier for earlier in _CONFLICTS[mode] if earlier in self._logs]
 
     def visitors(self, mode: Mode, access: Access, offsets: Array) -> list[Array]:
         if mode not in self._logs:

@@ -9,7 +9,7 @@ import numpy as np
 from tilekernel.runtime.sim.faults import Fault, Kind
 from tilekernel.runtime.sim.ir.types import JUNK, Array, round_up
 from tilekernel.runtime.sim.memory.access import Access, Bytes, Mode
-from tilekernel.runtime.sim.memory.history import CONFLICTS, History
+from tilekernel.runtime.sim.memory.history import History
 from tilekernel.runtime.sim.memory.ordering import Ordering
 from tilekernel.runtime.sim.roster import WAVE_MASK
 
@@ -128,7 +128,7 @@ class Lds:
             unordered &= self._history.per_cell(self.bytes.read(offsets, access.width) != rows)
         if unordered is not None and unordered.any():
             raise self._unordered(Kind.MISSING_BARRIER, access, unordered, writers)
-        for earlier in CONFLICTS[mode]:
+        for earlier in self._history.conflicts(mode):
             for visitors in self._history.visitors(earlier, access, offsets):
                 if (unordered := self._ordering.unordered_in_lds(visitors, access)) is not None:
                     kind = Kind.MISSING_BARRIER if earlier is Mode.ATOMIC else Kind.REUSED_EARLY

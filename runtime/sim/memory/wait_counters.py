@@ -1,7 +1,7 @@
 """The chip's counts of unfinished memory instructions, which say what a wait for at most n of them makes sure of."""
 
 from collections import deque
-from enum import Enum, auto
+from enum import IntEnum, auto
 
 import numpy as np
 
@@ -14,7 +14,7 @@ LARGEST_COUNT = 63
 _NOTES_KEPT = 512
 
 
-class Queue(Enum):
+class Queue(IntEnum):
     """Instructions that finish in the order of their issue. A counter covers one queue, or two that may overtake."""
 
     LDS = auto()  # lgkmcnt or dscnt

@@ -186,3 +186,26 @@ def test_only_a_signal_and_its_own_wait_order_two_waves(roles, writer):
 
 def test_a_signal_that_nobody_waits_for_must_still_come_from_all():
     fault(Kind.DIVERGENT_BARRIER, branches(SIGNAL, ""), 3, 3, out=words(64))
+
+
+@pytest.mark.parametrize("careless", range(1, 4))
+def test_a_writer_meets_the_one_reader_among_many_that_did_not_wait(careless):
+    body = f"""
+        store i32 0, LDS @lds
+        BARRIER
+        %seen = load i32, LDS @lds ; 1
+        %careless = icmp eq i32 %w, {careless}
+        br i1 %careless, label %meet, label %wait
+    wait:
+        RELEASE
+        br label %meet
+    meet:
+        call void @llvm.amdgcn.s.barrier()
+        %leads = icmp eq i32 %w, 0
+        br i1 %leads, label %write, label %end
+    write:
+        store i32 1, LDS @lds ; 2
+        br label %end
+    end:
+    """
+    assert fault(Kind.REUSED_EARLY, body, 2, 1, block=160).sides[1].wave == careless

@@ -8,7 +8,7 @@ from tilekernel.runtime.sim.faults import Fault, Kind
 from tilekernel.runtime.sim.ir.types import Array
 from tilekernel.runtime.sim.memory.access import Access, Bytes, Mode
 from tilekernel.runtime.sim.memory.allocations import ADDRESS_SPACE, Allocation
-from tilekernel.runtime.sim.memory.history import History
+from tilekernel.runtime.sim.memory.history import GlobalHistory
 from tilekernel.runtime.sim.memory.ordering import Knowledge, Ordering
 from tilekernel.runtime.sim.roster import WAVE_MASK
 
@@ -26,7 +26,7 @@ class Region:
         self.allocation, self.name = allocation, name
         self.start, self.end = allocation.address, allocation.end
         self.bytes = Bytes(allocation.data)
-        self.history = History(len(allocation.data), self.start, waves_per_group)
+        self.history = GlobalHistory(len(allocation.data), self.start, waves_per_group)
 
     def describe(self, address: int) -> str:
         return f"byte {address - self.start} of {self.name} (address {address:#x})"

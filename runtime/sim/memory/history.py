@@ -1,5 +1,6 @@
 """Shadow memory: who last wrote, read or updated each byte of a region."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Hashable
 
 import numpy as np
@@ -22,19 +23,19 @@ _CONFLICTS = {
 }
 
 
-class History:
+class History(ABC):
     """Holds planes of stamps, with one stamp for each cell. A cell is as wide as all accesses so far allow.
 
-    Reads and atomics leave two planes each: the latest visitor and another wave's before it, so that a writer always
-    finds one that is not itself. They are only logged until something asks, which for most reads is never.
+    Reads and atomics leave several planes each. They are only logged until something asks, which for most is never.
     """
 
-    def __init__(self, size: int, origin: int, waves_per_group: int) -> None:
-        self._size, self._waves_per_group = size, waves_per_group
+    def __init__(self, size: int, origin: int, witnesses: int) -> None:
+        self._size, self._witnesses = size, witnesses
         self._skew = origin % _WIDEST_CELL  # keeps aligned addresses at the start of a cell
         self._shift = _WIDEST_CELL.bit_length() - 1
         self._planes: dict[Hashable, Array] = {}
         self._logs: dict[Mode, list[tuple[Access, Array]]] = {}
+        self._flushed_until: dict[Mode, int] = {}  # the time of the latest visit in the planes, if any still counts
 
     def has(self, plane: Hashable) -> bool:
         return plane in self._planes
@@ -72,37 +73,28 @@ class History:
         return [earlier for earlier in _CONFLICTS[mode] if earlier in self._logs]
 
     def visitors(self, mode: Mode, access: Access, offsets: Array) -> list[Array]:
-        if mode not in self._logs:
-            return []
-        if any(logged.low < access.high and access.low < logged.high for logged, _ in self._logs[mode]):
+        """The stamps of earlier visits in `mode`, as `get` gives them, from each plane that holds some."""
+        if any(logged.low < access.high and access.low < logged.high for logged, _ in self._logs.get(mode, ())):
             self._flush(mode)
-        return [self.get((mode, n), access, offsets) for n in range(2)] if self.has((mode, 0)) else []
+        if mode not in self._flushed_until:
+            return []
+        return [self.get((mode, n), access, offsets) for n in range(self._witnesses) if self.has((mode, n))]
 
-    def forget(self, mode: Mode, until: int) -> None:
-        """Drops logged visits up to a time after which none of them can conflict."""
-        if mode in self._logs:
-            self._logs[mode] = [entry for entry in self._logs[mode] if entry[0].stamps[0] >> TIME_SHIFT > until]
+    def forget(self, until: int) -> None:
+        """Drops the visits up to a time after which none of them can conflict."""
+        for log in self._logs.values():
+            log[:] = [entry for entry in log if entry[0].stamps[0] >> TIME_SHIFT > until]
+        self._flushed_until = {mode: time for mode, time in self._flushed_until.items() if time > until}
 
     def _flush(self, mode: Mode) -> None:
         for access, offsets in self._logs[mode]:
-            cells, stamps = self._cells(access, offsets), access.stamps[:, None]
-            latest, other = self._plane((mode, 0)), self._plane((mode, 1))
-            # Where rows overlap the last one stays, so one pass each way keeps the lowest and the highest wave.
-            for where, new in ((cells[::-1].copy(), stamps[::-1]), (cells, stamps)):
-                old, kept = latest.take(where), other.take(where)
-                other[where] = np.where(self._is_better_witness(old, kept, new), old, kept)
-                latest[where] = new
+            self._record(mode, self._cells(access, offsets), access.stamps[:, None])
+            self._flushed_until[mode] = max(self._flushed_until.get(mode, 0), int(access.stamps[0]) >> TIME_SHIFT)
         self._logs[mode] = []
 
-    def _is_better_witness(self, old: Array, kept: Array, new: Array) -> Array:
-        """A visitor from another workgroup than `new` beats one from another wave, which beats one from its own."""
-        old_wave, new_wave = old & WAVE_MASK, new & WAVE_MASK
-        group = new_wave // self._waves_per_group
-        kept_is_near = (kept == 0) | ((kept & WAVE_MASK) // self._waves_per_group == group)
-        better: Array = (
-            (old != 0) & (old_wave != new_wave) & (kept_is_near | (old_wave // self._waves_per_group != group))
-        )
-        return better
+    @abstractmethod
+    def _record(self, mode: Mode, cells: Array, stamps: Array) -> None:
+        """Enters a visit in the planes `(mode, n)`, for n below `_witnesses`."""
 
     def _cells(self, access: Access, offsets: Array) -> Array:
         bits = access.low_bits | access.width
@@ -124,3 +116,42 @@ class History:
             small = cells < 1 << 22
             self._planes[name] = np.zeros(cells, np.int64) if small else sparse_bytes(8 * cells).view(np.int64)
         return self._planes[name]
+
+
+class LdsHistory(History):
+    """Keeps the latest visit of each wave, as any one of them may be the one that did not wait."""
+
+    def __init__(self, size: int, waves_per_group: int) -> None:
+        super().__init__(size, 0, witnesses=waves_per_group)
+
+    def _record(self, mode: Mode, cells: Array, stamps: Array) -> None:
+        waves = (stamps[:, 0] & WAVE_MASK) % self._witnesses
+        for wave in np.bincount(waves).nonzero()[0].tolist():
+            rows = waves == wave
+            self._plane((mode, wave))[cells[rows]] = stamps[rows]
+
+
+class GlobalHistory(History):
+    """Keeps the latest visitor and another wave's before it, so that a writer always finds one that is not itself."""
+
+    def __init__(self, size: int, origin: int, waves_per_group: int) -> None:
+        super().__init__(size, origin, witnesses=2)
+        self._waves_per_group = waves_per_group
+
+    def _record(self, mode: Mode, cells: Array, stamps: Array) -> None:
+        latest, other = self._plane((mode, 0)), self._plane((mode, 1))
+        # Where rows overlap the last one stays, so one pass each way keeps the lowest and the highest wave.
+        for where, new in ((cells[::-1].copy(), stamps[::-1]), (cells, stamps)):
+            old, kept = latest.take(where), other.take(where)
+            other[where] = np.where(self._is_better_witness(old, kept, new), old, kept)
+            latest[where] = new
+
+    def _is_better_witness(self, old: Array, kept: Array, new: Array) -> Array:
+        """A visitor from another workgroup than `new` beats one from another wave, which beats one from its own."""
+        old_wave, new_wave = old & WAVE_MASK, new & WAVE_MASK
+        group = new_wave // self._waves_per_group
+        kept_is_near = (kept == 0) | ((kept & WAVE_MASK) // self._waves_per_group == group)
+        better: Array = (
+            (old != 0) & (old_wave != new_wave) & (kept_is_near | (old_wave // self._waves_per_group != group))
+        )
+        return better

@@ -9,7 +9,7 @@ import numpy as np
 from tilekernel.runtime.sim.faults import Fault, Kind
 from tilekernel.runtime.sim.ir.types import JUNK, Array, round_up
 from tilekernel.runtime.sim.memory.access import Access, Bytes, Mode
-from tilekernel.runtime.sim.memory.history import History
+from tilekernel.runtime.sim.memory.history import LdsHistory
 from tilekernel.runtime.sim.memory.ordering import Ordering
 from tilekernel.runtime.sim.roster import WAVE_MASK
 
@@ -38,7 +38,7 @@ class Lds:
         pitch = round_up(size, 16)
         self._bases = np.arange(groups).repeat(threads) * pitch if groups > 1 and size else None
         self.bytes = Bytes(np.full(groups * pitch, JUNK, np.uint8))
-        self._history = History(groups * pitch, 0, ordering.per_group)
+        self._history = LdsHistory(groups * pitch, ordering.per_group)
 
     def load(self, access: Access, mode: Mode = Mode.READ) -> Array:
         offsets = self._offsets(access)
@@ -88,7 +88,7 @@ class Lds:
         return self.bytes.read(offsets, access.width)
 
     def after_barrier(self) -> None:
-        self._history.forget(Mode.READ, self._ordering.lds_settled)
+        self._history.forget(self._ordering.lds_settled)
 
     def _offsets(self, access: Access) -> Array:
         if access.low < 0 or access.high > self._size:

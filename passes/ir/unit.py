@@ -92,22 +92,24 @@ class Unit:
 
     @contextmanager
     def running_pass(self) -> Iterator[None]:
+        """Stores in the module what the block has added to the unit."""
         self.forget_buffers()
+        lengths = {name: len(getattr(self, name)) for name in ("guards", "notes", "abbreviations")}
         with listening(self._remember):
             yield
-        state = {"guards": tuple(self.guards), "notes": tuple(self.notes), "names": next(self._fresh)}
-        if self.abbreviations:
-            state["abbreviations"] = tuple(itertools.starmap(Abbreviation, self.abbreviations.items()))
-        for name, value in state.items():
-            self.module.attributes[f"tk.{name}"] = encode(value)
+        self.module.attributes["tk.names"] = encode(next(self._fresh))
+        for name, length in lengths.items():
+            if len(entries := getattr(self, name)) > length:
+                stored = itertools.starmap(Abbreviation, entries.items()) if name == "abbreviations" else entries
+                self.module.attributes[f"tk.{name}"] = encode(tuple(stored))
 
     def fresh(self, stem: str) -> str:
         """A name that nothing else in the kernel has."""
         return f"{stem.partition('.')[0]}.v{next(self._fresh)}"
 
     def abbreviate(self, index: Index) -> Index:
-        """A symbol for a host formula. It keeps a sum over all the inputs of a join out of each one's formulas."""
-        self._declare(name := self.fresh("sum"), index)
+        """Gives a symbol for a host formula. The variant carries its definition, so others need not repeat it."""
+        self._declare(name := f"host.{len(self.abbreviations)}", index)
         return symbol(name)
 
     def _declare(self, name: str, index: Index) -> None:

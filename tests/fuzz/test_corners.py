@@ -120,7 +120,7 @@ def test_a_join_whose_arguments_do_not_fit_a_launch(one_device, monkeypatch, tmp
 def test_a_long_join_can_be_explained_and_its_ir_read_back(tmp_path, capsys):
     (path := tmp_path / "join.tk").write_text(join_source(17))
     assert main(["explain", str(path), "--target", "gfx942"]) == 0
-    assert "sum.v" not in capsys.readouterr().out
+    assert "host.0" not in capsys.readouterr().out
     source = Source.of(path.read_text(), "join.tk")
     tiles = source.stage("k", "gfx942", source.typical_example("k", "gfx942", {}), "tiles")
-    assert "sum.v" in pipeline.run_passes(tiles, "join.mlir", ["flatten-grids"])
+    assert "host.0" in pipeline.run_passes(tiles, "join.mlir", ["flatten-grids"])

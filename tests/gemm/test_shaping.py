@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tilekernel as tk
+from tilekernel.compiler import frontend, pipeline
 from tilekernel.passes.targets.table import TARGETS
 from tilekernel.passes.targets.target import GridShaping
 from tilekernel.source import Source
@@ -57,3 +58,16 @@ def test_persistent_workgroups_with_a_streamed_operand(monkeypatch, chip):
     assert_array_equal(got, a.astype("f4") @ b.T.astype("f4"))
     assert "b is loaded with cache = stream" in notes and "a is loaded" not in notes
     assert "are persistent" in notes
+
+
+def test_the_guard_on_a_choice_of_plan_is_short_and_keeps_its_meaning():
+    text = "kernel k(a: f16[M, K], b: f16[K, N], out c: f16[M, N]) { gemm c = a @ b }"
+    kernel = frontend.check_source(text, "k.tk", {}, {}).kernels["k"]
+
+    def example(*sizes):
+        return pipeline.typical_example(kernel.interface, "sm_90", dict(zip("MNK", sizes)))
+
+    variant = pipeline.compile_variant(kernel, "sm_90", example(1280, 1792, 8192))
+    assert max(len(str(guard)) for guard in variant.guards) < 2000
+    assert sum(len(str(each.value)) for each in variant.abbreviations) < 25000
+    assert variant.serves(example(1280, 1792, 8256)) and not variant.serves(example(2048, 2048, 8192))

@@ -14,6 +14,7 @@ from tilekernel.core.index import Index, IndexLike, at_least, call, ceildiv, max
 from tilekernel.core.launch_facts import UNITS
 from tilekernel.core.schedule import MAX_ACCESS_BYTES
 from tilekernel.core.streamk import Partition, most_sharers, share_leftovers
+from tilekernel.passes.ir.abbreviations import abbreviated
 from tilekernel.passes.ir.dependences import writes_each_place_once
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import Unit
@@ -59,8 +60,10 @@ def choose_plan(unit: Unit, problem: Problem) -> Plan:
     plans = [plan for tiling in planner.tilings() for plan in planner.plans(tiling)]
     costs = [plan.cost * len(plans) + number for number, plan in enumerate(plans)]
     best = min(range(len(plans)), key=lambda number: unit.hint(costs[number]) or 0)
-    if others := costs[:best] + costs[best + 1 :]:
-        unit.holds(at_least(_least(others), costs[best]))
+    if len(plans) > 1:
+        others = abbreviated(unit, costs)
+        least = others.pop(best)
+        unit.holds(at_least(_least(others), least))
         unit.note(_comparison(unit, plans, best))
     return plans[best]
 

@@ -57,7 +57,7 @@ def declaration(parameter: Parameter) -> str:
 
 
 def name_arguments(interface: Interface, positional: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
-    """In the order of the call."""
+    """Gives each argument the name of its parameter or size, and keeps the order of the call."""
     inputs = [parameter.name for parameter in interface.parameters if parameter.mode != "out"]
     if len(positional) > len(inputs):
         raise LaunchError(
@@ -155,7 +155,7 @@ def _size(name: str, value: Any) -> int:
 
 
 def _scalar(parameter: Parameter, value: Any) -> int | None:
-    """The value, if the parameter is an integer one."""
+    """Checks a scalar argument, and gives its value if the parameter is an integer."""
     element = parameter.type
     number = value.item() if isinstance(value, np.generic) else value
     if element.is_float or element.is_complex:

@@ -116,7 +116,7 @@ class Call:
         return results[0] if len(results) == 1 else results or None
 
     def plan(self, words: Words) -> Plan:
-        """For tensors that the device can reach where they are."""
+        """Gives the plan for tensors at these addresses, which the device must be able to reach."""
         return self._planner.plan(words)
 
     def _written(self, library: Library, arguments: Sequence[Any]) -> dict[int, Any]:

@@ -88,7 +88,7 @@ class Kernel:
         return bound
 
     def _call_on_copies(self, named: Mapping[str, Any], copied: list[str]) -> Any:
-        """For NumPy arrays that no device can address as they are."""
+        """Calls the kernel on native copies of NumPy arrays that no device can address as they are."""
         written = [p.name for p in self.interface.parameters if p.mode != "in" and p.name in named]
         arrays = {name: value for name, value in named.items() if isinstance(value, np.ndarray)}
         copies = {name: regular_copy(arrays[name]) for name in copied}

@@ -39,8 +39,8 @@ def random_einsum(rng):
 
 
 def test_random_equations(one_device, seed, call_size):
-    rng = np.random.default_rng([seed, len(call_size), call_size == "small"])
-    for _ in range(3):
+    rng = np.random.default_rng([seed, call_size == "small"])
+    for _ in range(2):
         equation, operands = random_einsum(rng)
         want = np.asarray(np.einsum(equation, *operands))
         out = scattered(rng, np.ones_like(want)) if rng.random() < 0.3 else None

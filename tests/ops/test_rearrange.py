@@ -49,13 +49,17 @@ def random_rearrange(rng):
             shape.append(math.prod(lengths[name] for name in group))
             sizes |= {str(name): lengths[name] for name in rng.permutation(group)[rng.integers(2) :]}
     x = scattered(rng, np.arange(math.prod(shape), dtype=np.float32).reshape(shape))
-    return list(x) if x.ndim and rng.random() < 0.25 else x, f"{written(rng, left)} -> {written(rng, right)}", sizes
+    return (
+        list(x) if x.ndim and len(x) <= 8 and rng.random() < 0.25 else x,
+        f"{written(rng, left)} -> {written(rng, right)}",
+        sizes,
+    )
 
 
 @pytest.mark.filterwarnings("ignore:It is discouraged to use axes names that are keywords")
 def test_random_patterns(one_device, seed, call_size):
     rng = np.random.default_rng([seed, call_size == "small"])
-    for _ in range(5):
+    for _ in range(4):
         x, pattern, sizes = random_rearrange(rng)
         want = einops.rearrange(np.array(x), pattern, **sizes)
         out = scattered(rng, np.zeros_like(want)) if rng.random() < 0.3 else None

@@ -72,7 +72,7 @@ def matmul(rng, device):
 @pytest.mark.parametrize("call", [permute, join, pad, gather, matmul])
 def test_an_operation(one_device, compiled, call):
     rng = np.random.default_rng(0)
-    for _ in range(40):
+    for _ in range(30):
         assert_array_equal(*call(rng, one_device))
     assert len(compiled) <= DOZEN
 

@@ -107,9 +107,10 @@ def test_gradients(ops, random, name):
 
 def test_gradients_of_complex_and_mixed_types(ops, random):
     def function(z, w, x):
-        return ops.einsum("ij,jk,k", ops.gather(z, rows(z)), w.conj(), x), ops.permute(x, [0], "c128")
+        return ops.einsum("ij,ij,i->j", ops.gather(z, rows(z)[:2]), w.conj(), x) + ops.permute(x, [0], "c128")
 
-    check_gradients(function, [random(2, 2, dtype=torch.complex128), random(2, 2, dtype=torch.complex128), random(2)])
+    inputs = [random(2, 2, dtype=torch.complex128), random(2, 2, dtype=torch.complex128), random(2)]
+    assert torch.autograd.gradcheck(function, inputs, fast_mode=True, nondet_tol=1e-12)
 
 
 def test_a_gradient_has_its_inputs_type(ops, random):

@@ -19,6 +19,12 @@ def ptxas():
     return found or pytest.skip("needs ptxas, from Triton or the CUDA toolkit")
 
 
+def assembled(ptxas, folder, code):
+    (folder / "kernel.ptx").write_bytes(code)
+    command = [ptxas, "-v", "-arch", "sm_90a", "kernel.ptx"]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stderr
+
+
 @pytest.mark.parametrize(
     ("kernel", "defines", "schedule", "sizes", "instruction"),
     [
@@ -35,8 +41,17 @@ def test_products_assemble_cleanly(ptxas, tmp_path, kernel, defines, schedule, s
     example = pipeline.typical_example(checked.interface, "sm_90", dict(zip("MNK", sizes)))
     code = pipeline.compile_variant(checked, "sm_90", example).code
     assert instruction.encode() in code
-    (tmp_path / "kernel.ptx").write_bytes(code)
-    command = [ptxas, "-v", "-arch", "sm_90a", "kernel.ptx"]
-    report = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stderr
+    report = assembled(ptxas, tmp_path, code)
     assert "Performance Loss" not in report
     assert report.count("spill stores") == report.count(" 0 bytes stack frame, 0 bytes spill stores") > 0
+
+
+@pytest.mark.parametrize("element", ["u8", "f16", "f32", "u64", "c64", "c128"])
+def test_a_cache_policy_at_a_ragged_edge(ptxas, tmp_path, element):
+    window = "copy y[i * 1024:+1024] = x[i * 1024:+1024] with cache = stream"
+    text = f"kernel k(x: {element}[N], out y: {element}[M]) {{ grid i in 0:9 {{ {window} }} }}"
+    checked = frontend.check_source(text, "test.tk").kernels["k"]
+    example = pipeline.typical_example(checked.interface, "sm_90", {"N": 8001, "M": 9001})
+    code = pipeline.compile_variant(checked, "sm_90", example).code
+    assert b"ld.global.cs" in code
+    assert "tk_k" in assembled(ptxas, tmp_path, code)

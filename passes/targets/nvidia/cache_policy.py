@@ -7,6 +7,7 @@ from tilekernel.passes.ir.dialect import Type, Value
 from tilekernel.passes.targets.nvidia import ptx
 from tilekernel.passes.threads.code import emit
 from tilekernel.passes.threads.code.chip import Place
+from tilekernel.passes.threads.code.lanes import raw_type
 
 _LOADS = {"stream": ".cs", "keep": ".L1::evict_last", "last_use": ".lu", "bypass": ".cg"}
 _STORES = {"stream": ".cs", "keep": ".L1::evict_last", "bypass": ".cg"}
@@ -31,6 +32,8 @@ def _address(place: Place) -> Value:
 
 
 def load(place: Place, kind: Type) -> Value:
+    if isinstance(kind, ir.IntegerType) and kind.width > 32:  # one element at an edge, which comes in words too
+        return emit.bitcast(load(place, raw_type(kind.width // 8)), kind)
     (form, count), word = _form(kind, 0), emit.integer(32)
     text, constraints = f"ld.global{operator(place, True)}{form}, [${count}];", "=r," * count + "l"
     result = word if count == 1 else llvm.StructType.get_literal([word] * count)

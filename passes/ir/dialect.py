@@ -240,6 +240,13 @@ def move_into(operations: Sequence[Operation], parent: Operation, region: int = 
         operation.move_before(terminator)
 
 
+def inline(operation: Operation) -> None:
+    """Puts the ops of an op's first region in its place."""
+    for child in children(operation):
+        child.move_before(operation)
+    operation.erase()
+
+
 def rewrite_indices(root: Operation, rule: Callable[[Index], Index]) -> None:
     """Applies `rule` to every formula at or under `root`."""
     for operation in find(root):

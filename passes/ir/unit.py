@@ -9,6 +9,7 @@ import itertools
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any, Literal, TypeVar
 
 from tilekernel.core.elements import Element
@@ -36,6 +37,12 @@ def integer_range(element: Element) -> Interval:
     if element.is_signed or element.bits == 64:
         return -(1 << element.bits - 1), (1 << element.bits - 1) - 1
     return 0, (1 << element.bits) - 1
+
+
+@lru_cache(maxsize=1 << 12)
+def _range_of_fact(name: str) -> Interval | None:
+    fact = re.search(r"\.(stride(?=\d+$)|misalignment$|memory$|overlap$)", name)
+    return None if fact is None else UNBOUNDED if fact[1] == "stride" else (0, ALIGNMENT - 1)
 
 
 def stages_of(module: Operation) -> Stage:
@@ -189,8 +196,7 @@ class Unit:
         """The values of a symbol that the launch binds; `None` for any other."""
         if name in self._ranges:
             return self._ranges[name]
-        fact = re.search(r"\.(stride(?=\d+$)|misalignment$|memory$|overlap$)", name)
-        return None if fact is None else UNBOUNDED if fact[1] == "stride" else (0, ALIGNMENT - 1)
+        return _range_of_fact(name)
 
     def on_host(self, index: Index | str) -> bool:
         names = index.symbols if isinstance(index, Index) else getattr(index, "symbols", (index,))

@@ -8,9 +8,13 @@
 The loads of several steps are issued before any is used.
 """
 
+from collections.abc import Sequence
+from functools import partial
+
 from tilekernel.core import statements as st
 from tilekernel.core.index import Index, symbol
 from tilekernel.passes.ir import ops
+from tilekernel.passes.ir.clones import replace_each
 from tilekernel.passes.ir.dialect import Operation, find, replacing, uses_within
 from tilekernel.passes.ir.maps import read_let, read_map
 from tilekernel.passes.ir.scope import Scope
@@ -29,14 +33,21 @@ def run(unit: Unit) -> None:
     for grid in unit.steps(ops.Grid):
         scope = Scope.of_grid(unit, grid)
         written = {name for name, how in uses_within(grid) if how != "read"}
+        others = []
         for operation in find(grid, ops.Map.OP_NAME, ops.Let.OP_NAME):
             if "engine" in operation.attributes:
                 continue
-            with replacing(operation):
-                if ops.Let.matches(operation):
-                    _lower_let(scope, written, operation)
-                else:
-                    (lower_prefetch if ops.Map.of(operation).ahead else _lower_map)(scope, written, operation)
+            if "ahead" in operation.attributes:
+                with replacing(operation):
+                    lower_prefetch(scope, written, operation)
+            else:
+                others.append([operation])
+        replace_each(others, partial(_lower, scope, written))
+
+
+def _lower(scope: Scope, written: set[str], group: Sequence[Operation]) -> None:
+    (operation,) = group
+    (_lower_let if ops.Let.matches(operation) else _lower_map)(scope, written, operation)
 
 
 def _lower_let(scope: Scope, written: set[str], operation: Operation) -> None:

@@ -6,10 +6,13 @@ tk.mma {acc = "acc", lhs = {tile = "a"}, ...}   ->   %d = llvm.call_intrinsic "l
 Between neighbouring ops, operands and sums stay values, which spares LLVM most of their loads and stores.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from tilekernel.passes.ir import ops
-from tilekernel.passes.ir.dialect import Operation, before, children, find, read, uses_within
+from tilekernel.passes.ir.clones import replace_each
+from tilekernel.passes.ir.dialect import Operation, children, find, read, uses_within
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.forms import Blocks
@@ -24,8 +27,7 @@ def run(unit: Unit) -> None:
     for grid in unit.steps(ops.Grid):
         if stretches := _stretches(grid):
             scope, dead = Scope.of_grid(unit, grid), _used_only_where_loaded(grid, stretches)
-            for stretch in stretches:
-                _lower(scope, stretch, dead)
+            replace_each(stretches, partial(_lower, scope, dead))
 
 
 def _stretches(grid: Operation) -> list[list[Operation]]:
@@ -57,11 +59,11 @@ def _used_only_where_loaded(grid: Operation, stretches: list[list[Operation]]) -
     return loaded - needed
 
 
-def _lower(scope: Scope, stretch: list[Operation], dead: set[str]) -> None:
+def _lower(scope: Scope, dead: set[str], stretch: Sequence[Operation]) -> None:
     unit, fragments = scope.unit, Fragments(scope.unit)
     readers: dict[tuple[ops.Operand, Blocks], OperandReader] = {}
     for operation in stretch:
-        with before(operation):
+        with operation.location:
             match op := read(operation):
                 case ops.Mma():
                     MatrixUnit.of(unit, op).lower(scope, op, fragments)
@@ -70,7 +72,4 @@ def _lower(scope: Scope, stretch: list[Operation], dead: set[str]) -> None:
                     if (key := (replace(op.source, first_term=0), load.blocks())) not in readers:
                         readers[key] = OperandReader(scope, *key)
                     fragments.fill(op.result, load.build(readers[key]))
-            if operation == stretch[-1]:
-                fragments.store(dead)
-    for operation in stretch:
-        operation.erase()
+    fragments.store(dead)

@@ -8,7 +8,7 @@ tk.ring {stages = 3} {                                       current = 0
 from tilekernel.core.elements import Element
 from tilekernel.core.index import Index
 from tilekernel.passes.ir import ops
-from tilekernel.passes.ir.dialect import Value, children, replacing
+from tilekernel.passes.ir.dialect import Value, before, inline, replacing
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.registers import ThreadLayout
 from tilekernel.passes.threads.code import emit
@@ -22,11 +22,10 @@ def run(unit: Unit) -> None:
             _turn(chip, ops.Turn.of(operation))
     for operation in reversed(ops.Ring.within(unit.kernel)):
         name = ops.Ring.of(operation).name
-        with replacing(operation):
+        with before(operation):
             ops.Tile(name, "reg", Element.I32, (), thread_layout=ThreadLayout.dealt((), (), 1)).create()
             chip.store(_counter(name), emit.i32(0))
-            for child in children(operation):
-                child.move_before(operation)
+        inline(operation)
 
 
 def _counter(ring: str) -> Place:

@@ -62,6 +62,7 @@ class _Expansion:
         copies = list(filter(ops.Map.matches, self.produce))
         self.transfers = [copy for copy in copies if ops.Map.of(copy).engine]
         self.prefetches = {copy: simplified_map(scope, copy) for copy in copies if copy not in self.transfers}
+        self.held = {copy: self.unit.fresh("prefetched") for copy in self.prefetches}
 
     def run(self, steady: bool) -> None:
         with self.ring.build():
@@ -137,7 +138,7 @@ class _Expansion:
         """Builds the load of a copy into a register tile, and gives the store that ends the copy."""
         head, statement = ops.Map.of(copy), without_limits(self.prefetches[copy], assumed)
         shape, element = tuple(axis.extent.offset for axis in head.axes), statement.target.type
-        tile = ops.Tile(self.unit.fresh("prefetched"), "reg", element, shape, thread_layout=head.layout)
+        tile = ops.Tile(self.held[copy], "reg", element, shape, thread_layout=head.layout)
         tile.create()
         held = st.Access(tile.name, tuple(symbol(axis.name) for axis in head.axes), (), element)
         load = replace(statement.transform(lambda node: restrict(node, wanted)), target=held)

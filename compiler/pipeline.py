@@ -81,7 +81,8 @@ def _load(stage: str, name: str) -> Any:
 PASSES = {name: _load(stage, name) for stage, names in STAGES.items() for name in names}
 _STAGE_OF = {name: Stage[stage.upper()] for stage, names in STAGES.items() for name in names}
 _FRAMES = 5000  # each of 256 operations may bring a conversion, and each of those takes a pass up to 8
-_TO_LLVM = "convert-scf-to-cf,convert-cf-to-llvm,convert-arith-to-llvm"
+# With rollback, each branch keeps a record of every op after it in its block, and memory grows as the square.
+_TO_LLVM = "convert-scf-to-cf{allow-pattern-rollback=false},convert-cf-to-llvm,convert-arith-to-llvm"
 # The simulator's reports need source lines on the instructions; the code object does not.
 _LINES = "ensure-debug-info-scope-on-llvm-func"
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from tilekernel.core.errors import LaunchError, Span
 from tilekernel.runtime.sim.faults import Fault, Kind, Side, Unsupported
@@ -11,6 +12,7 @@ from tilekernel.runtime.sim.ir.records import Block, Function, Instruction, Shar
 _KERNEL = re.compile(rf"^define [^@\n]*amdgpu_kernel [^@\n]*@({NAME})\((.*)\{{\n", re.MULTILINE)
 _SHARED = re.compile(rf"^(@{NAME}) = [^\n]*?addrspace\(3\) global (.*)", re.MULTILINE)
 _NODE = re.compile(r"^(!\d+) = (.*)", re.MULTILINE)
+_ATTRIBUTES = re.compile(r"^attributes (#\d+) = (.*)", re.MULTILINE)
 _LABEL = re.compile(rf"({NAME}):")
 _ATTACHMENT = re.compile(r"!([\w.]+) (!\d+)")
 
@@ -19,12 +21,11 @@ _CLUSTER_CODES: dict[tuple[int, ...] | None, tuple[int, ...] | None] = {(0, 0, 0
 
 
 def parse_kernel(module: str, symbol: str) -> Function:
-    header = next((match for match in _KERNEL.finditer(module) if _unquote(match[1]) == symbol), None)
-    if header is None:
+    contents = _contents(module)
+    if (header := contents.kernels.get(symbol)) is None:
         raise LaunchError(f"the variant's LLVM IR has no kernel named {symbol}")
     body = module[header.end() : module.index("\n}", header.end())]
     parameters = parse_operands(header[2])
-    metadata = _Metadata(module)
     blocks: list[Block] = []
     for line in _lines(body):
         if label := _LABEL.match(line):
@@ -32,11 +33,11 @@ def parse_kernel(module: str, symbol: str) -> Function:
             continue
         if not blocks:  # an entry block with no label takes the next free number
             blocks.append(Block(str(sum(parameter.name[1:].isdigit() for parameter in parameters)), []))
-        blocks[-1].instructions.append(_instruction(line.strip(), metadata))
-    used = set(re.findall(f"@{NAME}", body))
-    shared = {name: _shared_variable(rest) for name, rest in _SHARED.findall(module) if name in used}
-    max_block = (_numbers(module, header[2], "amdgpu-flat-work-group-size") or (1024,))[-1]
-    cluster = _numbers(module, header[2], "amdgpu-cluster-dims")
+        blocks[-1].instructions.append(_instruction(line.strip(), contents.metadata))
+    used = sorted(set(re.findall(f"@{NAME}", body)) & contents.shared.keys(), key=lambda name: contents.shared[name])
+    shared = {name: _shared_variable(contents.shared[name][1]) for name in used}
+    max_block = (_numbers(contents, header[2], "amdgpu-flat-work-group-size") or (1024,))[-1]
+    cluster = _numbers(contents, header[2], "amdgpu-cluster-dims")
     return Function(symbol, parameters, blocks, shared, max_block, _CLUSTER_CODES.get(cluster, cluster))
 
 
@@ -85,15 +86,28 @@ class _Metadata:
         return match[1] if match else ""
 
 
+class _Contents:
+    """Where things are in a module. It is searched once, however many kernels it has."""
+
+    def __init__(self, module: str) -> None:
+        self.kernels = {_unquote(match[1]): match for match in _KERNEL.finditer(module)}
+        self.shared = {match[1]: (match.start(), match[2]) for match in _SHARED.finditer(module)}
+        self.attributes: dict[str, str] = dict(_ATTRIBUTES.findall(module))
+        self.metadata = _Metadata(module)
+
+
+_contents = lru_cache(maxsize=1)(_Contents)
+
+
 def _shared_variable(definition: str) -> SharedVariable:
     type, align = parse_type(definition), re.search(r"align (\d+)", definition)
     return SharedVariable(type.size, int(align[1]) if align else type.alignment)
 
 
-def _numbers(module: str, header: str, attribute: str) -> tuple[int, ...] | None:
+def _numbers(contents: _Contents, header: str, attribute: str) -> tuple[int, ...] | None:
     """The value of one of a function's attributes, if it has it."""
     group = re.search(r"#\d+", header)
-    found = group and re.search(rf'^attributes {group[0]} = .*"{attribute}"="([\d, ]+)"', module, re.MULTILINE)
+    found = group and re.search(rf'"{attribute}"="([\d, ]+)"', contents.attributes.get(group[0], ""))
     return tuple(map(int, found[1].split(","))) if found else None
 
 

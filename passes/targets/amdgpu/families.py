@@ -15,7 +15,7 @@ _SC0, _NT, _SC1 = 1, 2, 16
 _TH_NT, _TH_HT, _TH_LU, _DEVICE, _SYSTEM = 1, 2, 3, 2 << 3, 3 << 3
 
 # An estimate, which docs/gemm.md works out. A chip that loads through registers anyway gains too little from packing.
-_PACKING = Packing("buffer", "amdgcn", least_uses=2048, least_terms=1 << 35)
+_PACKING = Packing("buffer", "amdgcn", least_uses=4096, least_terms=1 << 37)
 
 _CDNA_TILINGS = (
     Tiling(128, 128, 128, 256, 1, 2),

@@ -170,7 +170,7 @@ def _lowered(
     with _guarded(kernel), context_for_compile(), ir.Location.unknown():
         module = build_module(kernel, target, example, preload)
         unit = _unit_of(module)
-        set_stages(unit.module, Stage.TENSORS)
+        set_stages(unit.module, reached := Stage.TENSORS)
         check = StepVerifier(unit).check if os.environ.get("TILEKERNEL_VERIFY") else lambda step: None
         check("building the module")
         for name in PASSES:
@@ -178,7 +178,8 @@ def _lowered(
                 observe(_LISTINGS[name], unit)
                 if _LISTINGS[name] == stage:
                     break
-            set_stages(unit.module, _STAGE_OF[name])
+            if _STAGE_OF[name] is not reached:
+                set_stages(unit.module, reached := _STAGE_OF[name])
             if _run(unit, name):
                 check(name)
             observe(name, unit)

@@ -123,15 +123,19 @@ class Index:
 
     def rewrite(self, rule: Callable[[Atom], IndexLike | None]) -> Index:
         """Replaces each outermost atom by what `rule` gives for it; `None` keeps it."""
-        replaced = {atom: rule(atom) for atom in {atom for monomial in self.terms for atom in monomial}}
-        if all(value is None for value in replaced.values()):
+        atoms = {atom for monomial in self.terms for atom in monomial}
+        replaced = {atom: value for atom in atoms if (value := rule(atom)) is not None}
+        if not replaced:
             return self
         terms: dict[Monomial, int] = {}
         for monomial, factor in self.terms.items():
-            term = Index({tuple(atom for atom in monomial if replaced[atom] is None): factor})
+            if replaced.keys().isdisjoint(monomial):
+                terms[monomial] = terms.get(monomial, 0) + factor
+                continue
+            term = Index({tuple(atom for atom in monomial if atom not in replaced): factor})
             for atom in monomial:
-                if (value := replaced[atom]) is not None:
-                    term = term * value
+                if atom in replaced:
+                    term = term * replaced[atom]
             for key, part in term.terms.items():
                 terms[key] = terms.get(key, 0) + part
         return Index(terms)

@@ -12,8 +12,8 @@ from tilekernel.passes.tensors.values.blocks import Block, positions_for
 _MOST_COPIES = 4
 
 
-def inline_values(block: Block) -> None:
-    """Decides from the last statement back, so that each value's copies are known before it is looked at."""
+def inline_values(block: Block) -> bool:
+    """Says whether it changed the block. It decides from the last statement back, so each value's copies are known."""
     inliner = _Inliner(block)
     for number in reversed(block.statements):
         inliner.decide(number)
@@ -25,6 +25,7 @@ def inline_values(block: Block) -> None:
     for number in inliner.removed:
         block.operations[number].erase()
         block.declarations[block.statements[number].target.buffer].erase()
+    return bool(inliner.removed)
 
 
 def _expanded(values: dict[st.Access, st.Expr], node: st.Expr) -> st.Expr:

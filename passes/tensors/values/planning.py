@@ -17,8 +17,8 @@ def plan_locals(unit: Unit, declarations: Iterable[Operation]) -> None:
     for declaration in unplanned:
         blocks += [] if declaration.block in blocks else [declaration.block]
     for block in blocks:
-        inline_values(Block(unit, block))
-        fuse_reductions(Block(unit, block))
+        before = Block(unit, block)
+        fuse_reductions(Block(unit, block) if inline_values(before) else before)
         for declaration in local_tensors(block).values():
             _give_storage(unit, declaration)
         unit.forget_buffers()

@@ -1,6 +1,7 @@
 """The verifier: each kind of broken IR is refused at its own line, and a pass that breaks IR is named."""
 
 import pytest
+from statements.kit import I64, assign, at, kernel, position_of
 
 import tilekernel as tk
 from tilekernel.compiler import frontend, pipeline
@@ -84,6 +85,23 @@ def test_broken_ir_is_refused_at_its_line(old, new, line, message):
         pipeline.run_passes(VALID.replace(old, new), "case.mlir", [])
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("part = 1 : i64}", "part = 2 : i64}", "its state has no part 2"),
+        ("part = 1 : i64, side = 0", "part = 5 : i64, side = 0", "tk.partial: it uses state.5"),
+        ('name = "j"}]', 'name = "i"}]', "it uses j"),
+        ("part = 1 : i64, side = 1", "part = 1 : i64, side = 2", "its side must be 0 or 1"),
+    ],
+)
+def test_a_reduction_prints_and_parses_and_is_checked(old, new, message):
+    statement = assign(at("y", "m", I64), position_of("max", at("x", "m;j"), j="N"), m="M")
+    text = pipeline.emit_stage(kernel("x: f32[M, N], inout y: i64[M]", statement), "gfx942", None, "tensors")
+    assert pipeline.run_passes(text, "case.mlir", []).strip() == text.strip()
+    with pytest.raises(tk.CompileError, match=message):
+        pipeline.run_passes(text.replace(old, new), "case.mlir", [])
+
+
 @pytest.fixture
 def faulty_pass(monkeypatch):
     def run(unit):
@@ -98,6 +116,6 @@ def test_opt_verifies_after_each_pass(faulty_pass):
 
 
 def test_the_tests_verify_after_each_pass(faulty_pass):
-    kernel = frontend.check_source("kernel k(x: f32[N], out y: f32[N]) { copy y = x }", "k.tk").kernels["k"]
+    checked = frontend.check_source("kernel k(x: f32[N], out y: f32[N]) { copy y = x }", "k.tk").kernels["k"]
     with pytest.raises(tk.CompileError, match=r"check-engines left IR that does not verify: k.tk:1:.*no buffer ghost"):
-        pipeline.emit_stage(kernel, "gfx942", None, "tiles")
+        pipeline.emit_stage(checked, "gfx942", None, "tiles")

@@ -44,6 +44,12 @@ def test_sums_and_argmax_on_each_chip(device):
     assert "atomic" not in compiled.variant.llvm
 
 
+def test_a_reduction_compiles_for_sm_90():
+    checked = kernel("x: f32[M, N], inout y: f32[M]", assign(at("y", "m"), total(X, j="N"), m="M"))
+    assembly = pipeline.emit_stage(checked, "sm_90", None, "asm")
+    assert "st.shared" in assembly and "atom" not in assembly
+
+
 @pytest.mark.parametrize("op", ["min", "max"])
 def test_extremes_take_nan_and_then_the_first(one_device, at_height, op):
     extreme = st.Reduce((X,), axes(j="N"), combiners.extreme(op, F32))

@@ -54,7 +54,8 @@ class Tensor(Op, within=Within.KERNEL | Within.GRID):
         return "local" if self.local else "global"
 
     def verify(self, site: Site) -> None:
-        require(self.local or site.within is Within.KERNEL, "in a grid it must be local")
+        if site.within is Within.GRID:
+            require(self.local and all(each.constant for each in self.shape), "in a grid it must be local and constant")
         require(not self.local or site.stages & Stage.BEFORE_THREADS, "a local one must have storage by now")
         require(len(self.strides) == len(self.shape), "it must have a stride for each axis")
         site.declare(self.name, Storage(self.space, self.element, self.shape))

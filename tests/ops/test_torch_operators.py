@@ -91,6 +91,22 @@ MORE_GRADIENTS = {
 }
 
 
+@pytest.mark.parametrize("name", CASES)
+def test_one_graph_serves_all_sizes(ops, random, name):
+    """It comes first, so that the operators are registered while Dynamo traces, as they are for most users."""
+    case = CASES[name]
+    torch.compiler.reset()
+    model = torch.compile(partial(case.ours, ops), fullgraph=True, dynamic=True, backend="aot_eager")
+    for scale, stance in ((2, "default"), (3, "fail_on_recompile")):
+        inputs = [random(*(n if n == 1 else n * scale for n in shape)) for shape in case.shapes]
+        with torch.compiler.set_stance(stance):
+            got = model(*inputs)
+        want = case.theirs(*inputs)
+        weights = random(*want.shape, grad=False)
+        torch.testing.assert_close(got, want)
+        torch.testing.assert_close(*(torch.autograd.grad(result, inputs, weights) for result in (got, want)))
+
+
 def check_gradients(function, inputs):
     """The order of atomic additions may change the last bits."""
     assert torch.autograd.gradcheck(function, inputs, fast_mode=True, nondet_tol=1e-12)
@@ -127,6 +143,13 @@ def test_a_gradient_flows_through_out(ops, random):
     torch.testing.assert_close(x.grad, 2 * x.detach())
     with pytest.raises(tk.LaunchError, match=r"out is torch.float64\[4, 2\], but the result is"):
         ops.copy(x[0, :2], out=out)
+
+
+def test_writes_that_no_gradient_can_pass_are_plain(ops, random):
+    parameter, update = random(2, 2), random(3, 2, grad=False)
+    want = parameter.detach().index_add(0, rows(update), update)
+    assert ops.scatter_add(parameter, rows(update), update).is_leaf
+    torch.testing.assert_close(torch.from_numpy(ops.copy(parameter, out=np.empty((2, 2)))), want.cpu())
 
 
 def test_other_libraries_arrays_mix_with_tracked_tensors(ops, random):
@@ -180,21 +203,6 @@ def test_every_operator_passes_opcheck(ops, random):
             return tensor.detach().clone().requires_grad_(tracked and tensor.is_floating_point())
 
         torch.library.opcheck(operator, torch.utils._pytree.tree_map_only(torch.Tensor, leaf, arguments))
-
-
-@pytest.mark.parametrize("name", CASES)
-def test_one_graph_serves_all_sizes(ops, random, name):
-    case = CASES[name]
-    torch.compiler.reset()
-    model = torch.compile(partial(case.ours, ops), fullgraph=True, dynamic=True, backend="aot_eager")
-    for scale, stance in ((2, "default"), (3, "fail_on_recompile")):
-        inputs = [random(*(n if n == 1 else n * scale for n in shape)) for shape in case.shapes]
-        with torch.compiler.set_stance(stance):
-            got = model(*inputs)
-        want = case.theirs(*inputs)
-        weights = random(*want.shape, grad=False)
-        torch.testing.assert_close(got, want)
-        torch.testing.assert_close(*(torch.autograd.grad(result, inputs, weights) for result in (got, want)))
 
 
 def test_inductor_follows_types_and_writes(ops, random):

@@ -23,8 +23,6 @@ gradients.register()
 
 def call(operation: Operation, arguments: Sequence[Any], out: Any, device: Where, options: tuple[Any, ...]) -> Tensor:
     like = next(each for each in (*arguments, out) if isinstance(each, torch.Tensor))
-    if out is not None and not isinstance(out, torch.Tensor):
-        raise LaunchError(f"autograd and tracers cannot follow a result into a {type(out).__name__}: pass a tensor")
     if operation is padding.pad:
         return _stored(_pad(_tensor(arguments[0], like), arguments[1], options[0], device_name(device)), out)
     tensors = [_tensor(each, like) for each in arguments]

@@ -122,7 +122,7 @@ class _Contraction:
     arithmetic: Element
 
     def lone_sums(self) -> list[tuple[int, ...]]:
-        """The turns that first sum what only one of two operands has, each on the operand at the front of the list."""
+        """The turns, as in `_best_order`, that first sum the labels which only one of two operands has."""
         if len(self.operands) == 1:
             return []
         first, second = (

@@ -150,6 +150,11 @@ SAFE = {
     ),
     "a clause": (GFX9, "global_load_dword v1, v0, s[0:1] | ! s_nop 0 | global_load_dword v0, v2, s[0:1]"),
     "a product on CDNA2": ("gfx90a", f"{MFMA} | {MFMA} | s_nop 9 | ! s_nop 0 | v_mov_b32_e32 v8, v0"),
+    "a chain of products that moves its accumulator": (
+        GFX9,
+        """v_mfma_f32_16x16x4_f32 v[8:11], v0, v1, v[8:11] | ! v_mfma_f32_16x16x4_f32 v[6:9], v0, v1, v[8:11]
+        v_mfma_f32_16x16x4_f32 v[6:9], v0, v1, v[6:9]""",
+    ),
     "an f64 product": (
         "gfx90a",
         """v_mov_b32_e32 v20, 0 | v_mfma_f64_16x16x4f64 v[0:7], v[8:9], v[10:11], v[0:7]

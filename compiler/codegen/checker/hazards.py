@@ -60,18 +60,20 @@ def check(function: Function) -> Iterator[Problem]:
 
 
 def _victims(function: Function, first: int, hazard: _Hazard) -> list[int]:
-    distance, victim, read, written, only_if, (_, ticks), other_end = hazard
+    distance, victim, _, written, only_if, (_, ticks), other_end = hazard
     code, successors = function.code, function.successors
     found, seen = [], set()
-    paths = [(first, distance, other_end[1] if other_end else 1)]
+    paths = [(first, distance, other_end[1] if other_end else 1, hazard.read)]
     while paths:
-        before, left, other_left = paths.pop()
+        before, left, other_left, read = paths.pop()
         for number in successors[before]:
             second = code[number]
             touches = second.reads & read or second.writes & written
             if touches and victim in second.traits and (not only_if or only_if(second)):
                 found.append(number)
-            path = number, left - ticks(second), other_left - other_end[0].ticks(second) if other_end else 1
+            other = other_left - other_end[0].ticks(second) if other_end else 1
+            superseded = second.writes if "mfma" in second.traits else 0  # the later product has hazards of its own
+            path = number, left - ticks(second), other, read & ~superseded
             if path[1] > 0 and path[2] > 0 and path not in seen:
                 seen.add(path)
                 paths.append(path)

@@ -59,6 +59,13 @@ def as_formula(value: Value) -> Index | None:
     return None
 
 
+def opaque(value: Value) -> Value:
+    """The same value, which is no formula if it is an i64."""
+    if isinstance(value, int | float) or value.type is not Element.I64:
+        return value
+    return Convert(Convert(value, Element.U64), Element.I64)
+
+
 def converted(value: Value, to: Element, span: Span) -> Expr:
     if isinstance(value, int | float):
         exact = convert_number(value, to)

@@ -26,7 +26,7 @@ from tilekernel.core.elements import Element
 from tilekernel.core.errors import CompileError, Span
 from tilekernel.core.index import Index, symbol, total
 from tilekernel.core.spelling import counted
-from tilekernel.core.statements import Axis, Convert, Dot, Expr, IndexValue, Join, Pad, Scalar, children
+from tilekernel.core.statements import Axis, Dot, Expr, IndexValue, Join, Pad, children
 from tilekernel.grammar import limits, syntax
 
 # The least and the most arguments of each function.
@@ -108,11 +108,19 @@ class Expressions:
                     if count == 2 * limits.OPERATION_DEPTH:  # sooner than at the end of a very long chain
                         check_depth(result, limits.OPERATION_DEPTH, node.span)
                     operands = result, self.value(right, frame, context)
-                    result = arithmetic.apply(arithmetic.BINARY[operator.text], operands, operator.span, context.wide)
+                    result = self._binary(arithmetic.BINARY[operator.text], operands, operator.span, context)
                 return result
             case syntax.MatMul():
                 return self._matmul(node, frame, context)
         return self._call(node, frame, context, wanted)
+
+    def _binary(self, op: str, operands: tuple[Value, Value], span: Span, context: Context) -> Value:
+        """Outside a subscript, an operator whose formula could overflow is carried out as written."""
+        result = arithmetic.apply(op, operands, span, context.wide)
+        formula = None if context.in_subscript else arithmetic.as_formula(result)
+        if formula is None or not self.facts.overflows_inside(formula):
+            return result
+        return arithmetic.apply(op, list(map(arithmetic.opaque, operands)), span, context.wide)
 
     def _read(self, node: syntax.Read, frame: Frame, context: Context) -> Value:
         meaning: Buffer | Element | Value
@@ -125,8 +133,6 @@ class Expressions:
         if not isinstance(meaning, Buffer):
             if node.brackets:
                 raise CompileError(f"`{node.name}` is not a tensor, so it takes no subscript", node.span)
-            if context.opaque_scalars and isinstance(meaning, Scalar) and meaning.type is Element.I64:
-                return Convert(Convert(meaning, Element.U64), Element.I64)
             return meaning
         view = self.view(node, meaning, context)
         slots = trailing(frame, view.shape, node)
@@ -174,7 +180,7 @@ class Expressions:
         values = [self.value(argument, frame, context) for argument in arguments]
         if len(values) == 1:
             return arithmetic.apply(function, values, node.span, context.wide)
-        return reduce(lambda a, b: arithmetic.apply(node.name, (a, b), node.span, context.wide), values)
+        return reduce(lambda a, b: self._binary(node.name, (a, b), node.span, context), values)
 
     def _pad(self, node: syntax.Call, frame: Frame, context: Context, wanted: Element | None) -> Expr:
         inner = replace(context, padded=True)

@@ -5,12 +5,13 @@ import math
 from tilekernel.compiler.check import formulas
 from tilekernel.core.elements import Element
 from tilekernel.core.errors import CompileError, Span
-from tilekernel.core.index import Index, at_least, ceildiv, equal, maximum, symbol
+from tilekernel.core.index import Atom, Index, at_least, ceildiv, equal, maximum, symbol
 from tilekernel.core.intervals import UNBOUNDED, Interval, interval
 from tilekernel.core.proofs import Variable, proves_nonnegative
 from tilekernel.core.records import BoundsCheck, Requirement
 
 _REAL_EXTENT = 1 << 48  # no size or count of iterations is larger
+_I64 = -(1 << 63), (1 << 63) - 1
 _SMALL_FORMULA = 16  # terms; a proof is not worth the time on a larger one
 
 
@@ -19,7 +20,8 @@ class Facts:
         self.requirements: dict[Index, Requirement] = {}
         self.bounds: list[BoundsCheck] = []
         self._launch_symbols: set[str] = set()
-        self._data: set[str] = set()
+        self._reach: dict[str, Interval] = {}  # of the symbols that data can take to the ends of their types
+        self._walks: dict[str, Index] = {}  # such a loop variable, as its start and a number of steps
         self._intervals: dict[str, Interval] = {}
         self._variables: dict[str, tuple[int, Variable]] = {}  # each with its place in the order of declaration
         self._declarations = 0
@@ -33,8 +35,7 @@ class Facts:
     def add_integer(self, name: str, element: Element, at_launch: bool = False) -> None:
         """A scalar parameter, a `let` or a gather."""
         values = (Element.I64 if element is Element.U64 else element).integers
-        self._intervals[name] = values.start, values.stop - 1
-        self._data.add(name)
+        self._intervals[name] = self._reach[name] = values.start, values.stop - 1
         if at_launch:
             self._launch_symbols.add(name)
 
@@ -53,8 +54,13 @@ class Facts:
             self._add_variable(name, (stop + 1, *last), (start,))
         else:
             self._add_variable(name, (), ())
-        if (start.symbols | step.symbols) & self._data:
-            self._data.add(name)
+        if self._has_data(start) or self._has_data(step):
+            ends = _I64 if stop is None else (*interval(start, self._real), *interval(stop, self._real))
+            low, high = self._intervals[name]
+            self._reach[name] = max(low, min(ends), _I64[0]), min(high, max(ends), _I64[1])
+            if self.may_wrap(start) or (stop is not None and self.may_wrap(stop)):
+                self._reach[name] = _I64
+            self._walks[name] = start + step * symbol(f"{name}.steps")
 
     def _add_variable(self, name: str, lows: tuple[Index, ...], highs: tuple[Index, ...]) -> None:
         low = max((self._interval(bound)[0] for bound in lows), default=-math.inf)
@@ -143,23 +149,32 @@ class Facts:
     def overflows_inside(self, index: Index) -> bool:
         """Whether an operator on data could go wrong on the device, where the same operation as written would not.
 
-        A formula holds `a < b` as a test of `b - a - 1`, and `ceildiv(a, 4)` as `(a + 3) // 4`. A loop's variable is
-        left alone: it lies between its bounds, and passes make much of what it cancels with.
+        A formula holds `a < b` as a test of `b - a - 1`, and `ceildiv(a, 4)` as `(a + 3) // 4`.
         """
-        operators = (atom for atom in index.atoms() if atom.op and not any(s in self._variables for s in atom.symbols))
-        return any(not self.known_at_launch(*atom.args) and self.may_wrap(atom.as_index) for atom in operators)
+        return self._has_data(index) and any(map(self._overflows, index.atoms()))
+
+    def _overflows(self, atom: Atom) -> bool:
+        if not atom.op or self.known_at_launch(*atom.args) or not self.may_wrap(atom.as_index):
+            return False
+        if atom.symbols.isdisjoint(self._variables):
+            return True
+        # Passes make much of a formula in a loop's variable, such as `min(64, hi - k)` or `(k - lo) // 64`.
+        return atom.op in ("nonneg", "div", "mod") and self.may_wrap(atom.as_index.substitute(self._walks))
 
     def may_wrap(self, index: Index) -> bool:
         """Whether data could overflow 64 bits in it. A proof in exact arithmetic then says nothing of the device."""
-        if not index.symbols & self._data:
+        if not self._has_data(index):
             return False
-
-        def real(name: str) -> Interval:
-            low, high = self._intervals.get(name, UNBOUNDED)
-            return (low, high) if name in self._data else (max(low, -_REAL_EXTENT), min(high, _REAL_EXTENT))
-
         parts = [index, *(arg for atom in index.atoms() for arg in atom.args)]
-        return any(low < -(1 << 63) or high >= 1 << 63 for low, high in (interval(part, real) for part in parts))
+        return any(low < _I64[0] or high > _I64[1] for low, high in (interval(part, self._real) for part in parts))
+
+    def _has_data(self, index: Index) -> bool:
+        return any(name in self._reach for name in index.symbols)
+
+    def _real(self, name: str) -> Interval:
+        """The values that a symbol can have in a run that ends."""
+        low, high = self._intervals.get(name, UNBOUNDED)
+        return self._reach.get(name) or (max(low, -_REAL_EXTENT), min(high, _REAL_EXTENT))
 
 
 def _is_small(index: Index) -> bool:

@@ -29,7 +29,6 @@ class Context:
     in_join: bool = False
     in_subscript: bool = False
     wide: bool = False  # every integer is an i64
-    opaque_scalars: bool = False  # arithmetic on an i64 scalar is done as written, not as a formula
 
 
 def index_variables(names: Namespace, *roots: syntax.Node) -> dict[str, Span]:

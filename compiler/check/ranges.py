@@ -46,11 +46,11 @@ class Ranges:
         return Range(name, start.index, step.index, count)
 
     def _bounds(self, node: syntax.Range) -> list[_Bound]:
-        """A bound such as `n - 1` is signed, so that it can be -1. To match it, a plain u64 beside it is too."""
+        """A bound such as `n - 1` is signed, so that it can be -1. To match it, any u64 beside it is too."""
         written = [node.start, node.stop, node.step or syntax.Number(node.span, 1)]
         has_u64 = [self._scalars.reads_u64(bound) for bound in written]
-        all_plain = all(isinstance(bound, syntax.Read) for bound, flag in zip(written, has_u64) if flag)
-        return [_Bound(self._index(bound), flag and all_plain) for bound, flag in zip(written, has_u64)]
+        is_signed = any(self._scalars.may_be_negative(bound) for bound, flag in zip(written, has_u64) if flag)
+        return [_Bound(self._index(bound), flag and not is_signed) for bound, flag in zip(written, has_u64)]
 
     def _index(self, node: syntax.Expr) -> Index:
         if self._of_grid:

@@ -1,7 +1,9 @@
 """Expressions that stand outside any assignment: constants, shapes, bounds, conditions and `let`s."""
 
+from collections.abc import Iterator
+
 from tilekernel.compiler.check.arithmetic import Value, as_formula
-from tilekernel.compiler.check.expressions import Expressions, check_depth
+from tilekernel.compiler.check.expressions import FUNCTIONS, Expressions, check_depth
 from tilekernel.compiler.check.facts import Facts
 from tilekernel.compiler.check.namespace import Namespace
 from tilekernel.compiler.check.outline import Buffer
@@ -29,7 +31,7 @@ class Scalars:
             if formula is not None and not self.facts.overflows_inside(formula):
                 return value, ()
             if wide or formula is not None:
-                context = Context(wide=True, opaque_scalars=True)
+                context = Context(wide=True)
         expressions = self._expressions()
         value = expressions.value(node, (), context)
         check_depth(value, limits.OPERATION_DEPTH, node.span)
@@ -39,20 +41,32 @@ class Scalars:
 
     def _as_formula(self, node: syntax.Expr) -> tuple[Value, Index | None]:
         try:
-            value = self._expressions().value(node, (), Context(wide=True))
+            value = self._expressions().value(node, (), Context(in_subscript=True, wide=True))
         except CompileError:
             return 0, None  # the ordinary rules may take it, and if not, theirs is the error to give
         return value, as_formula(value)
 
     def reads_u64(self, node: syntax.Expr) -> bool:
         """Whether a u64 scalar, tensor or tile is an operand in `node`. One in a subscript is not."""
-        pending: list[syntax.Node] = [node]
-        while pending:
-            if not isinstance(part := pending.pop(), syntax.Read):
-                pending += part.children
-            elif isinstance(meaning := self.names.peek(part.name), Scalar | Buffer) and meaning.type is Element.U64:
-                return True
-        return False
+        meanings = (self.names.peek(part.name) for part in _outside_subscripts(node) if isinstance(part, syntax.Read))
+        return any(isinstance(meaning, Scalar | Buffer) and meaning.type is Element.U64 for meaning in meanings)
+
+    def may_be_negative(self, node: syntax.Expr) -> bool:
+        """Whether `node` subtracts, converts, or has an operand that may be negative."""
+        return any(map(self._has_sign, _outside_subscripts(node)))
+
+    def _has_sign(self, part: syntax.Node) -> bool:
+        match part:
+            case syntax.Read() if isinstance(meaning := self.names.peek(part.name), Scalar | Buffer):
+                return meaning.type.kind == "signed"
+            case syntax.Read() | syntax.Number():
+                formula = self._as_formula(part)[1]
+                return formula is not None and not self.facts.is_nonnegative(formula)
+            case syntax.Chain():
+                return any(operator.text == "-" for operator, _ in part.rest)
+            case syntax.Call():
+                return part.name not in FUNCTIONS
+        return isinstance(part, syntax.Unary)
 
     def shared(self, name: str, value: Expr, gathers: tuple[Gather, ...], span: Span) -> Let:
         """Declares a scalar that a workgroup works out once."""
@@ -80,6 +94,13 @@ class Scalars:
 
     def _expressions(self) -> Expressions:
         return Expressions(Positions(self.names, self.facts, in_grid=True, variables={}))
+
+
+def _outside_subscripts(node: syntax.Node) -> Iterator[syntax.Node]:
+    pending = [node]
+    while pending:
+        yield (part := pending.pop())
+        pending += () if isinstance(part, syntax.Read) else part.children
 
 
 def _gathers(positions: Positions) -> tuple[Gather, ...]:

@@ -61,6 +61,8 @@ def test_bounds_from_scalars(one_device, element):
         ("u64", [0, 0, 0], "x[g, 0] - 1:-3:-1", [-1, -2]),
         ("u64", [2**64 - 1, 0, 0], "0:min(x[g, 0], 2)", [0, 1]),
         ("u64", [2**63, 0, 0], f"x[g, 0]:-1:{-(2**62)}", [2**63, 2**62, 0]),
+        ("u64", [I64_MAX, 0, 0], "x[g, 0]:x[g, 0] + 2", [I64_MAX, I64_MAX + 1]),
+        ("u64", [2**63, 0, 0], f"0:max(x[g, 0], 2):{2**62}", [0, 2**62]),
         ("i64", [I64_MAX, 0, 0], f"0:ceildiv(x[g, 0], {2**62})", [0, 1]),
     ],
 )
@@ -76,6 +78,24 @@ def test_a_let_of_data_near_the_ends(expression, want):
     text = f"""kernel k(x: i64[2], n: i32, out y: i64[1]) {{
       grid g in 0:1 {{ let a = x[0]  let b = x[1]  let c = {expression}  copy y = c }} }}"""
     assert run(text, x=np.array([I64_MAX, -I64_MAX - 1]), n=2**30)[0] == want
+
+
+def test_operators_on_a_loop_variable_near_the_ends(one_device):
+    expressions = ["ceildiv(k, 4)", "k < 5", "k > -5", "k // -2", "(k | 1) % 5", "ceildiv(k - lo, 2)", "near < -7"]
+    body = "".join(
+        f"let v{n} = {each}  copy y[g, k - lo, {n}, 0] = v{n}  copy y[g, k - lo, {n}, 1] = {each}\n"
+        for n, each in enumerate(expressions)
+    )
+    source = f"""kernel edges(x: i64[2], inout y: i64[2, 3, {len(expressions)}, 2]) {{ grid g in 0:2 with block = 32 {{
+      let lo = x[g]  for k in lo:lo + 3 {{ let near = k + g\n{body} }} }} }}"""
+    starts = [-I64_MAX - 1, I64_MAX - 3]
+    names = [
+        [{"k": k, "lo": lo, "near": k + g, "ceildiv": lambda a, b: -(-a // b)} for k in range(lo, lo + 3)]
+        for g, lo in enumerate(starts)
+    ]
+    want = [[[[eval(each, known)] * 2 for each in expressions] for known in row] for row in names]
+    for results in run_both(source, one_device, x=np.array(starts), y=np.zeros(np.shape(want), np.int64)):
+        assert results["y"].tolist() == want
 
 
 def test_a_position_that_wraps_is_outside(one_device):

@@ -67,4 +67,5 @@ def _build_counted(operation: Operation, ranges: Sequence[program.Range], body: 
     with inside(operation):
         _build(body)
     values: dict[str, Index] = {each.name: each.start + symbol(each.name) * each.step for each in ranges}
-    substitute(operation, values)
+    if values := {name: value for name, value in values.items() if value != symbol(name)}:
+        substitute(operation, values)

@@ -39,7 +39,7 @@ class Scope:
 
     @staticmethod
     def of_grid(unit: Unit, grid: Operation) -> "Scope":
-        """Knows every name that the grid declares, but for the axes of its maps."""
+        """Gives the scope of every name that the grid declares, but for the axes of its maps."""
         scope = Scope(unit, {axis.name: axis.extent for axis in ops.Grid.of(grid).axes})
         scope.bounds[THREAD] = Index.of(block_size(grid))
         scope.bounds[WAVE] = Index.of(-(-block_size(grid) // unit.target.wave))
@@ -78,7 +78,7 @@ class Scope:
         return interval(index, self._range, self._intervals)
 
     def is_nonnegative(self, index: Index) -> bool:
-        """Proved for every launch, with no guard."""
+        """Whether that can be proved for every launch, with no guard."""
         if index not in self._signs:
             self._signs[index] = proves_nonnegative(index, self.interval, self._variables_in)
         return self._signs[index]
@@ -157,7 +157,7 @@ class Scope:
         return self.unit.holds(*dict.fromkeys(equal(coefficient % divisor, 0) for coefficient in coefficients))
 
     def fits_i32(self, index: Index) -> bool:
-        """May add a guard."""
+        """Whether the formula is within the range of an i32 in every launch. May add a guard."""
         low, high = self.interval(index)
         if low >= -(2**31) and high < 2**31:
             return True
@@ -212,5 +212,5 @@ def _congruent(index: Index, modulus: int) -> Index:
 
 
 def _operators(index: Index) -> set[Atom]:
-    """The outermost ones."""
+    """The formula's outermost atoms that are not symbols."""
     return {atom for monomial in index.terms for atom in monomial if atom.op}

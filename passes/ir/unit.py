@@ -184,7 +184,7 @@ class Unit:
         return buffer
 
     def space(self, name: str) -> str:
-        """`global`, `lds` or `reg`; or `local` for a tensor that has no storage yet."""
+        """Where a buffer lies: `global`, `lds` or `reg`; or `local` for a tensor that has no storage yet."""
         return self.buffer(name).space
 
     def update_buffer(self, name: str, **changes: Any) -> None:

@@ -79,7 +79,7 @@ def _argument_size(argument: records.Argument) -> int:
 
 
 def _offsets(arguments: Sequence[records.Argument]) -> list[int]:
-    """Of each, and then of the end."""
+    """The offset in bytes of each argument, and then of their end."""
     offsets = [0]
     for size in map(_argument_size, arguments):
         offsets[-1] += -offsets[-1] % min(size, 64)

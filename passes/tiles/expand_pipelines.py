@@ -83,7 +83,7 @@ class _Expansion:
             self._loop(iterations, self.head.count)
 
     def _steady_iterations(self) -> tuple[Index, tuple[Index, ...]]:
-        """Also the limits that hold for the copies of those iterations, and of the prologue if there are any."""
+        """Gives their number, and the limits that hold for their copies and, if there are any, the prologue's."""
         engines, count = CountedEngine.of_grid(self.scope, self.block), self.head.count
         straight = StraightCopies(self.scope, engines, self.produce, self.later)
         iterations = self.scope.simplify(maximum(straight.iterations(count) - self.slot.ahead, 0))

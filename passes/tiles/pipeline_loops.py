@@ -97,9 +97,9 @@ class _Former:
             tile
         }
         from_global = any(self.unit.space(name) == "global" for name, _ in uses)
-        return tile if from_global and all(self._is_steady(name, number) for name in sources) else None
+        return tile if from_global and all(self._is_unchanged(name, number) for name in sources) else None
 
-    def _is_steady(self, name: str, number: int) -> bool:
+    def _is_unchanged(self, name: str, number: int) -> bool:
         """Whether op `number` of the body would read the same from a buffer some iterations earlier."""
         buffer = self.unit.buffer(name)
         # Between independent iterations, only what the same iteration wrote before could matter.
@@ -118,7 +118,7 @@ class _Former:
         return any(map(ops.Mma.matches, self.body)) and vias <= {"auto", "vector"}
 
     def _default_stages(self, ring: list[str]) -> int:
-        """As many as pay on the target and are sure to fit."""
+        """As many stages as pay on the target and are sure to fit."""
         # A register tile that a map of the loop touches may yet need a trip through LDS.
         mapped = {name for operation in ops.Map.within(self.loop) for name, _ in uses_within(operation)}
         spilled = sum(dense_bytes(self.unit.tile(name)) for name in mapped if self.unit.space(name) == "reg")

@@ -1,4 +1,4 @@
-"""Waits for each engine's transfer as late as is free, and for no more of the later ones than it must.
+"""Waits for each engine's transfer as late as it can, and for no more of the later ones than it must.
 
     copy a = x[...] with via = tdm           copy a = x[...]
     copy b = y[...] with via = tdm     ->    copy b = y[...]

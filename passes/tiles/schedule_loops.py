@@ -40,19 +40,18 @@ class _Iteration:
 
     @staticmethod
     def of(unit: Unit, body: Sequence[Operation]) -> "_Iteration":
-        loads = list(filter(_runs_ahead, body))
+        loads = [operation for operation in body if any(ops.Map.of(each).ahead for each in _maps(operation))]
         held = {name for load in loads for name, _ in uses_within(load) if unit.space(name) == "reg"}
         tiles = [operation for operation in body if ops.Tile.matches(operation) and ops.Tile.of(operation).name in held]
-        stores = [op for op in body if op not in loads and not held.isdisjoint(dict(uses_within(op)))] if held else []
+        stores = [op for op in body if op not in loads and any(held & dict(uses_within(m)).keys() for m in _maps(op))]
         loads = scalars_for(loads + stores, body) + tiles + loads
         taken = {*loads, *stores}
         return _Iteration(loads, [operation for operation in body if operation not in taken], stores)
 
 
-def _runs_ahead(operation: Operation) -> bool:
-    if ops.If.matches(operation):
-        return any(map(_runs_ahead, filter(ops.Map.matches, children(operation))))
-    return ops.Map.matches(operation) and ops.Map.of(operation).ahead
+def _maps(operation: Operation) -> list[Operation]:
+    """The op if it is a map, or the maps that it guards if it is a branch."""
+    return list(filter(ops.Map.matches, children(operation) if ops.If.matches(operation) else [operation]))
 
 
 def _loads_first(iteration: _Iteration) -> list[Operation | Op]:

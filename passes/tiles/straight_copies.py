@@ -1,4 +1,4 @@
-"""For how many iterations of a pipeline its copies meet no edge that would cost them a branch or a mask."""
+"""Finds the iterations of a pipeline whose copies are straight code: no edge costs them a branch or a new mask."""
 
 from collections.abc import Mapping, Sequence
 

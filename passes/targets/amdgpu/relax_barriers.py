@@ -1,4 +1,4 @@
-"""On gfx9, keeps LLVM from draining the loads that go straight to LDS, which the passes have waited for already.
+"""Keeps LLVM from draining the loads that go straight to LDS, which the passes have waited for already.
 
     tk.barrier   ->   s_waitcnt lgkmcnt(0);  s_barrier
 

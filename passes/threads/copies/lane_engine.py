@@ -130,7 +130,7 @@ class LaneEngine(CountedEngine):
         return transfer_code(self, transfer, threads)
 
     def _piece(self, transfer: Transfer, step: Step) -> tuple[Piece, Run, tuple[Index, ...]]:
-        """Also the piece's limits in the tensor, and those that say whether the thread has a piece at all."""
+        """Gives the piece, its run in the tensor, and the limits that say whether the thread has a piece at all."""
         points, access = step.points, transfer.access
         spots = points.spots(points.offset(access), access.limits, step.number, step.gathered)
         (run,) = cut_runs(points.scope, spots, transfer.tensor.misalignment, len(spots), lambda _: True)
@@ -139,6 +139,6 @@ class LaneEngine(CountedEngine):
 
 
 def transfer_code(engine: CountedEngine, transfer: Transfer, blocks: Blocks) -> MapCode:
-    """For the parts of a transfer that go through registers. It assumes nothing about who else writes the tensors."""
+    """Gives the code for the parts of a transfer that go through registers. Anyone may be writing its tensors."""
     written = {access.buffer for access in transfer.statement.reads()}
     return MapCode(engine.scope, written, transfer.statement, ops.Map((), loose=transfer.loose), blocks)

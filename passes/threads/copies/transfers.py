@@ -72,7 +72,7 @@ class Transfer:
         return str(cache), str(reach) if reach else None
 
     def given(self, wholes: Collection[Index]) -> "Transfer":
-        """Without the edges that cut nothing off, where `wholes` are >= 0."""
+        """The same transfer where `wholes` are >= 0, and so without the edges that then cut nothing off."""
         edges = tuple(edge for edge in self.edges if edge.whole not in wholes)
         statement = without_limits(self.statement, wholes)
         return replace(self, statement=statement, edges=edges, known=self.known.union(wholes))

@@ -9,6 +9,7 @@ instruction with rows of both kinds is switched off too, and its rows go one to 
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 
@@ -52,6 +53,15 @@ class _Dimension:
     length: Index
     bound: Index
     stride: Index
+
+
+@dataclass(frozen=True)
+class _RowBatch:
+    """The rows that one instruction of a gather names."""
+
+    rows: _Dimension
+    indices: list[Value]
+    mixed: Index  # 1 where some are in range and some are not, else 0
 
 
 class TensorDma(CountedEngine):
@@ -148,29 +158,37 @@ class TensorDma(CountedEngine):
         return min(-(-transfer.shape[0] // self._waves), _GATHERED_ROWS)
 
     def _gather(self, transfer: Transfer) -> None:
-        assert transfer.rows is not None
-        (height, width), axes = transfer.shape, transfer.statement.axes
-        share, steps = self._gathered_rows(transfer), self.instructions(transfer)
-        first = (symbol(WAVE) + symbol(STEP) * self._waves) * share
-        by_row = [axis.name == transfer.names[0] for axis in axes]
-        layout = Blocks(tuple(first * n for n in by_row), tuple(share if n else 1 for n in by_row), steps)
-        code = transfer_code(self, transfer, layout)
-        outside, end = transfer.rows.count, transfer.extent(1)
+        (_, width), end = transfer.shape, transfer.extent(1)
         columns = _Dimension(Index.of(0), Index.of(width), minimum(width if end is None else end, width), Index.of(1))
+        batches = []
+        for batch in self._row_batches(transfer):
+            limits = [transfer.shape[0] - 1 - batch.rows.start, -batch.mixed]
+            self._describe(transfer, {0: batch.rows, 1: columns}, limits, batch.indices)
+            batches += [batch] * (batch.mixed != 0)
+        if batches:  # behind one branch, so that the usual path stays straight
+            with ops.If(total(batch.mixed for batch in batches)).build():
+                for batch in batches:
+                    self._gather_singly(transfer, batch, columns)
+
+    def _row_batches(self, transfer: Transfer) -> Iterator[_RowBatch]:
+        """Builds the row numbers of each of a wave's instructions."""
+        assert transfer.rows is not None
+        share, steps, outside = self._gathered_rows(transfer), self.instructions(transfer), transfer.rows.count
+        first = (symbol(WAVE) + symbol(STEP) * self._waves) * share
+        by_row = [axis.name == transfer.names[0] for axis in transfer.statement.axes]
+        blocks = Blocks(tuple(first * n for n in by_row), tuple(share if n else 1 for n in by_row), steps)
+        code = transfer_code(self, transfer, blocks)
         for number in range(steps):
             step, start = Step(code, Index.of(number)), first.substitute({STEP: number})
             step.gather()
             spots = code.points.spots(transfer.rows.position, transfer.rows.limits, step.number, step.gathered)
-            inside = [emit.test(spot.conditions) for spot in spots]
-            other = emit.index(0 if transfer.loose else outside)
+            inside, other = [emit.test(spot.conditions) for spot in spots], emit.index(0 if transfer.loose else outside)
             indices = [code.chip.uniform(emit.select(i, emit.index(s.position), other)) for i, s in zip(inside, spots)]
-            rows, limits = _Dimension(start, minimum(height - start, share), outside, transfer.strides[0]), []
+            mixed = Index.of(0)
             if share > 1 and not transfer.loose and any(spot.conditions for spot in spots):
                 mixed = self._name_flag(code.chip.uniform(emit.resize(_differ(inside), 32)))
-                with ops.If(mixed).build():
-                    self._gather_singly(transfer, rows, columns, indices)
-                limits = [-mixed]
-            self._describe(transfer, {0: rows, 1: columns}, [height - 1 - start, *limits], indices)
+            rows = _Dimension(start, minimum(transfer.shape[0] - start, share), outside, transfer.strides[0])
+            yield _RowBatch(rows, indices, mixed)
 
     def _name_flag(self, value: Value) -> Index:
         name = self.unit.fresh("mixed")
@@ -178,14 +196,14 @@ class TensorDma(CountedEngine):
         ops.Bind(name, Element.I32, Index.of(2)).create([value])
         return symbol(name)
 
-    def _gather_singly(self, transfer: Transfer, rows: _Dimension, columns: _Dimension, indices: list[Value]) -> None:
+    def _gather_singly(self, transfer: Transfer, batch: _RowBatch, columns: _Dimension) -> None:
         name = self.unit.fresh("row")
-        self.scope.bounds[name] = Index.of(len(indices))
-        with ops.For(name, rows.length).build():
-            index = indices[0]
-            for number, each in enumerate(indices[1:], 1):
+        self.scope.bounds[name] = Index.of(len(batch.indices))
+        with ops.For(name, batch.rows.length * batch.mixed).build():
+            index = batch.indices[0]
+            for number, each in enumerate(batch.indices[1:], 1):
                 index = emit.select(emit.test([symbol(name) - number]), each, index)
-            row = replace(rows, start=rows.start + symbol(name), length=Index.of(1))
+            row = replace(batch.rows, start=batch.rows.start + symbol(name), length=Index.of(1))
             self._describe(transfer, {0: row, 1: columns}, [], [index])
 
     def _describe(

@@ -71,7 +71,7 @@ class _Expansion:
                 self._fill()
             elif self.transfers and self.slot.ahead > 1:
                 # The steady loop's first waits count the prologue's loads, so these must be straight code too.
-                branch = ops.If(at_least(iterations, 1), likely=True).create()
+                branch = ops.If(at_least(iterations, 1)).create()
                 with inside(branch, 0):
                     self._fill(assumed)
                     self._loop(Index.of(0), iterations, assumed)
@@ -125,7 +125,8 @@ class _Expansion:
 
     def _copy(self, assumed: tuple[Index, ...], wanted: tuple[Index, ...]) -> None:
         """Builds the copies for the later iteration, which exists where the limits `wanted` hold."""
-        with _where(wanted if self.transfers else ()):
+        # Sharing a transfer's arithmetic with the other loops would hold its registers through all of them.
+        with _where(wanted if self.transfers else (), likely=False):
             for copy in self.transfers:
                 ops.Map.update(copy.clone().operation, given=assumed, ahead=True)
         stores = [self._prefetch(copy, assumed, wanted) for copy in self.prefetches]
@@ -147,10 +148,10 @@ class _Expansion:
 
 
 @contextmanager
-def _where(limits: Sequence[Index]) -> Iterator[None]:
+def _where(limits: Sequence[Index], likely: bool = True) -> Iterator[None]:
     if limits:
         (limit,) = limits
-        with ops.If(at_least(limit, 0), likely=True).build():
+        with ops.If(at_least(limit, 0), likely).build():
             yield
     else:
         yield

@@ -166,3 +166,12 @@ def test_a_tile_that_carries_over_is_left_alone(any_engine, body, expected):
     any_engine.load(in_a_grid(f"for i in 0:8 with stages = 2 {{ {body} }}")).k(x, 0, y)
     assert_array_equal(y, expected(x))
     assert any_engine.noted("not pipelined")
+
+
+def test_a_load_that_its_iteration_does_not_read_ends_before_its_source_is_written(engine):
+    loop = "for i in 0:n with stages = 3 { copy t = y[i]  if i > 3 { copy u = t[::-1] }  copy y[i] = x[i] }"
+    x, y = engine.array((8, 64)), engine.array((8, 64)) + 1000
+    want = np.concatenate([x[:6], y[6:7], y[5:6, ::-1]])
+    engine.load(in_a_grid(f"lds u: i32[64] = 0  {loop}  copy y[7] = u")).k(x, 6, y)
+    assert_array_equal(y, want)
+    assert engine.noted("pipelined, with 3 stages")

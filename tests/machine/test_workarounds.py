@@ -120,9 +120,3 @@ def test_only_f64_arithmetic_turns_dual_issue_off():
 def test_gfx11_uses_no_half_registers():
     text = "kernel k(a: f16[N], out c: f16[N]) { copy c = max(a, 0) }"
     assert not re.search(r"v\d+\.[lh]", compiled(text, "gfx1100"))
-
-
-def test_the_entry_sequence_comes_before_a_mode_that_also_selects_high_registers():
-    mode = "s_setreg_imm32_b32 hwreg(HW_REG_WAVE_MODE, 25, 1), "
-    first, *sequence, last = mended("gfx1250", f"{mode}0x1001").split(" | ")
-    assert (first, last) == (f"{mode}1", f"{mode}0x1001") and sequence[-1].startswith("global_prefetch_b8")

@@ -107,6 +107,15 @@ def test_a_wider_result_widens_the_arithmetic(one_device):
     assert ops.einsum("ij->", a > 0, out=np.zeros((), np.int32), device=one_device) == 12
 
 
+@pytest.mark.parametrize(("equation", "values"), [("ij,kl->ik", [3e4, 1e-3]), ("ij,ij,ij->", [1e-3, 300, 300])])
+def test_a_temporary_of_f16_does_not_overflow(one_device, equation, values):
+    for order in (values, values[::-1]):
+        operands = [np.full((3, 4), value, np.float16) for value in order]
+        got = ops.einsum(equation, *operands, device=one_device)
+        assert got.dtype == np.float16
+        np.testing.assert_allclose(got, np.einsum(equation, *operands, dtype=np.float64), rtol=1e-3)
+
+
 def test_narrow_floats_are_summed_in_f32(one_device):
     assert ops.einsum("i->", np.ones(3000, np.float16), device=one_device) == 3000
 

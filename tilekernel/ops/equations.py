@@ -67,6 +67,16 @@ class Equation:
         """Whether it neither multiplies nor adds."""
         return len(self.inputs) == 1 and set(self.inputs[0]) == set(self.output)
 
+    @property
+    def has_rows_or_columns(self) -> bool:
+        """Whether the output has a label that only one of two operands has."""
+        return any((label in self.inputs[0]) != (label in self.inputs[-1]) for label in self.output)
+
+    @property
+    def multiplies_matrices(self) -> bool:
+        """Whether it has rows or columns, and also sums over a label that both operands have."""
+        return self.has_rows_or_columns and bool(set(self.inputs[0]) & set(self.inputs[-1]) - set(self.output))
+
     def lengths(self, shapes: Sequence[Shape]) -> dict[int, int]:
         """The length of each label. One of 1 broadcasts from operand to operand, but not along a diagonal."""
         lengths: dict[int, int] = {}

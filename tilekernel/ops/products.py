@@ -94,11 +94,16 @@ def _in_turns(equation: Equation, arithmetic: Element, element: Element, order: 
         terms.append(kept if terms else equation.output)
         turns.append(Equation(tuple(inputs), terms[-1]))
 
+    # A narrow temporary could overflow, or lose what a later sum cancels. Only matrix cores are worth that.
+    wide = Element.F32 if arithmetic.is_float and arithmetic.bits < 32 else arithmetic
+    factors = {term for turn in turns if turn.multiplies_matrices for term in turn.inputs}
+    kept_as = [arithmetic if turn.output in factors else wide for turn in turns]
+
     def run(arrays: Sequence[Any], out: Any, device: Where) -> Any:
         waiting = list(arrays)
-        for taken, turn in zip(order[:-1], turns):
-            waiting.append(_contract(_take(waiting, taken), None, device, turn, arithmetic, arithmetic))
-        return _contract(_take(waiting, order[-1]), out, device, turns[-1], arithmetic, element)
+        for taken, turn, temporary in zip(order[:-1], turns, kept_as):
+            waiting.append(_contract(_take(waiting, taken), None, device, turn, wide, temporary))
+        return _contract(_take(waiting, order[-1]), out, device, turns[-1], wide, element)
 
     return run
 
@@ -173,9 +178,9 @@ class _Contraction:
 
     def _factor_types(self) -> Sequence[Element] | None:
         """What `dot` would multiply the operands in. `None` where it has no type for them, or no rows or columns."""
-        terms, wide = self.equation.inputs, real_type(self.arithmetic)
+        wide = real_type(self.arithmetic)
         own = [real_type(operand.element) for operand in self.operands]
-        if all((label in terms[0]) == (label in terms[-1]) for label in self.equation.output):
+        if not self.equation.has_rows_or_columns:
             return None
         if not wide.is_float:
             # The low 8 bits of a product do not depend on whether its factors are signed.

@@ -12,6 +12,7 @@ from tilekernel.core.index import OPERATORS, Atom, Index
 from tilekernel.core.records import Parameter
 from tilekernel.kernel import Kernel
 from tilekernel.runtime.binding import declaration, lone_sizes
+from tilekernel.torch_autograd import guard_derivatives
 
 _SCHEMA_TYPES = {"bool": "bool", "signed": "SymInt", "unsigned": "SymInt", "float": "float", "complex": "Scalar"}
 
@@ -47,6 +48,12 @@ def register_torch_op(kernel: Kernel, name: str) -> Any:
         values |= {size: values[tensor].shape[axis] for tensor, size, axis in reversed(lone)}
         tensors = [values[parameter.name] for parameter in inputs if parameter.shape]
         like = next((tensor for tensor in tensors if tensor.device.type != "cpu"), tensors[0])
+        if like.device.type == "meta":
+            for parameter in inputs:
+                if parameter.mode == "inout" and values[parameter.name].device.type != "meta":
+                    raise LaunchError(
+                        f"{parameter.name} cannot be written, as a meta tensor among the inputs has no values"
+                    )
         results = tuple(
             like.new_empty([_symbolic(n, values) for n in p.shape or ()], dtype=getattr(torch, p.type.dtype.name))
             for p in outputs
@@ -63,6 +70,7 @@ def register_torch_op(kernel: Kernel, name: str) -> Any:
         schema=f"({', '.join(arguments)}) -> {returns}",
     )
     operation.register_fake(outputs_like)
+    guard_derivatives(operation)
     return operation
 
 

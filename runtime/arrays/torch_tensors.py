@@ -142,7 +142,16 @@ class _WrittenByKernel(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(context: Any, gradient: Any) -> Any:
-        raise RuntimeError(
-            "a tilekernel kernel wrote into a tensor that this gradient flows through, and a plain call has no "
-            f"gradient: {_OPERATOR} and give it one, or write into the tensor's .detach() to ignore the write"
-        )
+        return _missing_gradient(gradient)
+
+
+@torch.library.custom_op("tilekernel::missing_gradient", mutates_args=())  # type: ignore[untyped-decorator]
+def _missing_gradient(gradient: torch.Tensor) -> torch.Tensor:
+    """Raises. As an operator it does so when a backward pass runs, and not when `torch.compile` traces one."""
+    raise RuntimeError(
+        "a tilekernel kernel wrote into a tensor that this gradient flows through, and such a write has no gradient: "
+        f"make it an `out` tensor, {_OPERATOR} and give that one, or write into its .detach() to ignore the write"
+    )
+
+
+_missing_gradient.register_fake(torch.empty_like)

@@ -106,7 +106,7 @@ def test_autograd_notices_a_write(module, x, write):
         loss.backward()
     for _ in range(3):
         write(module, middle := weight * 2)
-        with pytest.raises(RuntimeError, match="a plain call has no gradient"):
+        with pytest.raises(RuntimeError, match="such a write has no gradient"):
             middle.sum().backward()
 
 
@@ -149,6 +149,36 @@ def test_tracers_record_an_operator(one_device, x):
     scale = tk.register_torch_op(tk.loads(SOURCE, one_device).scale, "tk_calls_test::scale")
     for trace in TRACERS.values():
         assert torch.equal(trace(lambda a: scale(a, 2.0) + 1, x)(x + 5), 2 * x + 11)
+
+
+def test_an_operator_refuses_tangents(one_device, x):
+    scale = tk.register_torch_op(tk.loads(SOURCE, one_device).scale, "tk_calls_test::scale_forwards")
+    with pytest.raises(tk.LaunchError, match="no forward-mode derivative"):
+        torch.func.jvp(lambda a: scale(a, 2.0), (x,), (x,))
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(tk.LaunchError, match="no forward-mode derivative"):
+        scale(torch.autograd.forward_ad.make_dual(x, x), 2.0)
+    assert torch.equal(torch.func.jvp(lambda a: a * scale(x, 2.0), (x,), (x,))[1], 2 * x * x)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_no_gradient_passes_an_operators_write(one_device, x, compiled):
+    triple = tk.loads("kernel k(inout x: f32[M, N]) { copy x = x * 3 }", one_device).k
+    triple = tk.register_torch_op(triple, "tk_calls_test::triple")
+
+    def model(weight):
+        triple((middle := weight * 2)[1:])
+        return middle
+
+    result = torch.compile(model, backend="aot_eager", fullgraph=True, disable=not compiled)(x.requires_grad_())
+    assert torch.equal(result[1:], 6 * x[1:])
+    with pytest.raises(RuntimeError, match="such a write has no gradient"):
+        result.sum().backward()
+
+
+def test_an_operator_drops_no_write_for_a_meta_tensor(one_device, x):
+    add = tk.loads("kernel k(a: f32[M, N], inout b: f32[M, N]) { copy b = b + a }", one_device).k
+    with pytest.raises(tk.LaunchError, match="b cannot be written"):
+        tk.register_torch_op(add, "tk_calls_test::add")(x.to("meta"), x)
 
 
 def test_jit_records_a_function_that_holds_a_plain_call(module, x):

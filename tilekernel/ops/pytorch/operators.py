@@ -13,6 +13,7 @@ from tilekernel.ops import arguments, indexing, joins, moves, padding, products
 from tilekernel.ops.equations import Equation, Shape
 from tilekernel.ops.patterns import Rearrangement
 from tilekernel.runtime.arrays.library import Layout
+from tilekernel.torch_autograd import guard_derivatives
 
 Tensor = Any  # PyTorch's types are not checked
 
@@ -20,7 +21,10 @@ Tensor = Any  # PyTorch's types are not checked
 def _operator(schema: str, mutates: Sequence[str] = ()) -> Callable[[Callable[..., Any]], Any]:
     def register(function: Callable[..., Any]) -> Any:
         full = f"({schema}, str? runs_on=None) -> {'()' if mutates else 'Tensor'}"
-        return torch.library.custom_op(f"tilekernel::{function.__name__}", function, mutates_args=mutates, schema=full)
+        name = f"tilekernel::{function.__name__}"
+        operator = torch.library.custom_op(name, function, mutates_args=mutates, schema=full)
+        guard_derivatives(operator)
+        return operator
 
     return register
 

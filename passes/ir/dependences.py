@@ -94,6 +94,12 @@ def writes_each_place_once(statement: st.Statement) -> bool:
     return not names
 
 
+def is_only_write(unit: Unit, operation: Operation, grid: Operation) -> bool:
+    """Whether the map runs at most once in a workgroup, and nothing else there writes global memory."""
+    writes = [write for write in map(ops.Write.of, ops.Write.within(grid)) if unit.space(write.buffer) == "global"]
+    return len(writes) == 1 and not any(operation in ops.Map.within(loop) for loop in ops.For.within(grid))
+
+
 def is_read_across_parts(statement: st.Statement, read: st.Access) -> bool:
     """Whether one part may read what another writes, once a loop cuts up the axes whose extents are not constant."""
     target, cut = statement.target, {axis.name for axis in statement.axes if axis.extent.constant is None}

@@ -3,7 +3,8 @@
     reorder c[to[n], e] = c[from[n], e]   ->   reorder values[n, e] = c[from[n], e]
                                                reorder c[to[n], e] = values[n, e]
 
-A snapshot copies the whole span of a tensor, however little of it the statement touches.
+A snapshot copies the whole span of a tensor, however little of it the statement touches. A statement in a grid
+cannot be cut in two launches, so there the part of its source that the grid can read is copied first.
 """
 
 from collections.abc import Sequence
@@ -14,9 +15,9 @@ from tilekernel.core import statements as st
 from tilekernel.core.index import Index, at_least, equal, maximum, minimum, product, symbol, total
 from tilekernel.core.launch_facts import Overlap
 from tilekernel.passes.ir import ops
-from tilekernel.passes.ir.dependences import writes_each_place_once
-from tilekernel.passes.ir.dialect import replacing
-from tilekernel.passes.ir.maps import build_map, read_map
+from tilekernel.passes.ir.dependences import is_only_write, writes_each_place_once
+from tilekernel.passes.ir.dialect import Operation, before, replacing
+from tilekernel.passes.ir.maps import build_map, read_map, replace_map
 from tilekernel.passes.ir.unit import Unit
 
 _LEAST_SAVING = 4  # the snapshots must be more than this many times as large as the values
@@ -29,6 +30,11 @@ def run(unit: Unit) -> None:
         if statement.schedule.get("reduce") != "atomic" and _pays(unit, statement):
             with replacing(operation):
                 _build_buffered(unit, statement)
+    for grid in unit.steps(ops.Grid):
+        for operation in ops.Map.within(grid):
+            is_unbounded = any(axis.extent.constant is None for axis in ops.Map.of(operation).axes)
+            if is_unbounded and unit.example is not None and is_only_write(unit, operation, grid):
+                _read_from_parts(unit, operation, grid)
 
 
 def _pays(unit: Unit, statement: st.Statement) -> bool:
@@ -62,13 +68,16 @@ def _may_clash(unit: Unit, statement: st.Statement, read: st.Access) -> Index:
 
 def _may_meet(unit: Unit, statement: st.Statement, read: st.Access) -> Index:
     """0 where, on some axis of their tensor, all of `read` lies to one side of all of the target. Else 1."""
-    axes = statement.axes + tuple(axis for reduction in statement.reductions() for axis in reduction.axes)
-    apart = []
+    axes, apart = _all_axes(statement), []
     for positions in zip(read.at, statement.target.at):
         first, second = (_range_of(unit, position, axes) for position in positions)
         if first and second:
             apart += [at_least(first[0], second[1] + 1), at_least(second[0], first[1] + 1)]
     return equal(total(apart), 0)
+
+
+def _all_axes(statement: st.Statement) -> tuple[st.Axis, ...]:
+    return statement.axes + tuple(axis for reduction in statement.reductions() for axis in reduction.axes)
 
 
 def _range_of(unit: Unit, position: Index, axes: Sequence[st.Axis]) -> tuple[Index, Index] | None:
@@ -93,3 +102,40 @@ def _build_buffered(unit: Unit, statement: st.Statement) -> None:
     for part in (fill, replace(statement, value=values, schedule=kept)):
         build_map(part.without_unused_gathers())
     unit.note(f"the values for {target.buffer} go through scratch memory, as the statement may overwrite what it reads")
+
+
+def _read_from_parts(unit: Unit, operation: Operation, grid: Operation) -> None:
+    """Has the map read copies, made before its grid, of the small parts of those arguments that overlap its target."""
+    statement = read_map(operation)
+    axes, moved = ops.Grid.of(grid).axes + _all_axes(statement), {}
+    for read in dict.fromkeys(statement.reads()):
+        if read.buffer == statement.target.buffer or (clash := _may_clash(unit, statement, read)) == 0:
+            continue
+        tensor, box = unit.tensor(read.buffer), _box_of(unit, read, axes)
+        needed = tensor.element.nbytes(product(length for _, length in box))
+        if unit.holds(at_least(needed, 1), at_least(clash * _span_bytes(tensor), _LEAST_SAVING * needed + 1)):
+            with before(grid):
+                name = _build_part(unit, read, box, statement)
+            moved[read] = replace(read, buffer=name, at=tuple(at - start for at, (start, _) in zip(read.at, box)))
+    if moved:
+        replace_map(operation, statement.transform(lambda n: moved.get(n, n) if isinstance(n, st.Access) else n))
+
+
+def _box_of(unit: Unit, read: st.Access, axes: Sequence[st.Axis]) -> list[tuple[Index, Index]]:
+    """On each axis of its tensor, the start and the length of what the read can reach."""
+    box = []
+    for position, length in zip(read.at, unit.tensor(read.buffer).shape):
+        low, high = _range_of(unit, position, axes) or (Index.of(0), length - 1)
+        start = maximum(low, 0)
+        box.append((start, maximum(minimum(high + 1, length) - start, 0)))
+    return box
+
+
+def _build_part(unit: Unit, read: st.Access, box: Sequence[tuple[Index, Index]], reader: st.Statement) -> str:
+    name = unit.add_scratch(read.buffer, read.type, [length for _, length in box])
+    axes = tuple(st.Axis(unit.fresh("part"), length) for _, length in box)
+    at = tuple(symbol(axis.name) for axis in axes)
+    source = st.Access(read.buffer, tuple(start + step for (start, _), step in zip(box, at)), (), read.type)
+    target = st.Access(name, at, (), read.type)
+    build_map(replace(reader, axes=axes, gathers=(), target=target, value=source, combine=None, schedule={}))
+    return name

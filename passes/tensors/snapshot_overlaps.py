@@ -12,7 +12,7 @@ from tilekernel.core import statements as st
 from tilekernel.core.index import Index
 from tilekernel.core.records import Region, Snapshot
 from tilekernel.passes.ir import ops
-from tilekernel.passes.ir.dependences import is_read_across_parts, writes_each_place_once
+from tilekernel.passes.ir.dependences import is_only_write, is_read_across_parts, writes_each_place_once
 from tilekernel.passes.ir.dialect import Operation, before
 from tilekernel.passes.ir.maps import read_map, replace_map
 from tilekernel.passes.ir.unit import Unit
@@ -37,7 +37,7 @@ def _protect(unit: Unit, operation: Operation, step: Operation, scratch: set[str
         return
     once = writes_each_place_once(statement)
     # A copy made before a grid starts would miss whatever the grid writes first.
-    may_copy = not whole_tensors or _is_only_write(unit, operation, step)
+    may_copy = not whole_tensors or is_only_write(unit, operation, step)
     summed, reduced = statement.reduced_reads(), dict.fromkeys(a for node in statement.reductions() for a in node.axes)
     for read in statement.reads():
         if read.buffer == target.buffer:
@@ -65,12 +65,6 @@ def _protect(unit: Unit, operation: Operation, step: Operation, scratch: set[str
 
     if renamed:
         replace_map(operation, statement.transform(rename))
-
-
-def _is_only_write(unit: Unit, operation: Operation, grid: Operation) -> bool:
-    """Whether the map runs at most once in a workgroup, and nothing else there writes global memory."""
-    writes = [write for write in map(ops.Write.of, ops.Write.within(grid)) if unit.space(write.buffer) == "global"]
-    return len(writes) == 1 and not any(operation in ops.Map.within(loop) for loop in ops.For.within(grid))
 
 
 def _whole(tensor: ops.Tensor) -> Region:

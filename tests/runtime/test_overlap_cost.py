@@ -15,6 +15,8 @@ kernel columns(inout c: f32[P, E], start: i32) { copy c[:, start:+4] = c[:, 0:4]
 kernel corner(inout c: f32[P, E]) { gemm c[:8, :8] = c[:8, :16] @ c[:16, :8] }
 kernel one(inout c: f32[P, E], m: i64[N, 2]) { copy c[m[0, 1], 0] = c[m[0, 0], 0] + 1 }
 kernel move(src: f32[M, N], out dst: f32[M, N]) { copy dst = src + 1 }
+kernel in_grid(src: f32[M, N], n: i32, out dst: f32[M, N]) { grid i in 0:M { copy dst[i, 3:+n] = src[i, -1:+n] } }
+kernel rows(src: f32[M, N], out dst: f32[M, N]) { grid i in 0:2 { copy dst[9 + i] = src[8 + i] } }
 """
 MOVES = np.array([[0, 5], [5, 6], [-1, 7], [2, 64]])
 OLD = np.random.default_rng(0).integers(-9, 9, (64, 512)).astype(np.float32)
@@ -29,6 +31,8 @@ CASES = {
     "product": (lambda m, c: m.corner(c), np.s_[:8, :8], OLD[:8, :16] @ OLD[:16, :8], 256),
     "one element": (lambda m, c: m.one(c, MOVES), np.s_[5, 0], OLD[0, 0] + 1, 4),
     "views": (lambda m, c: m.move(c[:-1, :4], dst=c[1:, :4]), np.s_[1:, :4], OLD[:-1, :4] + 1, 1008),
+    "grid": (lambda m, c: m.in_grid(c, 5, dst=c), np.s_[:, 3:8], np.pad(OLD[:, :4], [(0, 0), (1, 0)]), 1024),
+    "grid, by rows": (lambda m, c: m.rows(c[:-1], dst=c[1:]), np.s_[10:12], OLD[8:10], 4096),
     "one view": (lambda m, c: m.move(c[:, :4], dst=c[:, :4]), np.s_[:, :4], OLD[:, :4] + 1, 0),
 }
 

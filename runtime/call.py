@@ -22,7 +22,7 @@ from tilekernel.runtime.function_builder import FunctionBuilder, argument, list_
 from tilekernel.runtime.gpu import Gpu
 from tilekernel.runtime.placement import Operand, Planner, VariantFinder
 from tilekernel.runtime.plan import Plan, Words
-from tilekernel.runtime.staging import staged
+from tilekernel.runtime.staging import Cropping, staged
 
 # Takes a call's positional arguments, its keywords and its stream, and gives its result. For a call that is not like
 # the one that it was made from, it does nothing and gives `NotImplemented`.
@@ -41,6 +41,7 @@ class Call:
         device: str | Device | None,
         find: VariantFinder,
         views: Mapping[str, View] | None = None,
+        cropping: Cropping | None = None,
     ) -> None:
         binding = bind(interface, arguments, views)
         self._parameters = {parameter.name: parameter for parameter in interface.parameters}
@@ -56,9 +57,15 @@ class Call:
         self._operands = (*given, *(operand for operand, _ in self._outputs))
         self._waits = bool(self._others) or any(operand.layout.place is None for operand in self._operands)
         self._results = [self._slots[p.name] for p in interface.parameters if p.mode == "out"]
-        new_planner = partial(Planner, self.device, slots=self._slots, values=binding.values, find=find)
-        self._planner = new_planner(self._operands)
-        self._planner_for = lru_cache(maxsize=_PLANNERS_KEPT)(new_planner)  # for operands that staging has packed
+        self._parts = cropping.parts(self._operands, binding.values) if cropping else {}
+        new_planner = partial(Planner, self.device, slots=self._slots, values=binding.values)
+
+        @lru_cache(maxsize=_PLANNERS_KEPT)
+        def planner_for(operands: tuple[Operand, ...], cropped: tuple[str, ...]) -> Planner:
+            """For operands that staging has packed, or cropped."""
+            return new_planner(operands, find=cropping.finder(cropped) if cropping and cropped else find)
+
+        self._planner, self._planner_for = new_planner(self._operands, find=find), planner_for
 
     def _operand(self, name: str, layout: Layout, is_new: bool) -> Operand:
         return Operand(self._parameters[name], layout, self._slots[name], is_new)
@@ -152,9 +159,19 @@ class Call:
             raise LaunchError("a graph can capture a call only if its arrays are all of one library and on one GPU")
         for device, current_stream in self._others:
             device.synchronize(current_stream())
-        with staged(self.device, self._operands, words, stream) as operands:
-            planner = self._planner if operands == self._operands else self._planner_for(operands)
+        parts = self._crop(words)
+        with staged(self.device, [parts.get(each.name, each) for each in self._operands], words, stream) as operands:
+            planner = self._planner if operands == self._operands else self._planner_for(operands, tuple(parts))
             planner.plan(words).run(words, stream)
+
+    def _crop(self, words: Words) -> dict[str, Operand]:
+        """Points `words` at the parts that travel in place of their tensors, and gives those parts."""
+        parts = {}
+        for name, (part, offset) in self._parts.items():
+            if self.device.memory_kind(words[part.slot]) is None:
+                parts[name] = part
+                words[part.slot] += offset
+        return parts
 
     def fast_path(self, positional: Sequence[Any], keywords: Mapping[str, Any]) -> FastPath:
         """Does what `run` does, for calls like this one, in a function that is written for them."""

@@ -2,16 +2,18 @@
 
 A tensor travels as its whole span of bytes, so it keeps its strides and alignment. Tensors whose spans overlap
 travel together, so they overlap on the device just as they do on the host. Where a span is mostly gaps, or a tensor
-is not aligned to its elements, the elements are packed on the host first.
+is not aligned to its elements, the elements are packed on the host first. Of a large tensor that the kernel can
+touch little of, only that part travels.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tilekernel.core.boxes import Box
 from tilekernel.core.errors import LaunchError
 from tilekernel.core.launch_facts import ALIGNMENT
 from tilekernel.runtime.arrays.library import Layout
@@ -20,7 +22,7 @@ from tilekernel.runtime.device import Device
 from tilekernel.runtime.gpu import Gpu
 from tilekernel.runtime.overlap import Footprint, may_share
 from tilekernel.runtime.packing import pack, rebased, span_of
-from tilekernel.runtime.placement import Operand
+from tilekernel.runtime.placement import Operand, VariantFinder
 from tilekernel.runtime.plan import Words
 
 # A span is worth packing from this many bytes on, if it is over this many times as large as the elements in it.
@@ -28,6 +30,25 @@ _LARGE_SPAN = 1 << 20
 _SPARSE_RATIO = 4
 
 _Group = dict[Operand, Footprint]  # tensors, and where they lie on the host
+
+
+@dataclass(frozen=True)
+class Cropping:
+    """The parts of its tensors that a kernel can touch, and the variants that take only those of the named tensors."""
+
+    boxes: Sequence[Box]
+    finder: Callable[[tuple[str, ...]], VariantFinder]
+
+    def parts(self, operands: Sequence[Operand], values: Mapping[str, int]) -> dict[str, tuple[Operand, int]]:
+        """Each part of a host tensor that is worth cutting out, and its offset in bytes."""
+        parts, on_host = {}, {operand.name: operand for operand in operands if operand.layout.place is None}
+        for box in (box for box in self.boxes if box.tensor in on_host):
+            whole = on_host[box.tensor].layout
+            part = Layout.of(whole.element, [int(length.evaluate(values)) for length in box.lengths], whole.strides)
+            if whole.element.whole_bytes * whole.count >= _LARGE_SPAN and 0 < _SPARSE_RATIO * part.count < whole.count:
+                offset = sum(int(start.evaluate(values)) * step for start, step in zip(box.starts, whole.byte_strides))
+                parts[box.tensor] = replace(on_host[box.tensor], layout=part), offset
+        return parts
 
 
 class _Transfer:

@@ -69,7 +69,8 @@ class Kernel:
             return self(**named | numbers)
         if copied := [name for name, value in named.items() if is_irregular(value)]:
             return self._call_on_copies(named, copied)
-        call = Call(self.interface, named, self._device, partial(self._origin.variant_for, self.name))
+        cropping = self._origin.cropping(self.name) if isinstance(self._origin, Source) else None
+        call = Call(self.interface, named, self._device, partial(self._origin.variant_for, self.name), None, cropping)
         if len(self._calls) >= _SIGNATURES_KEPT:
             self._calls.clear()
         self._calls[signature] = call

@@ -7,14 +7,15 @@ import numbers
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cache, lru_cache
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache, partial
 from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tilekernel.core.boxes import Box
 from tilekernel.core.errors import CompileError, Diagnostic
 from tilekernel.core.records import Interface, Variant
 from tilekernel.core.schedule import Clauses, ScheduleValue
@@ -25,6 +26,8 @@ from tilekernel.runtime.description import Description
 from tilekernel.runtime.device import Device
 from tilekernel.runtime.devices import require_supported
 from tilekernel.runtime.forking import EXCLUSIVE, cached_property
+from tilekernel.runtime.placement import VariantFinder
+from tilekernel.runtime.staging import Cropping
 from tilekernel.small_calls import SMALL_ENTRY, has_enough_small, is_small_call
 from tilekernel.tuning.identity import identity
 from tilekernel.tuning.winners import UnusableFile, path_of, read_winner
@@ -48,6 +51,7 @@ class _Contents:
     interfaces: tuple[Interface, ...]
     refusals: tuple[_Refusal, ...]
     audited: tuple[str, ...]  # the kernels whose calls the simulator audits
+    boxes: tuple[tuple[Box, ...], ...]  # for each interface, the parts of its tensors that the kernel can touch
 
 
 def installed_version(package: str) -> str | None:
@@ -110,13 +114,14 @@ class Source:
         preload: bool,
         checked: bool = False,
         tuned: tuple[str, Clauses] | None = None,
+        crop: tuple[str, tuple[str, ...]] | None = None,  # a kernel, and the tensors of which it takes only a box
     ) -> None:
         self.text, self.filename, self.preload = text, filename, preload
         self.checked = checked  # whether its AMD machine code must pass the checker
         self.defines, self.schedule = dict(defines), dict(schedule)
-        self._tuned = tuned
+        self._tuned, self._crop = tuned, crop
         self._unfit: dict[tuple[str, str, Clauses], str] = {}
-        self._key = digest([text, filename, defines, schedule, preload, checked, tuned, toolchain()])
+        self._key = digest([text, filename, defines, schedule, preload, checked, tuned, crop, toolchain()])
         self._variants: dict[tuple[str, str], dict[str, Variant]] = {}
         self._general: dict[tuple[str, str], Variant] = {}
 
@@ -138,9 +143,14 @@ class Source:
     @cached_property
     def program(self) -> Program:
         with using_compiler(self.filename, self.text):
+            from tilekernel.compiler.cropping import cropped
             from tilekernel.compiler.frontend import check_source
 
-            return check_source(self.text, self.filename, self.defines, self.schedule, self._tuned)
+            program = check_source(self.text, self.filename, self.defines, self.schedule, self._tuned)
+            if self._crop is None or self._crop[0] not in program.kernels:
+                return program
+            name, tensors = self._crop
+            return replace(program, kernels={name: cropped(program.kernels[name], tensors)})
 
     @cached_property
     def _contents(self) -> _Contents:
@@ -149,11 +159,13 @@ class Source:
         contents = shelf.read("contents", _Contents)
         if contents is None:
             from tilekernel.compiler.audit.risks import needs_audit
+            from tilekernel.compiler.cropping import touched_boxes
 
             contents = _Contents(
                 tuple(kernel.interface for kernel in self.program.kernels.values()),
                 tuple(_Refusal(name, error.diagnostics) for name, error in self.program.refused.items()),
                 tuple(name for name, kernel in self.program.kernels.items() if needs_audit(kernel)),
+                tuple(map(touched_boxes, self.program.kernels.values())),
             )
             shelf.write("contents", contents)
         return contents
@@ -172,7 +184,21 @@ class Source:
         if not clauses:
             return self
         defines, schedule = tuple(self.defines.items()), tuple(self.schedule.items())
-        return _shared(self.text, self.filename, defines, schedule, self.preload, self.checked, (name, clauses))
+        return _shared(
+            self.text, self.filename, defines, schedule, self.preload, self.checked, (name, clauses), self._crop
+        )
+
+    def cropping(self, name: str) -> Cropping | None:
+        """`None` for a kernel that is audited, as an audit's reports name positions in whole tensors."""
+        boxes = self._contents.boxes[list(self.interfaces).index(name)]
+        if not boxes or name in self._contents.audited:
+            return None
+        options = tuple(self.defines.items()), tuple(self.schedule.items()), self.preload, self.checked, self._tuned
+
+        def finder(tensors: tuple[str, ...]) -> VariantFinder:
+            return partial(_shared(self.text, self.filename, *options, (name, tensors)).variant_for, name)
+
+        return Cropping(boxes, finder)
 
     def with_checker(self) -> Source:
         defines, schedule = tuple(self.defines.items()), tuple(self.schedule.items())

@@ -7,12 +7,12 @@ A snapshot copies the whole span of a tensor, however little of it the statement
 cannot be cut in two launches, so there the part of its source that the grid can read is copied first.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from tilekernel.core import launch_facts
 from tilekernel.core import statements as st
-from tilekernel.core.index import Index, at_least, equal, maximum, minimum, product, symbol, total
+from tilekernel.core.boxes import Box, reach_of
+from tilekernel.core.index import Index, at_least, equal, product, symbol, total
 from tilekernel.core.launch_facts import Overlap
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dependences import is_only_write, writes_each_place_once
@@ -70,7 +70,7 @@ def _may_meet(unit: Unit, statement: st.Statement, read: st.Access) -> Index:
     """0 where, on some axis of their tensor, all of `read` lies to one side of all of the target. Else 1."""
     axes, apart = _all_axes(statement), []
     for positions in zip(read.at, statement.target.at):
-        first, second = (_range_of(unit, position, axes) for position in positions)
+        first, second = (reach_of(position, axes, unit.on_host) for position in positions)
         if first and second:
             apart += [at_least(first[0], second[1] + 1), at_least(second[0], first[1] + 1)]
     return equal(total(apart), 0)
@@ -78,18 +78,6 @@ def _may_meet(unit: Unit, statement: st.Statement, read: st.Access) -> Index:
 
 def _all_axes(statement: st.Statement) -> tuple[st.Axis, ...]:
     return statement.axes + tuple(axis for reduction in statement.reductions() for axis in reduction.axes)
-
-
-def _range_of(unit: Unit, position: Index, axes: Sequence[st.Axis]) -> tuple[Index, Index] | None:
-    """The least and the greatest value, if the host can work them out."""
-    start, reaches = position.substitute({axis.name: 0 for axis in axes}), []
-    for axis in dict.fromkeys(axes):
-        if (slope := position.coefficient(axis.name)) is None:
-            return None
-        reaches.append(slope * (axis.extent - 1))
-    if not all(map(unit.on_host, (start, *reaches))):
-        return None
-    return start + total(minimum(r, 0) for r in reaches), start + total(maximum(r, 0) for r in reaches)
 
 
 def _build_buffered(unit: Unit, statement: st.Statement) -> None:
@@ -111,31 +99,21 @@ def _read_from_parts(unit: Unit, operation: Operation, grid: Operation) -> None:
     for read in dict.fromkeys(statement.reads()):
         if read.buffer == statement.target.buffer or (clash := _may_clash(unit, statement, read)) == 0:
             continue
-        tensor, box = unit.tensor(read.buffer), _box_of(unit, read, axes)
-        needed = tensor.element.nbytes(product(length for _, length in box))
+        tensor = unit.tensor(read.buffer)
+        box = Box.around(read.buffer, tensor.shape, [[reach_of(at, axes, unit.on_host)] for at in read.at])
+        needed = tensor.element.nbytes(product(box.lengths))
         if unit.holds(at_least(needed, 1), at_least(clash * _span_bytes(tensor), _LEAST_SAVING * needed + 1)):
             with before(grid):
-                name = _build_part(unit, read, box, statement)
-            moved[read] = replace(read, buffer=name, at=tuple(at - start for at, (start, _) in zip(read.at, box)))
+                moved[read] = box.moved(read, _build_part(unit, box, statement))
     if moved:
         replace_map(operation, statement.transform(lambda n: moved.get(n, n) if isinstance(n, st.Access) else n))
 
 
-def _box_of(unit: Unit, read: st.Access, axes: Sequence[st.Axis]) -> list[tuple[Index, Index]]:
-    """On each axis of its tensor, the start and the length of what the read can reach."""
-    box = []
-    for position, length in zip(read.at, unit.tensor(read.buffer).shape):
-        low, high = _range_of(unit, position, axes) or (Index.of(0), length - 1)
-        start = maximum(low, 0)
-        box.append((start, maximum(minimum(high + 1, length) - start, 0)))
-    return box
-
-
-def _build_part(unit: Unit, read: st.Access, box: Sequence[tuple[Index, Index]], reader: st.Statement) -> str:
-    name = unit.add_scratch(read.buffer, read.type, [length for _, length in box])
-    axes = tuple(st.Axis(unit.fresh("part"), length) for _, length in box)
+def _build_part(unit: Unit, box: Box, reader: st.Statement) -> str:
+    element = unit.tensor(box.tensor).element
+    name = unit.add_scratch(box.tensor, element, box.lengths)
+    axes = tuple(st.Axis(unit.fresh("part"), length) for length in box.lengths)
     at = tuple(symbol(axis.name) for axis in axes)
-    source = st.Access(read.buffer, tuple(start + step for (start, _), step in zip(box, at)), (), read.type)
-    target = st.Access(name, at, (), read.type)
-    build_map(replace(reader, axes=axes, gathers=(), target=target, value=source, combine=None, schedule={}))
+    source = st.Access(box.tensor, tuple(start + step for start, step in zip(box.starts, at)), (), element)
+    build_map(st.Statement(axes, st.Access(name, at, (), element), source, span=reader.span))
     return name

@@ -32,6 +32,32 @@ def test_only_the_elements_travel(one_device, monkeypatch, read, written):
     assert 0 < sum(sizes) < 2000
 
 
+@pytest.mark.parametrize(
+    ("body", "written", "read"),
+    [
+        ("copy y[:, 5:9] = x[:, 0:4]", np.s_[:, 5:9], np.s_[:, :4]),
+        ("copy y[:, at:+4] = y[::-1, at + 2:+4] | x[0, 0] & 0", np.s_[:, 900:904], np.s_[::-1, 902:906]),
+        ("reorder y[3, at + m] = x[:, -1][m]", np.s_[3, 900:916], np.s_[:, -1]),
+        ("copy y[0, N - 2:+8] = x[1, at:+8]", np.s_[0, -2:], np.s_[1, 900:902]),
+        (
+            "grid i in 4:M:4 { for k in at + 8:at:-4 { copy y[i:+4, k:+4] = x[i - 4:+4, 2 * at - k:+4] } }",
+            np.s_[4:, 904:912],
+            np.s_[:-4, [896, 897, 898, 899, 892, 893, 894, 895]],
+        ),
+    ],
+)
+def test_only_what_the_kernel_can_touch_travels(one_device, monkeypatch, body, written, read):
+    device, sizes = open_device(one_device), []
+    x, y = np.random.default_rng(0).integers(1 << 16, size=(2, 16, 70001), dtype=np.uint16)[:, ::-1]
+    want, allocate = y.copy(), device.allocate
+    want[written] = (x if "= x[" in body else y)[read]
+    monkeypatch.setattr(device, "allocate", lambda n, *rest, **more: sizes.append(n) or allocate(n, *rest, **more))
+    text = f"kernel k(x: u16[M, N], at: i32, inout y: u16[M, N]) {{ {body} }}"
+    tk.loads(text, device).k(x, 900, y)
+    assert_array_equal(y, want)
+    assert 0 < sum(sizes) < 2000
+
+
 def test_a_broadcast_stays_one(one_device):
     column = np.arange(8 << 17, dtype=np.uint16).reshape(8, -1)[:, 5:6]
     assert_array_equal(tk.loads(SOURCE, one_device).move(np.broadcast_to(column, (8, 3))), np.full((8, 3), 5))

@@ -17,7 +17,7 @@ from tilekernel.compiler.build import build_module
 from tilekernel.compiler.codegen import backend
 from tilekernel.compiler.examples import typical_example
 from tilekernel.compiler.mlir_memory import context_for_compile, llvm_ir_of
-from tilekernel.compiler.program import Kernel
+from tilekernel.compiler.program import Kernel, loop_depth
 from tilekernel.core.errors import CompileError, Diagnostic, Span
 from tilekernel.core.records import Abbreviation, Variant
 from tilekernel.passes.ir import ops
@@ -118,7 +118,7 @@ def emit_stage(
             unit.module.verify()
             return str(unit.module.get_asm(enable_debug_info=locations, use_local_scope=locations))
         if stage == "llvm":
-            return backend.generate(_translate(unit), unit.target, with_assembly=False)[0]
+            return backend.generate(_translate(unit), unit.target, False, loop_depth(kernel.body))[0]
         return _generate(unit, kernel, locations=locations)[1]
 
 
@@ -227,7 +227,9 @@ def _run(unit: Unit, name: str) -> bool:
 def _generate(unit: Unit, kernel: Kernel, checked: bool = False, locations: bool = False) -> tuple[str, str]:
     """Gives the optimised IR and the assembly."""
     checked = unit.target.vendor == "amdgpu" and (checked or os.environ.get("TILEKERNEL_CHECK_CODE") == "1")
-    optimized, assembly = backend.generate(_translate(unit, checked or locations), unit.target)
+    optimized, assembly = backend.generate(
+        _translate(unit, checked or locations), unit.target, True, loop_depth(kernel.body)
+    )
     if checked:
         backend.require_safe(assembly, unit.target, kernel.span)
     return optimized, backend.without_lines(assembly) if checked and not locations else assembly

@@ -102,6 +102,13 @@ def within(body: Sequence[TileNode | Grid]) -> Iterator[TileNode | Grid]:
             pending += reversed(node.then + node.otherwise if isinstance(node, If) else node.body)
 
 
+def loop_depth(body: Sequence[TileNode | Grid]) -> int:
+    """The most `for` loops that stand one inside another."""
+    depths = [loop_depth(node.then + node.otherwise) for node in body if isinstance(node, If)]
+    depths += [loop_depth(node.body) + isinstance(node, For) for node in body if isinstance(node, Grid | For)]
+    return max(depths, default=0)
+
+
 @dataclass(frozen=True)
 class Kernel:
     interface: Interface

@@ -88,9 +88,9 @@ def bind(interface: Interface, arguments: Mapping[str, Any], views: Mapping[str,
             if (integer := _scalar(parameter, value)) is not None:
                 values[name] = integer
         elif value is not None or parameter.mode != "out":
-            libraries[name], layouts[name] = describe(name, value)
-            layouts[name] = views[name].of(layouts[name]) if name in views else layouts[name]
-            _check_tensor(parameter, layouts[name])
+            libraries[name], given_as = describe(name, value)
+            layouts[name] = views[name].of(given_as) if name in views else given_as
+            _check_tensor(parameter, layouts[name], given_as)
     given = {name: view.seen for name, view in views.items()} | layouts
     shapes = settle_shapes(interface, values, {name: layout.shape for name, layout in given.items()})
     return Binding(values, layouts, libraries, {name: shapes[name] for name in shapes if name not in layouts}, views)
@@ -177,7 +177,8 @@ def _shown(value: Any) -> str:
     return repr(value) if isinstance(value, numbers.Number | str | None) else f"a {type(value).__name__}"
 
 
-def _check_tensor(parameter: Parameter, layout: Layout) -> None:
+def _check_tensor(parameter: Parameter, layout: Layout, given_as: Layout) -> None:
+    """`layout` is what the kernel sees, and `given_as` what the caller knows."""
     name, declared = parameter.name, declaration(parameter)
     if layout.element is not parameter.type:
         raise LaunchError(f"{name} holds {layout.element}, but `{declared}` needs {parameter.type}")
@@ -192,5 +193,6 @@ def _check_tensor(parameter: Parameter, layout: Layout) -> None:
         raise LaunchError(f"{name} is read-only, but `{declared}` is written")
     if may_overlap_itself(Footprint.of(layout, 0)):
         raise LaunchError(
-            f"{name} is written, but its elements overlap each other: shape {layout.shape}, strides {layout.strides}"
+            f"{name} is written, but its elements overlap each other: "
+            f"shape {given_as.shape}, strides {given_as.strides}"
         )

@@ -3,8 +3,10 @@
 import cProfile
 import pstats
 
+import numpy as np
 import pytest
 
+import tilekernel as tk
 from tilekernel.compiler import frontend, pipeline
 
 SIGNATURE = "a: f32[N], x: i32[64], p: f16[M, M], inout b: f32[N], inout c: f32[M, M]"
@@ -57,3 +59,10 @@ def test_four_times_the_kernel_takes_four_times_the_calls(kind, monkeypatch):
     assert total < 5 * sum(small.values())
     busy = {function: calls for function, calls in large.items() if calls > total / 100}
     assert {function: calls for function, calls in busy.items() if calls > 7 * small.get(function, 0)} == {}
+
+
+def test_a_deep_triangular_nest_compiles(one_device):
+    """With its defaults, LLVM would take hours over it."""
+    loops = "for j0 in 0:x[0] {" + repeated("for j@ in j#:x[0] {", 31)
+    text = f"kernel k(x: i32[1], out y: i32[1]) {{ grid g in 0:1 {{ {loops} copy y = y + 1 {'}' * 32} }} }}"
+    assert tk.loads(text, one_device).k(np.array([2], np.int32)) == 33

@@ -13,6 +13,7 @@ from tilekernel.passes.targets.target import Target
 
 _AMD_TRIPLE = "amdgcn-amd-amdhsa"
 _LINE_DIRECTIVES = re.compile(r"^(\t\.(loc|file|cfi_\w+)\b.*|\.L(tmp|func_begin)\d+:)\n", re.MULTILINE)
+_DEEP_NEST = 10  # loops
 _MOST_FINDINGS = 5  # one missing wait can spoil hundreds of instructions
 
 _worker: Worker | None = None
@@ -26,13 +27,19 @@ def start() -> Worker:
     return _worker
 
 
-def generate(llvm_ir: str, target: Target, with_assembly: bool = True) -> tuple[str, str]:
+def generate(llvm_ir: str, target: Target, with_assembly: bool = True, loop_depth: int = 0) -> tuple[str, str]:
     """Gives the optimised IR, and the assembly that ships."""
+    # LLVM's analysis of loops that start at one another's variables takes twice as long with each level, unless it
+    # is kept from simplifying deep sums. The worker keeps an option until it is set again, and 32 is LLVM's default.
+    options = [f"--scalar-evolution-max-arith-depth={4 if loop_depth > _DEEP_NEST else 32}"]
     if target.vendor == "nvidia":
-        optimized, ptx = start().ask(llvm_ir, "nvptx64-nvidia-cuda", f"{target.name}a", "+ptx83", [], with_assembly)
+        optimized, ptx = start().ask(
+            llvm_ir, "nvptx64-nvidia-cuda", f"{target.name}a", "+ptx83", options, with_assembly
+        )
         return optimized, ptx
     chip = target.name
-    mended, features, options = mend_ir(llvm_ir, chip), ",".join(features_for(chip)), options_for(llvm_ir, chip)
+    mended, features = mend_ir(llvm_ir, chip), ",".join(features_for(chip))
+    options += options_for(llvm_ir, chip)
     optimized, assembly = start().ask(mended, _AMD_TRIPLE, chip, features, options, with_assembly)
     return optimized, mend_assembly(assembly, chip)
 

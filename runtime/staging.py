@@ -42,7 +42,9 @@ class Cropping:
     def parts(self, operands: Sequence[Operand], values: Mapping[str, int]) -> dict[str, tuple[Operand, int]]:
         """Each part of a host tensor that is worth cutting out, and its offset in bytes."""
         parts, on_host = {}, {operand.name: operand for operand in operands if operand.layout.place is None}
-        for box in (box for box in self.boxes if box.tensor in on_host):
+        for box in self.boxes:
+            if box.tensor not in on_host or not all(each.evaluate(values) for each in box.valid_if):
+                continue
             whole = on_host[box.tensor].layout
             part = Layout.of(whole.element, [int(length.evaluate(values)) for length in box.lengths], whole.strides)
             if whole.element.whole_bytes * whole.count >= _LARGE_SPAN and 0 < _SPARSE_RATIO * part.count < whole.count:

@@ -102,7 +102,8 @@ def _read_from_parts(unit: Unit, operation: Operation, grid: Operation) -> None:
         tensor = unit.tensor(read.buffer)
         box = Box.around(read.buffer, tensor.shape, [[reach_of(at, axes, unit.on_host)] for at in read.at])
         needed = tensor.element.nbytes(product(box.lengths))
-        if unit.holds(at_least(needed, 1), at_least(clash * _span_bytes(tensor), _LEAST_SAVING * needed + 1)):
+        pays = at_least(clash * _span_bytes(tensor), _LEAST_SAVING * needed + 1)
+        if unit.holds(pays, at_least(needed, 1), *box.valid_if):
             with before(grid):
                 moved[read] = box.moved(read, _build_part(unit, box, statement))
     if moved:

@@ -58,6 +58,12 @@ def test_only_what_the_kernel_can_touch_travels(one_device, monkeypatch, body, w
     assert 0 < sum(sizes) < 2000
 
 
+def test_a_position_that_wraps_reads_the_same_in_a_large_array(one_device):
+    k = tk.loads("kernel k(x: f32[N], s: i64, out y: f32[4]) { copy y = x[0:4] + x[4 * s:+4] }", one_device).k
+    x = np.arange(1 << 18, dtype=np.float32)
+    assert_array_equal(k(x, 125 - 2**62), k(x[:1024], 125 - 2**62))
+
+
 def test_a_broadcast_stays_one(one_device):
     column = np.arange(8 << 17, dtype=np.uint16).reshape(8, -1)[:, 5:6]
     assert_array_equal(tk.loads(SOURCE, one_device).move(np.broadcast_to(column, (8, 3))), np.full((8, 3), 5))

@@ -4,7 +4,7 @@ from tilekernel.core.index import Index, equal, minimum, product, select
 from tilekernel.core.statements import Axis
 from tilekernel.passes.ir.names import define
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.layout.forms import digits
+from tilekernel.passes.layout.radix import digits
 
 _SHARES = 8  # of an interleaved walk: consecutive workgroups go to the eight dies of a CDNA chip in turn
 

@@ -19,7 +19,8 @@ from tilekernel.core.statements import Axis
 from tilekernel.core.streamk import Partition
 from tilekernel.passes.ir.dialect import Op
 from tilekernel.passes.ir.rules import Number, Site, Stage, Storage, Within, check_schedule, require
-from tilekernel.passes.layout.forms import GROUP, STEP, THREAD, WAVE, LdsLayout
+from tilekernel.passes.layout.blocks import GROUP, STEP, THREAD, WAVE
+from tilekernel.passes.layout.lds import LdsLayout
 from tilekernel.passes.layout.registers import ThreadLayout
 
 # What the host sees.

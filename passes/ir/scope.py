@@ -10,7 +10,7 @@ from tilekernel.core.statements import Axis
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Operation, find, read
 from tilekernel.passes.ir.unit import Unit, integer_range
-from tilekernel.passes.layout.forms import THREAD, WAVE
+from tilekernel.passes.layout.blocks import THREAD, WAVE
 
 DEFAULT_BLOCK = 256
 _DECLARATIONS = (ops.For, ops.Pipeline, ops.Turn, ops.Define, ops.Bind)

@@ -1,1 +1,1 @@
-"""Layouts of tiles over threads and in LDS, and how they are chosen."""
+"""Layouts of tiles over threads and in LDS, as plain data apart from any IR."""

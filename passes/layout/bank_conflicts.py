@@ -7,7 +7,7 @@ import numpy as np
 
 from tilekernel.core.index import symbol
 from tilekernel.core.schedule import MAX_ACCESS_BYTES
-from tilekernel.passes.layout.forms import LdsLayout
+from tilekernel.passes.layout.lds import LdsLayout
 from tilekernel.passes.targets.target import Target
 
 Positions = np.ndarray[Any, np.dtype[np.int64]]

@@ -11,7 +11,7 @@ import numpy as np
 
 from tilekernel.core.index import Index, symbol
 from tilekernel.passes.layout.algebra import Digit, Digits, Layout, count, cut
-from tilekernel.passes.layout.forms import STEP, THREAD, Blocks
+from tilekernel.passes.layout.blocks import STEP, THREAD, Blocks
 
 Table = np.ndarray[Any, Any]  # by thread, then by register
 

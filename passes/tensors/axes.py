@@ -7,7 +7,7 @@ from tilekernel.core.index import Index, product
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.layout.forms import digits, row_major
+from tilekernel.passes.layout.radix import digits, row_major
 
 Axes = tuple[st.Axis, ...]
 

@@ -31,10 +31,12 @@ from tilekernel.passes.ir.limits import holds, limited, restrict
 from tilekernel.passes.ir.maps import build_map, read_map
 from tilekernel.passes.ir.scope import DEFAULT_BLOCK
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.layout.forms import THREAD, LdsLayout, digits, row_major
+from tilekernel.passes.layout.blocks import THREAD
+from tilekernel.passes.layout.lds import LdsLayout
+from tilekernel.passes.layout.radix import digits, row_major
 from tilekernel.passes.targets.target import KIB
-from tilekernel.passes.tensors.atomic_tiling import Planner, Tiling
-from tilekernel.passes.tensors.covers import Placement
+from tilekernel.passes.tensors.atomics.covers import Placement
+from tilekernel.passes.tensors.atomics.tiling import Planner, Tiling
 from tilekernel.passes.threads.atomic.operators import Operator
 
 # Places in a private tile, with its number of copies. With one for each bank, no keys can cause a conflict.

@@ -22,7 +22,7 @@ from tilekernel.passes.ir.grid_order import walk
 from tilekernel.passes.ir.names import define
 from tilekernel.passes.ir.tiles import clear
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.layout.forms import digits, row_major
+from tilekernel.passes.layout.radix import digits, row_major
 from tilekernel.passes.tensors.axes import is_dense
 from tilekernel.passes.tensors.gemm.contraction import Contraction
 from tilekernel.passes.tensors.gemm.partial_sums import REDUCTIONS, SharedTile, Sharing

@@ -12,7 +12,7 @@ from tilekernel.core.index import symbol
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Operation, before, replacing
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.layout.forms import THREAD
+from tilekernel.passes.layout.blocks import THREAD
 from tilekernel.passes.threads.code import emit
 from tilekernel.passes.threads.code.chip import Chip
 

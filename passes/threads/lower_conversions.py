@@ -8,8 +8,8 @@ from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Value, replacing
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import Unit
+from tilekernel.passes.layout.blocks import THREAD
 from tilekernel.passes.layout.conversions import Shuffle, permutation, shuffles
-from tilekernel.passes.layout.forms import THREAD
 from tilekernel.passes.threads.code import emit
 from tilekernel.passes.threads.code.fragments import Fragments
 from tilekernel.passes.threads.code.lanes import Lanes

@@ -19,7 +19,7 @@ from tilekernel.passes.ir.dialect import Operation, find, replacing, uses_within
 from tilekernel.passes.ir.maps import read_let, read_map
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.layout.forms import Blocks
+from tilekernel.passes.layout.blocks import Blocks
 from tilekernel.passes.threads.code.map_code import MapCode, Step
 from tilekernel.passes.threads.copies.prefetches import lower_prefetch
 

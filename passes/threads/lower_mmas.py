@@ -15,7 +15,7 @@ from tilekernel.passes.ir.clones import replace_each
 from tilekernel.passes.ir.dialect import Operation, children, find, read, uses_within
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.layout.forms import Blocks
+from tilekernel.passes.layout.blocks import Blocks
 from tilekernel.passes.threads.code.fragments import Fragments
 from tilekernel.passes.threads.matrix.matrix_unit import MatrixUnit
 from tilekernel.passes.threads.matrix.operand_reads import OperandLoad, OperandReader

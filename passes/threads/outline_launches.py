@@ -34,7 +34,7 @@ from tilekernel.passes.ir.dialect import (
 from tilekernel.passes.ir.scope import Scope, block_size
 from tilekernel.passes.ir.tiles import lds_footprint
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.layout.forms import GROUP, THREAD, WAVE
+from tilekernel.passes.layout.blocks import GROUP, THREAD, WAVE
 from tilekernel.passes.threads.code import emit
 from tilekernel.passes.threads.code.chip import Chip
 from tilekernel.passes.threads.code.index_code import IndexCode

@@ -16,7 +16,7 @@ from tilekernel.passes.ir.grid_order import walk
 from tilekernel.passes.ir.names import define
 from tilekernel.passes.ir.scope import block_size
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.layout.forms import GROUP
+from tilekernel.passes.layout.blocks import GROUP
 
 
 def run(unit: Unit) -> None:

@@ -23,7 +23,7 @@ from tilekernel.passes.ir.maps import build_map, read_map
 from tilekernel.passes.ir.scope import Scope, block_size
 from tilekernel.passes.ir.tiles import clear, whole
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.layout.forms import row_major
+from tilekernel.passes.layout.radix import row_major
 from tilekernel.passes.layout.registers import ThreadLayout
 from tilekernel.passes.tensors.axes import Axes, is_dense, length, unflattened
 from tilekernel.passes.tensors.gemm.contraction import Contraction, End

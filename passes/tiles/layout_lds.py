@@ -15,7 +15,7 @@ from tilekernel.passes.ir.dialect import Operation, find
 from tilekernel.passes.ir.scope import Scope, block_size
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.bank_conflicts import Probe, cycles
-from tilekernel.passes.layout.forms import LdsLayout
+from tilekernel.passes.layout.lds import LdsLayout
 from tilekernel.passes.threads.copies.engines import Engine
 from tilekernel.passes.threads.copies.transfers import Transfer, transfer_of
 from tilekernel.passes.tiles.lds_probes import PROBES

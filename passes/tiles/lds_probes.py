@@ -13,7 +13,7 @@ from tilekernel.passes.ir.maps import read_map
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.bank_conflicts import Probe
-from tilekernel.passes.layout.forms import STEP, THREAD, Blocks
+from tilekernel.passes.layout.blocks import STEP, THREAD, Blocks
 from tilekernel.passes.threads.code.points import Points
 from tilekernel.passes.threads.matrix.matrix_unit import MatrixUnit
 from tilekernel.passes.threads.matrix.operand_reads import AXES, OperandLoad, operand_position

@@ -9,7 +9,7 @@ from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Operation, children, span_of, uses_within
 from tilekernel.passes.ir.scope import Scope, block_size
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.layout.forms import LdsLayout
+from tilekernel.passes.layout.lds import LdsLayout
 from tilekernel.passes.threads.copies.engines import CountedEngine, Engine
 from tilekernel.passes.threads.copies.transfers import Transfer, as_transfer
 

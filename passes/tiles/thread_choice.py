@@ -9,7 +9,7 @@ from tilekernel.core.index import Index, symbol
 from tilekernel.core.schedule import MAX_ACCESS_BYTES
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.scope import Scope
-from tilekernel.passes.layout.forms import row_major
+from tilekernel.passes.layout.radix import row_major
 from tilekernel.passes.layout.registers import ThreadLayout
 from tilekernel.passes.targets.target import CACHE_LINE_BYTES
 from tilekernel.passes.threads.atomic.instructions import atomic_width

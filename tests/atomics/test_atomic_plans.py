@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tilekernel as tk
-from tilekernel.passes.tensors import atomic_tiling as atomic_tiling
+from tilekernel.passes.tensors.atomics import tiling as atomic_tiling
 from tilekernel.runtime.devices import open_device
 
 SOURCE = """

@@ -10,7 +10,7 @@ import pytest
 from tilekernel.core.index import symbol
 from tilekernel.passes.layout import conversions
 from tilekernel.passes.layout.algebra import Digit, Layout
-from tilekernel.passes.layout.forms import STEP, THREAD
+from tilekernel.passes.layout.blocks import STEP, THREAD
 from tilekernel.passes.layout.registers import ThreadLayout
 from tilekernel.passes.targets.table import TARGETS
 

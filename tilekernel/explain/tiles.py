@@ -20,7 +20,8 @@ from tilekernel.passes.ir.scope import block_size
 from tilekernel.passes.ir.tiles import tile_bytes
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout import bank_conflicts
-from tilekernel.passes.layout.forms import STEP, THREAD, Blocks, LdsLayout
+from tilekernel.passes.layout.blocks import STEP, THREAD, Blocks
+from tilekernel.passes.layout.lds import LdsLayout
 from tilekernel.passes.targets.nvidia.ops import Copy, TensorLoad, TensorStore
 from tilekernel.passes.tiles.lds_probes import PROBES
 

@@ -4,7 +4,8 @@ from mlir.dialects import rocdl
 
 from tilekernel.core.index import Index, IndexLike, symbol
 from tilekernel.passes.ir.dialect import Value
-from tilekernel.passes.layout.forms import THREAD, WAVE, LdsLayout
+from tilekernel.passes.layout.blocks import THREAD, WAVE
+from tilekernel.passes.layout.lds import LdsLayout
 from tilekernel.passes.targets.amdgpu.buffers import BufferRange
 from tilekernel.passes.targets.amdgpu.cache_policy import policy_bits
 from tilekernel.passes.targets.amdgpu.chip import wait_on_gfx9

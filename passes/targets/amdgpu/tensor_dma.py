@@ -20,7 +20,9 @@ from tilekernel.core.index import Index, IndexLike, at_least, maximum, minimum, 
 from tilekernel.core.schedule import MAX_ACCESS_BYTES
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Value
-from tilekernel.passes.layout.forms import STEP, WAVE, Blocks, LdsLayout, digits
+from tilekernel.passes.layout.blocks import STEP, WAVE, Blocks
+from tilekernel.passes.layout.lds import LdsLayout
+from tilekernel.passes.layout.radix import digits
 from tilekernel.passes.targets.amdgpu.cache_policy import policy_bits
 from tilekernel.passes.targets.target import CACHE_LINE_BYTES
 from tilekernel.passes.threads.code import emit

@@ -1,7 +1,7 @@
 """`cp.async`: each thread copies a piece to shared memory, and waits by groups of copies."""
 
 from tilekernel.core.index import Index, symbol
-from tilekernel.passes.layout.forms import THREAD
+from tilekernel.passes.layout.blocks import THREAD
 from tilekernel.passes.targets.nvidia import ptx
 from tilekernel.passes.threads.code import emit
 from tilekernel.passes.threads.copies.lane_engine import LaneEngine, Piece

@@ -13,7 +13,7 @@ from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Operation, children, replacing
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.layout.forms import LdsLayout
+from tilekernel.passes.layout.lds import LdsLayout
 from tilekernel.passes.targets.nvidia import swizzles
 from tilekernel.passes.targets.nvidia.ops import Copy, TensorLoad, TensorStore
 from tilekernel.passes.targets.nvidia.tensor_maps import describe_copy, preferred_layout

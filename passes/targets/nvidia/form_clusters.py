@@ -15,7 +15,7 @@ from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Operation
 from tilekernel.passes.ir.scope import block_size
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.layout.forms import GROUP, RANK
+from tilekernel.passes.layout.blocks import GROUP, RANK
 from tilekernel.passes.targets.nvidia.producers import Producers
 from tilekernel.passes.targets.nvidia.residency import wgmma_registers
 from tilekernel.passes.targets.nvidia.tma import copied_bytes

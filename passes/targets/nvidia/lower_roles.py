@@ -18,7 +18,7 @@ from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Operation, Value, children, find, inside, move_into, read, replacing
 from tilekernel.passes.ir.scope import block_size
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.layout.forms import WAVE
+from tilekernel.passes.layout.blocks import WAVE
 from tilekernel.passes.targets.nvidia import ptx
 from tilekernel.passes.targets.nvidia.ops import AwaitMma, ReleaseStage, TakeStage
 from tilekernel.passes.targets.nvidia.wgmma import await_products

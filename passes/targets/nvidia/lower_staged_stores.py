@@ -13,7 +13,8 @@ from tilekernel.passes.ir.dialect import Operation, Value, children, replacing, 
 from tilekernel.passes.ir.maps import read_map
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.layout.forms import THREAD, WAVE, LdsLayout
+from tilekernel.passes.layout.blocks import THREAD, WAVE
+from tilekernel.passes.layout.lds import LdsLayout
 from tilekernel.passes.targets.nvidia import ptx, swizzles
 from tilekernel.passes.targets.nvidia.ops import StagedStore
 from tilekernel.passes.targets.nvidia.staging import SLOT_BYTES, cut_columns

@@ -9,7 +9,7 @@ from tilekernel.core.index import Index, symbol
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import before, replacing
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.layout.forms import THREAD
+from tilekernel.passes.layout.blocks import THREAD
 from tilekernel.passes.targets.nvidia import ptx
 from tilekernel.passes.targets.nvidia.ops import ReleaseStage, TensorLoad, TensorStore
 from tilekernel.passes.targets.nvidia.tma import copied_bytes, issue_copy

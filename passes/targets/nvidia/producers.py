@@ -6,7 +6,7 @@ from dataclasses import replace
 from tilekernel.core.index import product
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Operation, children, uses_within
-from tilekernel.passes.layout.forms import GROUP
+from tilekernel.passes.layout.blocks import GROUP
 from tilekernel.passes.targets.nvidia.ops import Copy, TensorLoad
 from tilekernel.passes.targets.nvidia.residency import residents_with_producer
 from tilekernel.passes.targets.nvidia.tensor_maps import cut_boxes

@@ -27,7 +27,7 @@ from tilekernel.passes.ir.dialect import (
 from tilekernel.passes.ir.names import name_declared
 from tilekernel.passes.ir.scope import block_size
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.layout.forms import RANK
+from tilekernel.passes.layout.blocks import RANK
 from tilekernel.passes.targets.nvidia.ops import AwaitMma, ReleaseStage, TakeStage, TensorLoad
 from tilekernel.passes.targets.nvidia.producers import Producers, load_of
 from tilekernel.passes.targets.nvidia.ptx import WARP, WARPGROUP

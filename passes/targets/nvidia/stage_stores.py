@@ -11,7 +11,7 @@ from tilekernel.passes.ir.dialect import Operation, before, move_into
 from tilekernel.passes.ir.maps import read_map
 from tilekernel.passes.ir.scope import Scope, block_size
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.layout.forms import LdsLayout
+from tilekernel.passes.layout.lds import LdsLayout
 from tilekernel.passes.layout.registers import ThreadLayout
 from tilekernel.passes.targets.nvidia import swizzles
 from tilekernel.passes.targets.nvidia.ops import StagedStore

@@ -5,7 +5,7 @@ of them as a strip's row has, so the pattern repeats every eight rows and a stri
 """
 
 from tilekernel.core.elements import Element
-from tilekernel.passes.layout.forms import LdsLayout
+from tilekernel.passes.layout.lds import LdsLayout
 
 WIDTHS = (128, 64, 32)
 GRANULE = 16

@@ -12,7 +12,7 @@ from tilekernel.core.records import TensorMapArgument
 from tilekernel.core.schedule import ScheduleValue
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.scope import Scope
-from tilekernel.passes.layout.forms import LdsLayout
+from tilekernel.passes.layout.lds import LdsLayout
 from tilekernel.passes.targets.nvidia import swizzles
 from tilekernel.passes.targets.nvidia.ops import Copy, TensorView
 

@@ -10,7 +10,9 @@ from tilekernel.core.records import TensorMapArgument
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Value
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.layout.forms import RANK, LdsLayout, digits
+from tilekernel.passes.layout.blocks import RANK
+from tilekernel.passes.layout.lds import LdsLayout
+from tilekernel.passes.layout.radix import digits
 from tilekernel.passes.targets.nvidia import ptx, swizzles
 from tilekernel.passes.targets.nvidia.ops import Copy
 from tilekernel.passes.targets.nvidia.tensor_maps import cut_boxes, describe_copy, describe_view, tensor_map

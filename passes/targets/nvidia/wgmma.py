@@ -10,7 +10,8 @@ from tilekernel.core.index import Index, symbol
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Value
 from tilekernel.passes.ir.scope import Scope
-from tilekernel.passes.layout.forms import WAVE, digits
+from tilekernel.passes.layout.blocks import WAVE
+from tilekernel.passes.layout.radix import digits
 from tilekernel.passes.layout.registers import LANE, REGISTER, ThreadLayout
 from tilekernel.passes.targets.instructions import COLUMN, ROW, TERM, MatrixInstruction
 from tilekernel.passes.targets.nvidia import ptx, swizzles

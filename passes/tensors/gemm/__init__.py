@@ -1,1 +1,1 @@
-"""The parts of `tile-gemms`, `form-mmas` and `lower-mmas`."""
+"""The planner of whole-tensor products, behind `tile-gemms`."""

@@ -15,7 +15,8 @@ from tilekernel.passes.ir.dialect import inside
 from tilekernel.passes.ir.maps import build_let, build_map
 from tilekernel.passes.ir.tiles import clear, whole
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.layout.forms import STEP, THREAD, row_major
+from tilekernel.passes.layout.blocks import STEP, THREAD
+from tilekernel.passes.layout.radix import row_major
 from tilekernel.passes.tensors.axes import length
 from tilekernel.passes.tensors.gemm.plans import Plan
 from tilekernel.passes.tensors.gemm.problem import Corner

@@ -12,7 +12,7 @@ from tilekernel.passes.ir.limits import restrict
 from tilekernel.passes.ir.maps import build_map
 from tilekernel.passes.ir.tiles import whole
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.layout.forms import digits
+from tilekernel.passes.layout.radix import digits
 from tilekernel.passes.tensors.axes import Axes, is_dense, length, offset_of, unflattened
 from tilekernel.passes.tensors.gemm.contraction import Contraction, End, cut_off
 from tilekernel.passes.threads.matrix.matrix_unit import Factor, Product

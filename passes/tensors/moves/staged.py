@@ -16,7 +16,7 @@ from tilekernel.passes.ir.dependences import writes_each_place_once
 from tilekernel.passes.ir.limits import with_explicit_limits
 from tilekernel.passes.ir.maps import build_map
 from tilekernel.passes.ir.scope import Scope
-from tilekernel.passes.layout.forms import digits, row_major
+from tilekernel.passes.layout.radix import digits, row_major
 from tilekernel.passes.targets.target import CACHE_LINE_BYTES
 from tilekernel.passes.tensors.moves.box_costs import SECTOR_BYTES
 from tilekernel.passes.tensors.moves.boxes import Box

@@ -1,1 +1,1 @@
-"""The parts of `tile-atomics`, and of lowering an atomic update."""
+"""The code of one thread for an atomic update."""

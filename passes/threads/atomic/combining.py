@@ -9,7 +9,7 @@ from tilekernel.core.index import Index, symbol
 from tilekernel.core.statements import Axis
 from tilekernel.passes.ir.dialect import Value
 from tilekernel.passes.ir.scope import Scope
-from tilekernel.passes.layout.forms import THREAD
+from tilekernel.passes.layout.blocks import THREAD
 from tilekernel.passes.threads.atomic.instructions import AtomicInstructions
 from tilekernel.passes.threads.atomic.operators import Operator
 from tilekernel.passes.threads.code import emit

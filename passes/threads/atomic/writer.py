@@ -11,7 +11,7 @@ from tilekernel.core.index import Index
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dependences import writes_each_place_once
 from tilekernel.passes.ir.dialect import Value
-from tilekernel.passes.layout.forms import THREAD
+from tilekernel.passes.layout.blocks import THREAD
 from tilekernel.passes.threads.atomic.combining import Combiner, Update
 from tilekernel.passes.threads.atomic.instructions import AtomicInstructions
 from tilekernel.passes.threads.atomic.operators import Operator

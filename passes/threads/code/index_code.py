@@ -13,7 +13,7 @@ from tilekernel.core.index import Atom, Index, Monomial, at_least, call, ceildiv
 from tilekernel.core.records import Argument, IndexArgument
 from tilekernel.passes.ir.dialect import Operation, Value
 from tilekernel.passes.ir.scope import Scope
-from tilekernel.passes.layout.forms import THREAD
+from tilekernel.passes.layout.blocks import THREAD
 from tilekernel.passes.threads.code import emit
 
 _SMALL = 1 << 20

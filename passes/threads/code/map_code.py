@@ -13,8 +13,8 @@ from tilekernel.passes.ir.dialect import Value
 from tilekernel.passes.ir.limits import Inside, with_explicit_limits
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import integer_range
+from tilekernel.passes.layout.blocks import STEP, Blocks
 from tilekernel.passes.layout.conversions import registers_read
-from tilekernel.passes.layout.forms import STEP, Blocks
 from tilekernel.passes.threads.atomic.writer import AtomicWriter
 from tilekernel.passes.threads.code import arithmetic, emit
 from tilekernel.passes.threads.code.chip import Chip, Place

@@ -9,7 +9,7 @@ from tilekernel.core.schedule import MAX_ACCESS_BYTES
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import integer_range
-from tilekernel.passes.layout.forms import STEP, Blocks
+from tilekernel.passes.layout.blocks import STEP, Blocks
 from tilekernel.passes.threads.code.runs import Spot
 
 

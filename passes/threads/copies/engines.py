@@ -8,7 +8,7 @@ from tilekernel.core import statements as st
 from tilekernel.core.index import Index
 from tilekernel.core.schedule import MAX_ACCESS_BYTES
 from tilekernel.passes.ir.scope import Scope
-from tilekernel.passes.layout.forms import LdsLayout
+from tilekernel.passes.layout.lds import LdsLayout
 from tilekernel.passes.threads.code import emit
 from tilekernel.passes.threads.copies.transfers import Transfer, is_affine
 

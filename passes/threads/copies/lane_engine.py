@@ -11,7 +11,9 @@ from typing import ClassVar
 from tilekernel.core.index import Index, symbol
 from tilekernel.core.schedule import MAX_ACCESS_BYTES
 from tilekernel.passes.ir import ops
-from tilekernel.passes.layout.forms import STEP, THREAD, Blocks, LdsLayout, digits
+from tilekernel.passes.layout.blocks import STEP, THREAD, Blocks
+from tilekernel.passes.layout.lds import LdsLayout
+from tilekernel.passes.layout.radix import digits
 from tilekernel.passes.threads.code import emit
 from tilekernel.passes.threads.code.map_code import MapCode, Step
 from tilekernel.passes.threads.code.runs import Run, cut_runs

@@ -9,7 +9,8 @@ from tilekernel.core.errors import CompileError
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.layout.forms import Blocks, LdsLayout
+from tilekernel.passes.layout.blocks import Blocks
+from tilekernel.passes.layout.lds import LdsLayout
 from tilekernel.passes.layout.registers import ThreadLayout
 from tilekernel.passes.targets.instructions import MatrixInstruction
 from tilekernel.passes.threads.code.fragments import Fragments

@@ -8,7 +8,7 @@ from tilekernel.core.index import Index, IndexLike, minimum, symbol
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Value
 from tilekernel.passes.ir.scope import Scope
-from tilekernel.passes.layout.forms import Blocks
+from tilekernel.passes.layout.blocks import Blocks
 from tilekernel.passes.layout.registers import ThreadLayout
 from tilekernel.passes.threads.code import emit
 from tilekernel.passes.threads.code.conversions import convert

@@ -10,8 +10,8 @@ from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.algebra import Digit, Layout, count, cut
+from tilekernel.passes.layout.blocks import THREAD, Blocks
 from tilekernel.passes.layout.conversions import permutation
-from tilekernel.passes.layout.forms import THREAD, Blocks
 from tilekernel.passes.layout.registers import ThreadLayout
 from tilekernel.passes.targets.instructions import ROW, TERM, TransposingRead
 from tilekernel.passes.threads.code import emit

@@ -10,7 +10,7 @@ from tilekernel.core.schedule import MAX_ACCESS_BYTES
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import LARGE, Unit
 from tilekernel.passes.layout.registers import ThreadLayout
-from tilekernel.passes.tensors.covers import Boxes, Cover, Stream
+from tilekernel.passes.tensors.atomics.covers import Boxes, Cover, Stream
 from tilekernel.passes.threads.atomic.instructions import atomic_width
 
 _STEPS = 4  # loads that a thread has in flight

@@ -1,56 +1,11 @@
-"""Where a tile's elements live: in which thread, or at which LDS offset. Plain data, apart from any IR."""
+"""Where the elements of an LDS tile lie: in rows that may be padded, cut into strips or swizzled."""
 
-import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tilekernel.core.index import Index, IndexLike, call, total
-
-THREAD = "thread.id"
-WAVE = "wave.id"  # `THREAD // wave`, in a scalar register where the chip has them
-GROUP = "group.id"
-RANK = "group.rank"  # within a cluster
-STEP = "step.id"
-
-
-def digits(number: Index, extents: Sequence[IndexLike]) -> list[Index]:
-    """`number` in the mixed radix `extents`, slowest first. The first digit is not reduced."""
-    result = []
-    for extent in reversed(extents[1:]):
-        result.append(number % extent)
-        number = number // extent
-    return [number, *reversed(result)] if extents else []
-
-
-def row_major(at: Sequence[IndexLike], extents: Sequence[IndexLike]) -> Index:
-    """The inverse of `digits`."""
-    number = Index.of(0)
-    for position, extent in zip(at, extents):
-        number = number * extent + position
-    return number
-
-
-@dataclass(frozen=True)
-class Blocks:
-    """At each of `steps` steps, a thread takes the block of shape `sub` at `origin`.
-
-    `origin` and `limits` are formulas over `THREAD` and `STEP`; a thread idles where a limit is negative and past
-    the tile's extents. A `ThreadLayout` derives these, and a copy engine, which holds no registers, writes its own.
-    """
-
-    origin: tuple[Index, ...]
-    sub: tuple[int, ...]
-    steps: int
-    limits: tuple[Index, ...] = ()
-
-    @property
-    def per_step(self) -> int:
-        return math.prod(self.sub)
-
-    def points(self) -> list[tuple[int, ...]]:
-        """The positions within one block."""
-        return list(itertools.product(*map(range, self.sub)))
+from tilekernel.core.index import Index, call, total
+from tilekernel.passes.layout.radix import row_major
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tilekernel.core.index import Index, ceildiv, product
 from tilekernel.core.statements import Axis
-from tilekernel.passes.layout.forms import digits
+from tilekernel.passes.layout.radix import digits
 
 # The position along each axis, and the limits that are >= 0 within the box, each with the axes that it bounds.
 Placement = tuple[dict[str, Index], dict[Index, Sequence[Axis]]]

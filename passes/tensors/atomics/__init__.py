@@ -1,0 +1,1 @@
+"""The planner of whole-tensor atomics, behind `tile-atomics`."""

@@ -190,10 +190,9 @@ SAFE = {
         """v_mov_b32_e32 v0, s1 | s_mov_b32 s0, 0 | ! s_wait_alu depctr_sa_sdst(0) | s_mov_b32 s2, s0
         v_readfirstlane_b32 s0, v1 | ! s_wait_alu depctr_va_sdst(0) | v_mov_b32_e32 v0, s0""",
     ),
-    "a scalar result that a later scalar read waits for": (
+    "a scalar result that a scalar instruction waits for": (
         GFX120,
-        """v_add_nc_u32_e64 v0, s1, ttmp9 | v_readfirstlane_b32 s0, v1
-        ! s_mov_b32 s2, ttmp9 | v_mov_b32_e32 v0, s0""",
+        "v_mov_b32_e32 v0, s1 | v_readfirstlane_b32 s0, v1 | ! s_mov_b32 s2, s4 | v_mov_b32_e32 v0, s0",
     ),
     "the mode register": ("gfx1250", f"{ENTRY[0]} | ! s_nop 0 | s_set_vgpr_msb 0x44"),
 }

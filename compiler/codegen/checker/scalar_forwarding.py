@@ -35,10 +35,10 @@ def check(function: Function) -> list[Problem]:
                 from_valu &= ~(VCC * (("va_vcc", 0) in instruction.waits))
                 from_valu &= VCC if ("va_sdst", 0) in instruction.waits else SCALARS
             elif (reads or writes) and ("valu" in traits or "salu" in traits):
-                if "salu" in traits:  # it waits by itself for what the VALU writes
+                if "salu" in traits:  # it waits by itself for what the VALU writes (Mesa's `parse_depctr_wait`)
                     if reads & VCC and from_valu & VCC:
                         from_salu, from_valu = from_salu & ~VCC, from_valu & ~VCC
-                    from_valu &= VCC if reads & exposed & ~VCC else SCALARS
+                    from_valu &= VCC if (reads | writes) & ~VCC else SCALARS
                 if early := reads & (from_salu | from_valu * ("valu" in traits)):
                     problems.append((number, f"reads {first_register(early)} with no s_wait_alu since it was written"))
                 if writes & exposed & VCC:

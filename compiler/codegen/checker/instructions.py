@@ -7,13 +7,13 @@ import re
 from dataclasses import dataclass
 from functools import cache, lru_cache
 
-_FIRST_BITS = {"s": 0, "ttmp": 108, "v": 128, "a": 384}  # a chip with accumulators has only 256 vector registers
+_FIRST_BITS = {"s": 0, "v": 128, "a": 384}  # a chip with accumulator registers has only 256 vector ones
 VCC, M0, EXEC = 3 << 106, 1 << 124, 3 << 126
-SCALARS = (1 << 124) - 1  # with `vcc` and `ttmp`, and without `m0` and `exec`
+SCALARS = (1 << 108) - 1  # with `vcc`, and without `m0` and `exec`
 VECTORS = (1 << 1024) - 1 << _FIRST_BITS["v"]
 REGISTER_BITS = VECTORS.bit_length()
 _NAMED = {"vcc": VCC, "vcc_lo": 1 << 106, "vcc_hi": 1 << 107, "m0": M0, "exec": EXEC, "exec_lo": 1 << 126}
-_REGISTER = re.compile(r"\b(?:([sva]|ttmp)(?:(\d+)|\[(\d+):(\d+)\])|(vcc(?:_lo|_hi)?|exec(?:_lo)?|m0)\b)")
+_REGISTER = re.compile(r"\b(?:([sva])(?:(\d+)|\[(\d+):(\d+)\])|(vcc(?:_lo|_hi)?|exec(?:_lo)?|m0)\b)")
 
 # The first that matches the start of an instruction's name gives its traits.
 _CLASSES = {
@@ -136,5 +136,4 @@ def first_register(registers: int) -> str:
     for name, named in _NAMED.items():
         if named >> bit & 1:
             return name
-    file = next(file for file in ("v", "ttmp", "s") if bit >= _FIRST_BITS[file])
-    return f"{file}{bit - _FIRST_BITS[file]}"
+    return f"v{bit - _FIRST_BITS['v']}" if bit >= _FIRST_BITS["v"] else f"s{bit}"

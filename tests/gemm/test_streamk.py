@@ -133,8 +133,7 @@ def test_a_variant_serves_other_sizes_that_would_choose_the_same():
     interface = frontend.check_source(text, "test.tk").kernels["k"].interface
 
     def serves(**sizes):
-        example = pipeline.typical_example(interface, "gfx1201", sizes)
-        return all(guard.evaluate(example) for guard in variant.guards)
+        return variant.serves(pipeline.typical_example(interface, "gfx1201", sizes))
 
     assert serves(M=5000, N=7168, K=1024)
     assert not serves(M=256, N=256, K=65536)

@@ -100,6 +100,14 @@ def test_padding_follows_the_back_edge_and_is_no_longer_than_it_must_be():
     assert mended("gfx1250", loop.replace("PADDING ", "")) == loop.replace("PADDING ", "v_nop | " * 3)
 
 
+def test_a_product_waits_for_a_factor_that_the_last_one_wrote():
+    first = "v_wmma_f32_16x16x32_f16 v[0:7], v[8:15], v[16:23], 0"
+    multiplies = "v_wmma_f32_16x16x32_f16 v[24:31], v[0:7], v[16:23], 0"
+    accumulates = "v_wmma_f32_16x16x32_f16 v[0:7], v[8:15], v[16:23], v[0:7]"
+    assert mended("gfx1250", f"{first} | v_nop | {multiplies}") == f"{first} | {'v_nop | ' * 5}{multiplies}"
+    assert mended("gfx1250", f"{first} | {accumulates}") == f"{first} | {accumulates}"
+
+
 def test_the_high_bits_of_the_first_operands_are_set_after_the_entry_sequence():
     move = "v_mov_b32_e32 v1 /*v257*/, v2 /*v514*/"
     assert mended("gfx1250", move, mode=REPLAY_MODE[:-1] + "0x9001") == f"s_set_vgpr_msb 0x42 | {move}"

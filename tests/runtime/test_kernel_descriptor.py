@@ -20,10 +20,11 @@ def descriptor(code):
 
 
 @pytest.mark.parametrize("target", [name for name, target in TARGETS.items() if target.preloaded_dwords])
-def test_the_user_registers_hold_every_preloaded_argument(target):
+@pytest.mark.parametrize("element", ["f32", "c64", "c128"])
+def test_the_user_registers_hold_every_preloaded_argument(target, element):
     names = [f"a{n}" for n in range(40)]
-    scalars = ", ".join(f"{name}: f32" for name in names)
-    source = Source.of(f"kernel k({scalars}, out y: f32[1]) {{ copy y = {' + '.join(names)} }}", "k.tk")
+    scalars = ", ".join(f"{name}: {element}" for name in names)
+    source = Source.of(f"kernel k({scalars}, out y: {element}[1]) {{ copy y = {' + '.join(names)} }}", "k.tk")
     code = source.compile("k", target, source.typical_example("k", target, {})).code
     resources, preloaded = struct.unpack_from("<52xI2xH", descriptor(code))
     assert 0 < preloaded <= (resources >> 1 & 63) - ARGUMENT_POINTER_DWORDS

@@ -1,6 +1,8 @@
 """The workarounds that change assembly."""
 
 import re
+from collections.abc import Callable
+from functools import partial
 from itertools import islice, takewhile
 
 from tilekernel.compiler.codegen.workarounds.listing import Listing, operands, results_and_sources
@@ -112,19 +114,29 @@ def pad_coexecution(listing: Listing) -> None:
 
     LLVM overlooks the results of dual instructions and a WMMA's C operand, and counts copies to LDS as VALU work.
     """
-    for number in listing.find(rf"v_wmma(?!\w*x4_f)|{_TRANSCENDENTAL}"):
-        text = listing.instruction(number)
-        results, sources = results_and_sources(text)
-        if text.startswith("v_wmma"):
-            _pad_after(listing, number, 8 if "_iu" in text else 4, results, results | sources, "v_wmma")
-        else:
-            _pad_after(listing, number, 1, results, sources, _TRANSCENDENTAL)
+    for number in listing.find(_TRANSCENDENTAL):
+        results, sources = results_and_sources(listing.instruction(number))
+        _pad_after(listing, number, 1, partial(_touches, results, sources, _TRANSCENDENTAL))
+    for number in listing.find("v_wmma"):
+        results, sources = results_and_sources(text := listing.instruction(number))
+        slots = 0 if re.match(r"\w*x4_f", text) else 8 if "_iu" in text else 4
+        if slots:
+            _pad_after(listing, number, slots, partial(_touches, results, results | sources, "v_wmma"))
+        _pad_after(listing, number, slots + 1, partial(_multiplies, results))
 
 
-def _pad_after(
-    listing: Listing, first: int, slots: int, unread: frozenset[str], unwritten: frozenset[str], exempt: str
-) -> None:
-    """Puts `v_nop`s before any of the next `slots` VALU instructions that reads `unread` or writes `unwritten`."""
+def _touches(unread: frozenset[str], unwritten: frozenset[str], exempt: str, text: str) -> bool:
+    results, sources = results_and_sources(text)
+    return bool(sources & unread or results & unwritten) and not re.match(exempt, text)
+
+
+def _multiplies(registers: frozenset[str], text: str) -> bool:
+    """Whether `text` is a WMMA with one of `registers` in A or B."""
+    return text.startswith("v_wmma") and any(registers & factor for factor in operands(text)[1:3])
+
+
+def _pad_after(listing: Listing, first: int, slots: int, conflicts: Callable[[str], bool]) -> None:
+    """Puts `v_nop`s before any of the next `slots` VALU instructions that `conflicts` holds of."""
     paths, seen = [(number, slots) for number in listing.successors(first)], set()
     while paths:
         number, left = path = paths.pop()
@@ -133,8 +145,7 @@ def _pad_after(
         seen.add(path)
         if (text := listing.instruction(number)).startswith("v_"):
             left -= len(listing.inserted.get(number, ()))
-            results, sources = results_and_sources(text)
-            if (sources & unread or results & unwritten) and not re.match(exempt, text):
+            if conflicts(text):
                 listing.inserted[number] += ["v_nop"] * left
                 continue
             left -= 1

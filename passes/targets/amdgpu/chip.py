@@ -23,6 +23,13 @@ def wait_on_gfx9(vmcnt: int = 63, lgkmcnt: int = 15) -> None:
     rocdl.SWaitcntOp(vmcnt & 15 | exports << 4 | lgkmcnt << 8 | vmcnt >> 4 << 14)
 
 
+def _dwords_of(argument: Type) -> int:
+    """The size of a kernel argument, which is its alignment too. A complex number is a vector of two."""
+    if isinstance(argument, ir.VectorType):
+        return int(argument.shape[0]) * _dwords_of(argument.element_type)
+    return 2 if isinstance(argument, llvm.PointerType) else -(-int(argument.width) // 32)
+
+
 class AmdChip(Chip):
     register_address_space = 5
 
@@ -108,7 +115,7 @@ class AmdChip(Chip):
         attributes["target_cpu"] = ir.StringAttr.get(self.target.name)
         dwords, marks = 0, []
         for parameter in function.regions[0].blocks[0].arguments:
-            size = -(-getattr(parameter.type, "width", 64) // 32)
+            size = _dwords_of(parameter.type)
             dwords += -dwords % size + size
             preloaded = self.unit.preload and dwords <= self.target.preloaded_dwords
             marks.append(ir.DictAttr.get({"llvm.inreg": ir.UnitAttr.get()} if preloaded else {}))

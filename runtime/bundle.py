@@ -1,12 +1,11 @@
 """Kernels compiled ahead of time, as a `.tkb` file holds them."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, fields, is_dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from tilekernel.core import launch_facts
 from tilekernel.core.errors import CompileError, LaunchError
-from tilekernel.core.index import Index
 from tilekernel.core.records import (
     ArgumentTable,
     IndexArgument,
@@ -17,6 +16,7 @@ from tilekernel.core.records import (
     Snapshot,
     TensorMapArgument,
     Variant,
+    formulas_in,
 )
 from tilekernel.runtime import storage
 from tilekernel.runtime.binding import integer_names
@@ -74,24 +74,13 @@ class Bundle:
         return variant
 
 
-def _formulas(value: Any) -> Iterator[Index]:
-    if isinstance(value, Index):
-        yield value
-    elif isinstance(value, tuple):
-        for item in value:
-            yield from _formulas(item)
-    elif is_dataclass(value):
-        for field in fields(value):
-            yield from _formulas(getattr(value, field.name))
-
-
 def _require(holds: object, fault: str) -> None:
     if not holds:
         raise storage.FormatError(f"is malformed: {fault}")
 
 
 def _require_bound(records: Any, symbols: set[str]) -> None:
-    for formula in _formulas(records):
+    for formula in formulas_in(records):
         _require(formula.symbols <= symbols, f"`{formula}` uses a name that nothing binds")
 
 

@@ -157,6 +157,20 @@ def test_compile_picks_large_sizes_that_the_kernel_takes(tkc):
     assert size % (3 * 1024) == 0 and size > 1 << 20
 
 
+def test_the_guards_of_a_product_are_described_without_abbreviations(tkc):
+    from tilekernel.core.index import Index
+
+    Path("k.tk").write_text("kernel k(a: f16[M, K], b: f16[K, N], out c: f16[M, N]) { gemm c = a @ b }")
+    tkc("compile k.tk --target gfx942 -o k.hsaco M=8192 N=8192 K=8192")
+    described = json.loads(Path("k.hsaco.json").read_text())
+
+    def serves(**sizes):
+        return all(Index.parse(guard).evaluate(described["example"] | sizes) for guard in described["guards"])
+
+    assert described["abbreviations"] == []
+    assert serves() and not serves(M=256, N=256, K=65536)
+
+
 def test_options_reach_the_compiler(tkc):
     line = "compile k.tk --kernel flip --emit llvm"
     assert "inreg" in tkc(line) and "inreg" not in tkc(line, "--no-preload")

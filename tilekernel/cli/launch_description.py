@@ -1,9 +1,21 @@
 """What a host in another language needs to launch a code object: the JSON beside `tkc compile --emit bin`."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
-from tilekernel.core.records import Argument, ArgumentTable, IndexArgument, Interface, Launch, Scratch, Step, Variant
+from tilekernel.core.index import Index
+from tilekernel.core.records import (
+    Argument,
+    ArgumentTable,
+    IndexArgument,
+    Interface,
+    Launch,
+    Scratch,
+    Step,
+    Variant,
+    formulas_in,
+)
 from tilekernel.runtime.arguments import place_arguments, size_of
 from tilekernel.runtime.storage import to_json
 
@@ -12,6 +24,7 @@ VERSION = 1
 
 def describe_launch(interface: Interface, variant: Variant, example: Mapping[str, int] | None) -> dict[str, Any]:
     """With an `example`, each formula that a launch needs also has its value for that call."""
+    variant = _spelled_out(variant)
     example = None if example is None else variant.completed(example)
     return {
         "format": "tilekernel launch",
@@ -23,6 +36,17 @@ def describe_launch(interface: Interface, variant: Variant, example: Mapping[str
         "example": example,
         "steps": [_step(step, example) for step in variant.steps],
     }
+
+
+def _spelled_out(variant: Variant) -> Variant:
+    """Version 1 promises abbreviations only for long joins, whose steps use them. Guards alone are written in full."""
+    meanings: dict[str, Index] = {}
+    names = {each.name for each in variant.abbreviations}
+    if any(formula.symbols & names for formula in formulas_in(variant.steps)):
+        return variant
+    for each in variant.abbreviations:
+        meanings[each.name] = each.value.substitute(meanings)
+    return replace(variant, guards=tuple(guard.substitute(meanings) for guard in variant.guards), abbreviations=())
 
 
 def _step(step: Step, example: Mapping[str, int] | None) -> dict[str, Any]:

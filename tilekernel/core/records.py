@@ -3,9 +3,9 @@
 Every `Index` here is a formula over sizes, integer scalars and `launch_facts`.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields, is_dataclass
+from typing import Any, Literal
 
 from tilekernel.core.elements import Element
 from tilekernel.core.errors import Span
@@ -186,3 +186,15 @@ class Variant:
         values = self.completed(facts)
         known: dict[str, int] = {}
         return all(guard.evaluate(values, known) for guard in self.guards)
+
+
+def formulas_in(value: Any) -> Iterator[Index]:
+    """Every `Index` in a record or a tuple of records, however deep."""
+    if isinstance(value, Index):
+        yield value
+    elif isinstance(value, tuple):
+        for item in value:
+            yield from formulas_in(item)
+    elif is_dataclass(value):
+        for field in fields(value):
+            yield from formulas_in(getattr(value, field.name))

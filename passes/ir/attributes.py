@@ -44,12 +44,12 @@ def encode_fields(record: Any) -> dict[str, Any]:
 
 
 def decode_fields(attributes: Any, record: type) -> Any:
-    values = {}
-    for name, hint in field_types(record).items():
-        if name in attributes:
-            key = record, name, attributes[name]
+    values, hints = {}, field_types(record)
+    for name, attribute in attributes.items():
+        if name in hints:
+            key = record, name, attribute
             if (value := _meanings.get(key)) is None:
-                value = _meanings[key] = decode(key[2], hint)
+                value = _meanings[key] = decode(attribute, hints[name])
             values[name] = value
     return record(**values)
 

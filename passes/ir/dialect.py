@@ -190,12 +190,12 @@ def later_siblings(operation: Operation) -> list[Operation]:
 
 def find(root: Operation, *names: str) -> list[Operation]:
     """The ops at or under `root` with one of `names`, in program order; with none, every `tk` op."""
-    wanted, found = names or DECLARED, []
+    wanted, found, advance = names or DECLARED, [], ir.WalkResult.ADVANCE
 
     def visit(operation: Operation) -> Any:
         if operation.name in wanted:
             found.append(operation)
-        return ir.WalkResult.ADVANCE
+        return advance
 
     root.operation.walk(visit, ir.WalkOrder.PRE_ORDER)
     return found

@@ -13,7 +13,7 @@ from tilekernel.passes.ir.unit import Unit, integer_range
 from tilekernel.passes.layout.blocks import THREAD, WAVE
 
 DEFAULT_BLOCK = 256
-_DECLARATIONS = (ops.For, ops.Pipeline, ops.Turn, ops.Define, ops.Bind)
+_DECLARATIONS = (ops.For, ops.Pipeline, ops.Turn, ops.Define, ops.Bind, ops.Tile)
 
 
 def block_size(grid: Operation) -> int:
@@ -33,6 +33,7 @@ class Scope:
         self.ranges = dict(ranges or {})
         self.reaches: dict[str, Index] = {}  # see `ops.Bind`
         self._simplified: dict[str, Index | None] = {}
+        self._simplest: dict[Index, Index] = {}
         self._intervals: dict[str, Interval] = {}
         self._signs: dict[Index, bool] = {}
         self._magnitudes: dict[str, Index] = {}
@@ -44,7 +45,9 @@ class Scope:
         scope.bounds[THREAD] = Index.of(block_size(grid))
         scope.bounds[WAVE] = Index.of(-(-block_size(grid) // unit.target.wave))
         for operation in find(grid, *(kind.OP_NAME for kind in _DECLARATIONS)):
-            match read(operation):
+            match op := read(operation):
+                case ops.Tile():
+                    unit.remember(op, operation)  # which spares the unit a walk of its own
                 case ops.For(name=name, count=bound) | ops.Define(name=name, bound=bound):
                     scope.bounds[name] = maximum(scope.bounds.get(name, bound), bound)
                 case ops.Pipeline(name=name, count=count, stage=stage, stages=stages):
@@ -94,7 +97,9 @@ class Scope:
 
     def simplify(self, index: Index) -> Index:
         """Folds what the ranges decide, and joins `x % d + d * (x // d)` back into `x`."""
-        return self._recombine(index.rewrite(self._simplify_atom))
+        if index not in self._simplest:
+            self._simplest[index] = self._recombine(index.rewrite(self._simplify_atom))
+        return self._simplest[index]
 
     def _recombine(self, index: Index) -> Index:
         atoms = _operators(index)

@@ -102,7 +102,7 @@ class Unit:
         """Stores in the module what the block has added to the unit."""
         self.forget_buffers()
         lengths = {name: len(getattr(self, name)) for name in ("guards", "notes", "abbreviations")}
-        with listening(self._remember):
+        with listening(self.remember):
             yield
         self.module.attributes["tk.names"] = encode(next(self._fresh))
         for name, length in lengths.items():
@@ -158,14 +158,17 @@ class Unit:
         """Call it after changing declarations other than by `update_buffer`."""
         self._buffers.clear()
 
-    def _remember(self, op: Op | None, operation: Operation) -> None:
+    def remember(self, op: Op | None, operation: Operation) -> None:
         if isinstance(op, Buffer):
             self._buffers[op.name] = op, operation
 
     def buffer(self, name: str) -> Buffer:
         if name not in self._buffers:
+            for operation in self.steps(ops.Tensor):
+                self.remember(read(operation), operation)
+        if name not in self._buffers:
             for operation in find(self.kernel, ops.Tensor.OP_NAME, ops.Tile.OP_NAME):
-                self._remember(read(operation), operation)
+                self.remember(read(operation), operation)
         return self._buffers[name][0]
 
     def declaration(self, name: str) -> Operation:
@@ -190,7 +193,7 @@ class Unit:
     def update_buffer(self, name: str, **changes: Any) -> None:
         operation = self.declaration(name)
         type(self.buffer(name)).update(operation, **changes)
-        self._remember(read(operation), operation)
+        self.remember(read(operation), operation)
 
     def host_range(self, name: str) -> Interval | None:
         """The values of a symbol that the launch binds; `None` for any other."""

@@ -6,7 +6,7 @@ tk.wait {engine = "async", left = 4}            s.wait.asynccnt 4
 """
 
 from tilekernel.passes.ir import ops
-from tilekernel.passes.ir.dialect import replacing
+from tilekernel.passes.ir.dialect import find, replacing
 from tilekernel.passes.ir.scope import Scope, block_size
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.threads.copies.engines import CountedEngine
@@ -15,11 +15,13 @@ from tilekernel.passes.threads.copies.transfers import transfer_of
 
 def run(unit: Unit) -> None:
     for grid in unit.steps(ops.Grid):
-        if not (waits := ops.Wait.within(grid)):
+        found = find(grid, ops.Wait.OP_NAME, ops.Map.OP_NAME)
+        maps, waits = ([*filter(kind.matches, found)] for kind in (ops.Map, ops.Wait))
+        if not waits:
             continue
         scope = Scope.of_grid(unit, grid)
         engines = CountedEngine.of_grid(scope, block_size(grid))
-        for operation in ops.Map.within(grid):
+        for operation in maps:
             if name := ops.Map.of(operation).engine:
                 with replacing(operation):
                     engines[name].lower(transfer_of(scope, operation))

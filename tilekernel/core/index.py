@@ -13,7 +13,7 @@ import math
 import operator
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import lru_cache, reduce
+from functools import cached_property, lru_cache, reduce
 from typing import Any
 
 _SHIFT_LIMIT = 64
@@ -50,7 +50,7 @@ class Atom(str):
         atom.symbols = frozenset().union(*(arg.symbols for arg in args)) if op else frozenset((name,))
         return atom
 
-    @property
+    @cached_property
     def as_index(self) -> Index:
         return Index({(self,): 1})
 
@@ -123,8 +123,7 @@ class Index:
 
     def rewrite(self, rule: Callable[[Atom], IndexLike | None]) -> Index:
         """Replaces each outermost atom by what `rule` gives for it; `None` keeps it."""
-        atoms = {atom for monomial in self.terms for atom in monomial}
-        replaced = {atom: value for atom in atoms if (value := rule(atom)) is not None}
+        replaced = {atom: value for atom in set().union(*self.terms) if (value := rule(atom)) is not None}
         if not replaced:
             return self
         terms: dict[Monomial, int] = {}
@@ -132,23 +131,22 @@ class Index:
             if replaced.keys().isdisjoint(monomial):
                 terms[monomial] = terms.get(monomial, 0) + factor
                 continue
-            term = Index({tuple(atom for atom in monomial if atom not in replaced): factor})
-            for atom in monomial:
-                if atom in replaced:
-                    term = term * replaced[atom]
+            term = reduce(operator.mul, [Index.of(replaced.get(atom, atom.as_index)) for atom in monomial])
             for key, part in term.terms.items():
-                terms[key] = terms.get(key, 0) + part
+                terms[key] = terms.get(key, 0) + part * factor
         return Index(terms)
 
     def substitute(self, values: Mapping[str, IndexLike]) -> Index:
+        names = values.keys()
+
         def rule(atom: Atom) -> IndexLike | None:
             if not atom.op:
                 return values.get(atom)
-            if not any(name in values for name in atom.symbols):
+            if names.isdisjoint(atom.symbols):
                 return None
-            return call(atom.op, *(arg.substitute(values) for arg in atom.args))
+            return call(atom.op, *[arg.substitute(values) for arg in atom.args])
 
-        return self.rewrite(rule)
+        return self if names.isdisjoint(self.symbols) else self.rewrite(rule)
 
     def evaluate(self, values: Mapping[str, Any], known: dict[str, Any] | None = None) -> Any:
         """The value, given an integer or a NumPy array for each symbol. `known` shares work between calls."""
@@ -188,8 +186,10 @@ class Index:
         return self * -1
 
     def __sub__(self, other: IndexLike) -> Index:
+        if not (taken := Index.of(other).terms):
+            return self
         terms = dict(self.terms)
-        for monomial, factor in Index.of(other).terms.items():
+        for monomial, factor in taken.items():
             terms[monomial] = terms.get(monomial, 0) - factor
         return Index(terms)
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 
 from tilekernel.core.index import OPERATORS, Atom, Index
 
@@ -26,6 +27,7 @@ def interval(index: Index, of_symbol: Callable[[str], Interval], known: dict[str
     return low, high
 
 
+@lru_cache(maxsize=1 << 12)
 def _multiply(a: Interval, b: Interval) -> Interval:
     corners = [x * y if x and y else 0 for x in a for y in b]
     low, high = min(corners), max(corners)

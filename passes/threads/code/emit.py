@@ -181,7 +181,10 @@ def byte_offset(base: Value, offset: Value) -> Value:
     """`offset` is a value or a Python integer."""
     dynamic = -(2**31)
     values, numbers = ([], [offset]) if isinstance(offset, int) else ([offset], [dynamic])
-    return llvm.GEPOp(base.type, base, values, numbers, integer(8), None).result
+    indices = ir.DenseI32ArrayAttr.get(numbers)
+    return op(
+        "getelementptr", base.type, base, *values, rawConstantIndices=indices, elem_type=ir.TypeAttr.get(integer(8))
+    )
 
 
 def index(value: IndexLike, bits: int = 32) -> Value:

@@ -54,8 +54,8 @@ class IndexCode:
 
     def shared(self, key: Any, index: Index | Atom, build: Callable[[], Value]) -> Value:
         """Runs `build` once for `key`, in the outermost block that knows all the symbols of `index`."""
-        home = self._blocks[self._depth(index)]
-        for block in self._blocks[self._depth(index) :]:
+        home = self._blocks[depth := self._depth(index)]
+        for block in self._blocks[depth:]:
             if key in block.values:
                 return block.values[key]
             home = block if block.conditional else home
@@ -74,7 +74,7 @@ class IndexCode:
         return block.values[key]
 
     def _depth(self, index: Index | Atom) -> int:
-        return max((self._symbols[name][0] for name in index.symbols if name in self._symbols), default=0)
+        return max([0] + [self._symbols[name][0] for name in index.symbols if name in self._symbols])
 
     def width(self, *indices: Index) -> int:
         return 32 if all(self.scope.fits_i32(index) for index in indices) else 64

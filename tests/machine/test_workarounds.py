@@ -128,3 +128,16 @@ def test_only_f64_arithmetic_turns_dual_issue_off():
 def test_gfx11_uses_no_half_registers():
     text = "kernel k(a: f16[N], out c: f16[N]) { copy c = max(a, 0) }"
     assert not re.search(r"v\d+\.[lh]", compiled(text, "gfx1100"))
+
+
+def test_the_waits_of_two_branches_stay_in_them():
+    text = """
+    kernel k(a: i32[64], inout b: i32[64], s: f32) {
+      grid g in 0:1 with block = 256 {
+        copy b = a
+        if s < 0.5 { copy b[0:32] = b[::-1][0:32] + 1 } else { copy b[0:16] = b[::-1][0:16] * a[0:16] }
+      }
+    }"""
+    optimised = Source.of(text, "k.tk").compile("k", "gfx1100", None).llvm
+    before_barriers = re.findall(r"(.*)\n.*call void @llvm.amdgcn.s.barrier", optimised)
+    assert len(before_barriers) >= 2 and all("s.waitcnt" in line for line in before_barriers)

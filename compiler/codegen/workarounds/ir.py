@@ -21,7 +21,8 @@ def keep_waits_of_fences(text: str, chip: str) -> str:
     def followed_by_waits(fence: re.Match[str]) -> str:
         location, lds_only = fence.groups("")
         waits = for_lds if lds_only else for_all
-        return fence[0] + "".join(f"  call void @llvm.amdgcn.s.{wait}{location}\n" for wait in waits)
+        # Without `nomerge`, the waits of two branches would be hoisted out of them, away from their barriers.
+        return fence[0] + "".join(f"  call void @llvm.amdgcn.s.{wait} nomerge{location}\n" for wait in waits)
 
     return _RELEASE.sub(followed_by_waits, text)
 

@@ -94,6 +94,35 @@ def test_a_long_clause_ends_before_it_overwrites_a_source():
     assert mended("gfx90a", f"{loads} | v_nop | {last}") == f"{loads} | v_nop | {last}"
 
 
+# From a GEMM on gfx950, whose waves without a part of the result skip the sum.
+SKIPPED_EPILOGUE = (
+    "v_mfma_f32_16x16x16_bf16 v[2:5], v[2:3], v[4:5], 0 | s_and_saveexec_b64 s[46:47], s[44:45] | "
+    "s_cbranch_execz .LBB0_1 | s_nop 5 | v_pk_add_f32 v[4:5], v[4:5], v[26:27] | "
+    ".LBB0_1: | s_or_b64 exec, exec, s[46:47] | PADDING v_add_u32_e32 v2, s48, v14"
+)
+SKIP = "s_cbranch_scc1 .LBB0_1 | s_nop 7 | .LBB0_1: | PADDING"
+PRODUCT = "v_mfma_f32_16x16x16_bf16 v[0:3], v[8:9], v[10:11], v[0:3]"
+
+
+@pytest.mark.parametrize(
+    ("code", "padding"),
+    [
+        (SKIPPED_EPILOGUE, "s_nop 4 | "),
+        (f"v_readfirstlane_b32 s4, v0 | {SKIP} buffer_load_dword v1, v2, s[0:3], s4 offen", "s_nop 3 | "),
+        (f"v_cmp_gt_i32_e32 vcc, v0, v1 | {SKIP} v_cndmask_b32_e32 v2, v3, v4, vcc", "s_nop 0 | "),
+        (f"v_mov_b32_e32 v8, 0 | {SKIP} {PRODUCT}", "s_nop 0 | "),
+        (f"global_store_dwordx4 v0, v[4:7], s[0:1] | {SKIP} v_mov_b32_e32 v5, 0", "s_nop 0 | "),
+        (f"v_mov_b32_e32 v8, 0 | {SKIP} v_mov_b32_e32 v9, v8", ""),
+        (f"{PRODUCT} | {SKIP} {PRODUCT}", ""),
+    ],
+)
+def test_a_hazard_is_measured_along_the_shorter_way_to_a_join(code, padding):
+    bare, padded = code.replace("PADDING ", ""), code.replace("PADDING ", padding)
+    assert mended("gfx950", bare) == padded
+    assert ("too closely" in problems(module("gfx950", lines_of(bare)))) == bool(padding)
+    assert "too closely" not in problems(module("gfx950", lines_of(padded)))
+
+
 def test_padding_follows_the_back_edge_and_is_no_longer_than_it_must_be():
     product = "v_wmma_f32_16x16x32_f16 v[0:7], v[8:15], v[16:23], v[0:7]"
     loop = f".LBB0_1: | v_mov_b32_e32 v30, 0 | PADDING v_mov_b32_e32 v9, 0 | {product} | s_cbranch_scc1 .LBB0_1"

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from tilekernel.compiler.codegen.workarounds import assembly, ir
+from tilekernel.compiler.codegen.workarounds import assembly, ir, joins
 from tilekernel.compiler.codegen.workarounds.listing import Listing
 
 Change = TypeVar("Change")
@@ -44,6 +44,7 @@ IN_ASSEMBLY: tuple[Workaround[Callable[[Listing], None]], ...] = (
     Workaround(assembly.recount_lds_waits, "gfx9..", f"{_PULL}179305", 23),
     Workaround(assembly.protect_stored_data, "gfx942|gfx950", f"{_PULL}197267", 23),
     Workaround(assembly.break_clauses, "gfx9..", f"{_PULL}220806", None),
+    Workaround(joins.pad_across_joins, "gfx9..", "`SKIPPED_EPILOGUE` of tests/machine/test_workarounds.py", None),
     Workaround(assembly.split_duals_of_one_parity, "gfx11..", f"{_PULL}220348", 24),
     Workaround(assembly.pad_coexecution, "gfx1250", f"{_PULL}183573, and issue 222932 there, which is open", None),
     Workaround(assembly.add_entry_sequence, "gfx1250", f"{_PULL}208467 and {_PULL}216897", 24),

@@ -43,6 +43,10 @@ class Listing:
         ends = name.startswith(("s_branch", "s_endpgm", "s_setpc", "s_set_pc", "s_add_pc", ".Lfunc_end"))
         return taken if ends else [*taken, self.next(number)]
 
+    def joins(self) -> set[int]:
+        """Gives the instructions that a branch can lead to."""
+        return set(map(self.next, self._labels.values()))
+
     def leading_to(self, number: int) -> Iterator[int]:
         """Gives the instructions that are sure to have run just before one, the latest first."""
         for earlier in range(number - 1, 0, -1):

@@ -3,12 +3,13 @@
 import re
 from bisect import bisect_right
 from collections import Counter
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import cast
 
 from lark import Token, UnexpectedCharacters, UnexpectedToken
 from lark.parsers.lalr_analysis import Shift
 
+from tilekernel.core.caching import cached_property
 from tilekernel.core.errors import CompileError, Diagnostic, Span
 from tilekernel.grammar import limits, recovery, syntax, terminals
 from tilekernel.grammar.builder import Progress, progress, span_of

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tilekernel.core.boxes import Box
+from tilekernel.core.caching import cached_property
 from tilekernel.core.errors import CompileError, Diagnostic
 from tilekernel.core.records import Interface, Variant
 from tilekernel.core.schedule import Clauses, ScheduleValue
@@ -25,7 +26,7 @@ from tilekernel.runtime.cache import Shelf, digest
 from tilekernel.runtime.description import Description
 from tilekernel.runtime.device import Device
 from tilekernel.runtime.devices import require_supported
-from tilekernel.runtime.forking import EXCLUSIVE, cached_property
+from tilekernel.runtime.forking import EXCLUSIVE
 from tilekernel.runtime.placement import VariantFinder
 from tilekernel.runtime.staging import Cropping
 from tilekernel.small_calls import SMALL_ENTRY, has_enough_small, is_small_call

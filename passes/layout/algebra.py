@@ -14,8 +14,9 @@ import itertools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
+
+from tilekernel.core.caching import cached_property
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,11 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from tilekernel.core.caching import cached_property
 from tilekernel.core.index import Index, symbol
 from tilekernel.passes.layout.algebra import Digit, Digits, Layout, count, cut
 from tilekernel.passes.layout.blocks import STEP, THREAD, Blocks

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
+from tilekernel.core.caching import cached_property
 from tilekernel.core.index import Index, product
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Operation, children, find, read

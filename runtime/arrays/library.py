@@ -5,11 +5,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from tilekernel.core.caching import cached_property
 from tilekernel.core.elements import Element
 from tilekernel.runtime.function_builder import FunctionBuilder, argument, word
 

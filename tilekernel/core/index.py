@@ -13,8 +13,10 @@ import math
 import operator
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cached_property, lru_cache, reduce
+from functools import lru_cache, reduce
 from typing import Any
+
+from tilekernel.core.caching import cached_property
 
 _SHIFT_LIMIT = 64
 

@@ -2,12 +2,12 @@
 
 import re
 from dataclasses import dataclass
-from functools import cached_property
 
 from lsprotocol import types
 from pygls.workspace import PositionCodec
 
 from tilekernel.compiler.analysis import Analysis, analyse
+from tilekernel.core.caching import cached_property
 from tilekernel.core.errors import Span
 
 # pygls's own documents also break a line at a form feed or U+2028, where neither a client nor the compiler does.

@@ -4,12 +4,12 @@ import heapq
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import pairwise
 from typing import TypeVar
 
 from tilekernel.compiler.codegen.checker.chips import CHIPS, Chip
 from tilekernel.compiler.codegen.checker.instructions import Instruction, decode
+from tilekernel.core.caching import cached_property
 
 State = TypeVar("State")
 # An instruction's number in its function, and the rest of a sentence about it.

@@ -3,7 +3,9 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import cached_property, lru_cache
+from functools import lru_cache
+
+from tilekernel.core.caching import cached_property
 
 _REGISTERS = re.compile(r"\b([sva])(?:(\d+)|\[(\d+):(\d+)\])")
 

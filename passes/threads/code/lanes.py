@@ -6,10 +6,10 @@ elements costs two instructions a word.
 """
 
 from collections.abc import Sequence
-from functools import cached_property
 
 from mlir import ir
 
+from tilekernel.core.caching import cached_property
 from tilekernel.core.elements import Element
 from tilekernel.passes.ir.dialect import Type, Value
 from tilekernel.passes.threads.code import emit

@@ -13,7 +13,7 @@ from typing import Any, Literal
 import ml_dtypes
 import numpy as np
 
-from tilekernel.runtime.forking import cached_property
+from tilekernel.core.caching import cached_property
 
 Array = np.ndarray[Any, np.dtype[Any]]
 

@@ -19,6 +19,7 @@ from tilekernel.compiler.examples import typical_example
 from tilekernel.compiler.mlir_memory import context_for_compile, llvm_ir_of
 from tilekernel.compiler.program import Kernel, loop_depth
 from tilekernel.core.errors import CompileError, Diagnostic, Span
+from tilekernel.core.index import total
 from tilekernel.core.records import Abbreviation, Variant
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import context
@@ -100,7 +101,10 @@ def compile_variant(
     code = backend.loadable(assembly, unit.target)
     simulated = optimized if unit.target.vendor == "amdgpu" else ""
     abbreviations = tuple(Abbreviation(*each) for each in unit.abbreviations.items())
-    return Variant(target, tuple(unit.guards), steps, code, simulated, tuple(unit.notes), abbreviations)
+    preferences, cycles = tuple(each for each in unit.preferences if each not in unit.guards), total(unit.estimates)
+    return Variant(
+        target, tuple(unit.guards), steps, code, simulated, tuple(unit.notes), abbreviations, preferences, cycles
+    )
 
 
 def emit_stage(

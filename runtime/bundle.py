@@ -24,8 +24,10 @@ from tilekernel.runtime.device import Device
 from tilekernel.runtime.devices import require_supported
 
 
-def first_serving(variants: Iterable[Variant], facts: Mapping[str, int]) -> Variant | None:
-    return next((variant for variant in variants if variant.serves(facts)), None)
+def best_variant(variants: Iterable[Variant], facts: Mapping[str, int]) -> Variant | None:
+    """Of those that are right for a call, the first with the least penalty."""
+    right = (variant for variant in variants if variant.is_right_for(facts))
+    return min(right, key=lambda variant: variant.penalty.evaluate(variant.completed(facts)), default=None)
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ class Bundle:
 
     def variant_for(self, name: str, device: Device, facts: Mapping[str, int]) -> Variant:
         variants = next(kernel.variants for kernel in self.kernels if kernel.interface.name == name)
-        variant = first_serving((variant for variant in variants if variant.target == device.target), facts)
+        variant = best_variant((variant for variant in variants if variant.target == device.target), facts)
         if variant is None:
             require_supported(device)
             targets = ", ".join(dict.fromkeys(variant.target for variant in variants))
@@ -106,7 +108,7 @@ def _check_variant(interface: Interface, variant: Variant) -> None:
     for abbreviation in variant.abbreviations:
         _require_bound(abbreviation, bound)
         bound.add(abbreviation.name)
-    _require_bound((variant.guards, variant.steps), bound)
+    _require_bound((variant.conditions, variant.cycles, variant.penalty, variant.steps), bound)
     buffers = set(tensors)
     for step in variant.steps:
         if isinstance(step, Snapshot):

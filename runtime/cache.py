@@ -19,6 +19,7 @@ from tilekernel.runtime import storage
 from tilekernel.runtime.folders import cache_folder
 from tilekernel.runtime.storage import Record
 
+_LAYOUT = "v1"  # of the folder. Keys name the toolchain, so entries of any format can share it
 _SUFFIX = ".entry"
 _USUAL_LIMIT = 1 << 30
 _PAGE = 4096  # a file takes a whole number of these on a disk
@@ -35,7 +36,7 @@ class Shelf:
 
     def __init__(self, *key: Any) -> None:
         name, self._root = digest(key), cache_folder()
-        self._folder = self._root and self._root / f"v{storage.VERSION}" / name[:2] / name[2:]
+        self._folder = self._root and self._root / _LAYOUT / name[:2] / name[2:]
 
     def names(self) -> list[str]:
         if self._folder is None:
@@ -85,7 +86,7 @@ def _pages(nbytes: int) -> int:
 def _count_written(root: Path, nbytes: int) -> None:
     """Evicts only now and then, as that looks at every entry. All processes append a byte for each page to one file."""
     limit = _size_limit() // _PAGE
-    tally = root / f"v{storage.VERSION}" / f"written-{limit}"
+    tally = root / _LAYOUT / f"written-{limit}"
     is_new = not tally.exists()  # so the cache may have grown under another limit, or under none
     with tally.open("ab") as file:
         file.write(bytes(_pages(nbytes)))

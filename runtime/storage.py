@@ -26,7 +26,7 @@ from tilekernel.core.index import Index
 Record = TypeVar("Record")
 
 MAGIC = b"\x89TKB\r\n\x1a\n"  # as in PNG, a transfer that treats the file as text spoils these
-VERSION = 1
+VERSION = 2
 _HEADER = struct.Struct("<8sIQ32s")  # magic, version, the length of the rest, its SHA-256
 _LARGEST_CONTENT = 1 << 30
 

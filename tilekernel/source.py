@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import numbers
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial
@@ -21,7 +21,7 @@ from tilekernel.core.errors import CompileError, Diagnostic
 from tilekernel.core.records import Interface, Variant
 from tilekernel.core.schedule import Clauses, ScheduleValue
 from tilekernel.runtime.arrays.library import element_spelled
-from tilekernel.runtime.bundle import Bundle, BundledKernel, first_serving
+from tilekernel.runtime.bundle import Bundle, BundledKernel
 from tilekernel.runtime.cache import Shelf, digest
 from tilekernel.runtime.description import Description
 from tilekernel.runtime.device import Device
@@ -262,7 +262,7 @@ class Source:
                 raise CompileError(
                     f"{name} was compiled for other arguments than these, which is a fault in tilekernel"
                 )
-            entry = SMALL_ENTRY * is_small + digest([str(guard) for guard in variant.guards])
+            entry = SMALL_ENTRY * is_small + digest([str(condition) for condition in variant.conditions])
             known[entry] = variant
             shelf.write(entry, variant)
             return variant
@@ -308,12 +308,16 @@ class Source:
                 examples = [self.typical_example(name, target, part) for part in ([sizes, {}] if sizes else [{}])]
                 for example in (*examples, None):
                     variant = self.compile(name, target, example)
-                    variants.setdefault((target, variant.guards), variant)
+                    variants.setdefault((target, variant.conditions), variant)
             kernels.append(BundledKernel(self.interfaces[name], tuple(variants.values())))
         return Bundle(self.filename, tuple(kernels))
 
 
 _shared = lru_cache(maxsize=256)(Source)
+
+
+def first_serving(variants: Iterable[Variant], facts: Mapping[str, int]) -> Variant | None:
+    return next((variant for variant in variants if variant.serves(facts)), None)
 
 
 def _define(name: str, value: Any) -> int | str:

@@ -1,8 +1,14 @@
 """A pass's view of the module: its target, its buffers, and what may be assumed of the launch.
 
-A module is compiled for one *example* launch. When a pass wants to rely on something about the arguments, it asks
-`holds`. The answer comes from the example and is recorded as a guard, so the variant serves exactly the launches
-that would have given the same answers. With no example nothing holds, which gives the general variant.
+A module is compiled for one *example* launch, which answers what a pass asks about the arguments. An answer that the
+code relies on is recorded as a *guard*, and any other as a *preference*:
+
+    holds, at_most, pin         "yes" is a guard. "No" promises nothing, so it is a preference
+    expects, expects_at_most    both are preferences: the code must be right whatever the launch would have answered
+    decides                     both are guards
+
+A source uses a variant for the launches that would have given all the same answers. A bundle may use it wherever
+its guards hold. With no example nothing holds and nothing is expected, which gives the general variant.
 """
 
 import itertools
@@ -71,13 +77,15 @@ class Unit:
         example = self._attribute("example", Mapping[str, str], None)
         self.example = None if example is None else {name: int(value) for name, value in example.items()}
         self.guards = dict.fromkeys(self._attribute("guards", tuple[Index, ...], ()))
+        self.preferences = dict.fromkeys(self._attribute("preferences", tuple[Index, ...], ()))
+        self.estimates = list(self._attribute("estimates", tuple[Index, ...], ()))
         self.notes = dict.fromkeys(self._attribute("notes", tuple[str, ...], ()))
         (self.kernel,) = ops.Kernel.within(module)
         self._generic = set(self._attribute("generic", tuple[str, ...], ()))
         self._probes: tuple[int, ...] = self._attribute("probes", tuple[int, ...], ())
         self._fresh = itertools.count(self._attribute("names", int, 0))
         self._buffers: dict[str, tuple[Buffer, Operation]] = {}
-        self._answers: dict[tuple[Index, ...], bool] = {}
+        self._answers: dict[tuple[tuple[Index, ...], bool], bool] = {}
         self._known: dict[str, Any] = {}
         self._ranges: dict[str, Interval] = {str(UNITS): (1, 1 << 16), str(ALIASED): (0, 1)}
         self._ranges |= dict.fromkeys(ops.Kernel.of(self.kernel).sizes, (0, UNBOUNDED[1]))
@@ -101,7 +109,8 @@ class Unit:
     def running_pass(self) -> Iterator[None]:
         """Stores in the module what the block has added to the unit."""
         self.forget_buffers()
-        lengths = {name: len(getattr(self, name)) for name in ("guards", "notes", "abbreviations")}
+        growing = "guards", "preferences", "estimates", "notes", "abbreviations"
+        lengths = {name: len(getattr(self, name)) for name in growing}
         with listening(self.remember):
             yield
         self.module.attributes["tk.names"] = encode(next(self._fresh))
@@ -140,6 +149,10 @@ class Unit:
     def note(self, text: str) -> None:
         """Tells the user what was chosen and why."""
         self.notes[text] = None
+
+    def estimate(self, cycles: Index) -> None:
+        """Adds a host formula to the time that the variant should take. A bundle compares its variants by it."""
+        self.estimates.append(cycles)
 
     def steps(self, kind: type[Op]) -> list[Operation]:
         """The ops of one kind that stand directly in the kernel, such as its whole-tensor statements or its grids."""
@@ -214,21 +227,33 @@ class Unit:
 
     def holds(self, *truths: Index) -> bool:
         """Whether all of `truths` are non-zero in every launch that this variant will serve."""
-        if truths not in self._answers:
-            self._answers[truths] = self._holds_for_probes(truths) and self._decide(truths)
-        return self._answers[truths]
+        return self._answer(truths, relied_on=True)
 
-    def _holds_for_probes(self, truths: tuple[Index, ...]) -> bool:
+    def expects(self, *truths: Index) -> bool:
+        """As `holds`, for a choice of speed alone: a bundle may run the variant where a "yes" is untrue."""
+        return self._answer(truths, relied_on=False)
+
+    def decides(self, truth: Index) -> bool:
+        """As `holds`, for code that relies on a "no" as well. The example must know the answer."""
+        assert self.hint(truth) is not None
+        return self._decide((truth,), relied_on=True) or not self._decide((equal(truth, 0),), relied_on=True)
+
+    def _answer(self, truths: tuple[Index, ...], relied_on: bool) -> bool:
+        if (truths, relied_on) not in self._answers:
+            self._answers[truths, relied_on] = self._passes_probes(truths) and self._decide(truths, relied_on)
+        return self._answers[truths, relied_on]
+
+    def _passes_probes(self, truths: tuple[Index, ...]) -> bool:
         if all(self._generic.isdisjoint(truth.symbols) for truth in truths):
             return True
-        return self.holds(*dict.fromkeys(self._probed(truth, probe) for probe in self._probes for truth in truths))
+        return self.expects(*dict.fromkeys(self._probed(truth, probe) for probe in self._probes for truth in truths))
 
     def _probed(self, truth: Index, probe: int) -> Index:
         """One size takes the probe and the rest a round number, so that a sum is not aligned by luck."""
         names = sorted(map(str, truth.symbols & self._generic))
         return truth.substitute(dict.fromkeys(names, ALIGNMENT) | dict.fromkeys(names[:1], probe))
 
-    def _decide(self, truths: tuple[Index, ...]) -> bool:
+    def _decide(self, truths: tuple[Index, ...], relied_on: bool) -> bool:
         undecided = []
         for truth in truths:
             low, high = interval(truth, lambda name: self.host_range(name) or UNBOUNDED)
@@ -239,17 +264,22 @@ class Unit:
         values = [self.hint(truth) for truth in undecided]
         if None in values:
             return False
-        # Guarding a "no" as well keeps a plain variant from serving launches that deserve a faster one.
-        self.guards |= dict.fromkeys(undecided if all(values) else [equal(product(undecided), 0)])
+        if all(values):
+            (self.guards if relied_on else self.preferences).update(dict.fromkeys(undecided))
+        else:  # this keeps a plain variant from serving launches that deserve a faster one
+            self.preferences[equal(product(undecided), 0)] = None
         return all(values)
 
     def pin(self, index: Index) -> int | None:
         """The value in the example, which the variant is then limited to."""
         value = self.hint(index)
-        return value if value is not None and self._decide((equal(index, value),)) else None
+        return value if value is not None and self._decide((equal(index, value),), relied_on=True) else None
 
     def at_most(self, index: IndexLike, limit: IndexLike) -> bool:
         return self.holds(at_least(limit, index))
+
+    def expects_at_most(self, index: IndexLike, limit: IndexLike) -> bool:
+        return self.expects(at_least(limit, index))
 
     def may_alias(self) -> bool:
         return not self.holds(equal(ALIASED, 0))

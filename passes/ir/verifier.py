@@ -36,7 +36,7 @@ _PLACES = {
 def verify(module: Operation, guards: Iterable[Index] | None = None) -> None:
     """Raises an `MLIRError` or a `CompileError` at the first op that breaks a rule.
 
-    Giving the module's `guards` spares parsing them.
+    Giving the module's `guards`, with its preferences and estimates, spares parsing them.
     """
     module.verify()
     verifier = _Verifier(module)
@@ -58,7 +58,7 @@ class StepVerifier:
         state = stages_of(self._unit.module), code.getvalue()
         if state != self._verified:
             try:
-                verify(self._unit.module, self._unit.guards)
+                verify(self._unit.module, [*self._unit.guards, *self._unit.preferences, *self._unit.estimates])
             except (CompileError, ir.MLIRError) as error:
                 raise AssertionError(f"{step} left IR that does not verify: {error}") from error
         self._verified = state
@@ -99,7 +99,9 @@ class _Verifier:
         for each in self._stored("abbreviations", Abbreviation):
             self._require_declared(_missing(each.value.symbols, names))
             names[each.name] = Number()
-        for guard in self._stored("guards", Index) if guards is None else guards:
+        if guards is None:
+            guards = [each for name in ("guards", "preferences", "estimates") for each in self._stored(name, Index)]
+        for guard in guards:
             self._require_declared(_missing(guard.symbols - _overlaps_in(guard, names), names))
         for operation in top:
             if operation.name in DECLARED:

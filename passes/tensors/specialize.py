@@ -36,11 +36,11 @@ def run(unit: Unit) -> None:
             and unit.example is not None
             and _only_sizes(unit, atom)
         ):
-            return Index.of(unit.holds(atom.as_index))
+            return Index.of(unit.decides(atom.as_index))
         return call(atom.op, *(arg.rewrite(decide) for arg in atom.args))
 
     rewrite_indices(unit.kernel, lambda index: index.rewrite(decide))
-    if lengths:  # only now, as `decide` relies on a "no"
+    if lengths:  # only now, as a broadcast is decided by the lengths themselves
         unit.make_generic(lengths, _typical_lengths(unit, [symbol(name) for name in lengths], is_small_join))
 
 

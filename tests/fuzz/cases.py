@@ -34,7 +34,7 @@ class OneVariant:
         if self.variant is None:
             self.variant = self.source.compile(name, device.target, None if self.general else facts)
             assert self.variant.serves(facts), "a variant must serve its own example"
-        if not self.variant.serves(facts):
+        if not self.variant.is_right_for(facts):
             raise NotServed
         return self.variant
 

@@ -68,6 +68,6 @@ def test_the_guard_on_a_choice_of_plan_is_short_and_keeps_its_meaning():
         return pipeline.typical_example(kernel.interface, "sm_90", dict(zip("MNK", sizes)))
 
     variant = pipeline.compile_variant(kernel, "sm_90", example(1280, 1792, 8192))
-    assert max(len(str(guard)) for guard in variant.guards) < 2000
+    assert max(len(str(guard)) for guard in variant.conditions) < 2000
     assert sum(len(str(each.value)) for each in variant.abbreviations) < 25000
     assert variant.serves(example(1280, 1792, 8256)) and not variant.serves(example(2048, 2048, 8192))

@@ -79,7 +79,7 @@ def test_a_new_size_needs_no_new_variant(name, first, others):
     kernel, variant = compiled(name, "gfx942", first)
     for sizes in others:
         example = pipeline.typical_example(kernel.interface, "gfx942", sizes)
-        assert [str(guard) for guard in variant.guards if not guard.evaluate(example)] == []
+        assert [str(guard) for guard in variant.conditions if not guard.evaluate(example)] == []
 
 
 @pytest.mark.parametrize(("kind", "shape"), [("u8", (1031, 1100)), ("f16", (1029, 523)), ("f32", (3, 50001))])

@@ -86,7 +86,7 @@ def test_records_survive_storage():
         (lambda data: data[:20], "is truncated"),
         (lambda data: data[:-1], r"is truncated: it has \d+ of its \d+ bytes"),
         (lambda data: data + b"\n", "is damaged"),
-        (lambda data: data[:8] + struct.pack("<I", 2) + data[12:], "has format version 2, .* up to 1: upgrade"),
+        (lambda data: data[:8] + struct.pack("<I", 3) + data[12:], "has format version 3, .* up to 2: upgrade"),
         (lambda data: storage.seal(b"[" * 100_000), "is malformed"),
         (lambda data: storage.seal(b"\xff"), "is malformed"),
     ],

@@ -32,7 +32,8 @@ def describe_launch(interface: Interface, variant: Variant, example: Mapping[str
         "target": variant.target,
         "interface": to_json(interface),
         "abbreviations": to_json(variant.abbreviations),
-        "guards": to_json(variant.guards),
+        "guards": to_json(variant.conditions),
+        "necessary": to_json(variant.guards),
         "example": example,
         "steps": [_step(step, example) for step in variant.steps],
     }
@@ -46,7 +47,10 @@ def _spelled_out(variant: Variant) -> Variant:
         return variant
     for each in variant.abbreviations:
         meanings[each.name] = each.value.substitute(meanings)
-    return replace(variant, guards=tuple(guard.substitute(meanings) for guard in variant.guards), abbreviations=())
+    guards, preferences = (
+        tuple(truth.substitute(meanings) for truth in truths) for truths in (variant.guards, variant.preferences)
+    )
+    return replace(variant, guards=guards, preferences=preferences, abbreviations=())
 
 
 def _step(step: Step, example: Mapping[str, int] | None) -> dict[str, Any]:

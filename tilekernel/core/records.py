@@ -12,6 +12,8 @@ from tilekernel.core.errors import Span
 from tilekernel.core.index import Index
 from tilekernel.core.statements import Axis
 
+_ZERO = Index.of(0)
+
 
 @dataclass(frozen=True)
 class Parameter:
@@ -165,7 +167,7 @@ class Abbreviation:
 
 @dataclass(frozen=True)
 class Variant:
-    """A kernel compiled for the class of arguments that make every guard non-zero."""
+    """A kernel compiled for a class of arguments. It is right where every guard is non-zero."""
 
     target: str
     guards: tuple[Index, ...]
@@ -174,6 +176,13 @@ class Variant:
     llvm: str  # the optimised IR that `code` came from, for the simulator; empty on NVIDIA
     notes: tuple[str, ...] = ()  # what was chosen and why
     abbreviations: tuple[Abbreviation, ...] = ()
+    preferences: tuple[Index, ...] = ()  # where these are non-zero too, it is what the compiler would make
+    cycles: Index = _ZERO  # an estimate, from the planners that have a cost model
+    penalty: Index = _ZERO  # of a bundle's variants that are right for a call, the first with the least runs
+
+    @property
+    def conditions(self) -> tuple[Index, ...]:
+        return self.guards + self.preferences
 
     def completed(self, facts: Mapping[str, int]) -> dict[str, int]:
         """A call's facts, and the abbreviations' values for it."""
@@ -183,9 +192,16 @@ class Variant:
         return values
 
     def serves(self, facts: Mapping[str, int]) -> bool:
+        """Whether compiling for this call would give this variant."""
+        return self._all_hold(self.conditions, facts)
+
+    def is_right_for(self, facts: Mapping[str, int]) -> bool:
+        return self._all_hold(self.guards, facts)
+
+    def _all_hold(self, truths: tuple[Index, ...], facts: Mapping[str, int]) -> bool:
         values = self.completed(facts)
         known: dict[str, int] = {}
-        return all(guard.evaluate(values, known) for guard in self.guards)
+        return all(truth.evaluate(values, known) for truth in truths)
 
 
 def formulas_in(value: Any) -> Iterator[Index]:

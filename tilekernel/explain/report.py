@@ -108,7 +108,8 @@ class _Watcher:
             for name, value in unit.abbreviations.items():
                 spelled_out[name] = value.substitute(spelled_out)
             self.facts = {**self.facts, **{name: value.evaluate(self.facts) for name, value in spelled_out.items()}}
-            self.guards, self.notes = [guard.substitute(spelled_out) for guard in unit.guards], list(unit.notes)
+            self.guards = [guard.substitute(spelled_out) for guard in unit.guards | unit.preferences]
+            self.notes = list(unit.notes)
 
     def _body(self, unit: Unit, grid: Operation) -> Body:
         used = [(name, how) for name, how in dict.fromkeys(uses_within(grid)) if unit.space(name) == "global"]

@@ -22,9 +22,9 @@ def run(unit: Unit) -> None:
     for tensor in tensors:
         values |= _known_strides(unit, tensor)
     elements = total(product(tensor.shape) for tensor in tensors)
-    is_small_join = bool(ops.Join.within(unit.kernel)) and unit.at_most(elements, SMALL_CALL)
+    is_small_join = bool(ops.Join.within(unit.kernel)) and unit.expects_at_most(elements, SMALL_CALL)
     lengths = _ragged_lengths(unit, 1 if is_small_join else _FEW_PIECES)
-    ones = _sizes_of_one(unit, lengths) if unit.at_most(LARGE, elements) else {}
+    ones = _sizes_of_one(unit, lengths) if unit.expects_at_most(LARGE, elements) else {}
     substitute(unit.kernel, {name: value.substitute(ones) for name, value in values.items()} | ones)
 
     def decide(atom: Atom) -> Index | None:
@@ -53,7 +53,7 @@ def _ragged_lengths(unit: Unit, least: int) -> list[str]:
         return []
     sizes += _last_lengths(unit, sizes, least)
     alike = total(equal(symbol(name), symbol(sizes[0])) for name in sizes)
-    return [] if unit.holds(equal(alike, len(sizes))) else sizes
+    return [] if unit.expects(equal(alike, len(sizes))) else sizes
 
 
 def _last_lengths(unit: Unit, others: list[str], least: int) -> list[str]:
@@ -66,8 +66,8 @@ def _last_lengths(unit: Unit, others: list[str], least: int) -> list[str]:
 def _typical_lengths(unit: Unit, lengths: list[Index], is_small: bool) -> tuple[int, ...]:
     """A short and a long one, as aligned as all of `lengths` are; and 0 if any is, or the launch is small."""
     steps = (16, 1) if is_small else (16, 8, 4, 2, 1)
-    step = next(step for step in steps if unit.holds(equal(total(length % step for length in lengths), 0)))
-    none_empty = not is_small and unit.holds(equal(total(equal(length, 0) for length in lengths), 0))
+    step = next(step for step in steps if unit.expects(equal(total(length % step for length in lengths), 0)))
+    none_empty = not is_small and unit.expects(equal(total(equal(length, 0) for length in lengths), 0))
     return (step, 1023 * step) if none_empty else (0, step, 1023 * step)
 
 

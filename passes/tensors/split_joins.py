@@ -58,7 +58,7 @@ def _stops(space: Space, ends: list[Index], axis: st.Axis) -> list[Index]:
 def _is_thin(space: Space, join: st.Join, axis: st.Axis) -> bool:
     fastest = space.slope(space.offset(space.target), Dim((axis,))) == 1
     widest = space.target.type.count_in(len(join.pieces) * _THIN_BYTES)
-    return fastest and len(join.pieces) <= _FEW and space.is_large and space.unit.at_most(axis.extent, widest)
+    return fastest and len(join.pieces) <= _FEW and space.is_large and space.unit.expects_at_most(axis.extent, widest)
 
 
 def _pieces(

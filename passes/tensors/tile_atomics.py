@@ -84,7 +84,7 @@ class _Tiler:
         for places, copies in (_COPIES | single).items():
             if unit.at_most(self.size, places):
                 always = space == "lds" or places == min(_COPIES)
-                worth = always or unit.holds(at_least(self.planner.points, self.size * _UPDATES_PER_PLACE))
+                worth = always or unit.expects(at_least(self.planner.points, self.size * _UPDATES_PER_PLACE))
                 return (places, max(copies * 4 // size, 1), True) if worth else None
         return (min(single), 1, False) if space == "lds" else None
 

@@ -26,12 +26,14 @@ def run(unit: Unit) -> None:
 def _stream_operands(unit: Unit, shaping: GridShaping, grid: Operation, found: PipelineLoads) -> None:
     """Keeps operands that the cache could not hold from sweeping it, if all who need a line need it at once."""
     axes, nbytes = ops.Grid.of(grid).axes, total(load.nbytes for load in found.loads)
-    if any(pipeline.parent != grid for pipeline in found.pipelines) or unit.at_most(nbytes, shaping.cached_bytes):
+    if any(pipeline.parent != grid for pipeline in found.pipelines) or unit.expects_at_most(
+        nbytes, shaping.cached_bytes
+    ):
         return
-    together = shaping.in_step and unit.at_most(product(axis.extent for axis in axes), UNITS)
+    together = shaping.in_step and unit.expects_at_most(product(axis.extent for axis in axes), UNITS)
     for load in found.loads:
         readers = product(axis.extent for axis in axes if axis.name not in found.sources(load.names))
-        if not load.has_policy and (together or unit.at_most(readers, 1)):
+        if not load.has_policy and (together or unit.expects_at_most(readers, 1)):
             unit.note(f"{load.tensor.partition('.')[0]} is loaded with cache = stream, as it is needed only once")
             found.stream(load)
 
@@ -41,10 +43,10 @@ def _shape(unit: Unit, shaping: GridShaping, grid: Operation, found: PipelineLoa
     schedule = {"order": "grouped", **head.schedule} if shaping.in_step else {**head.schedule}
     points = product(axis.extent for axis in head.axes)
     if schedule.keys().isdisjoint(("groups", "occupancy")):
-        if shaping.in_step and unit.at_most(points, UNITS):
+        if shaping.in_step and unit.expects_at_most(points, UNITS):
             # All run at once, so working out a better order would only delay their first loads.
             schedule["order"] = "sequential" if schedule["order"] == "grouped" else schedule["order"]
-        elif _persistence_pays(unit, shaping, found) and not unit.at_most(points, UNITS):
+        elif _persistence_pays(unit, shaping, found) and not unit.expects_at_most(points, UNITS):
             schedule["occupancy"] = 1
             unit.note("the workgroups are persistent, as only one fits on a compute unit")
     ops.Grid.update(grid, schedule=schedule)
@@ -55,4 +57,4 @@ def _persistence_pays(unit: Unit, shaping: GridShaping, found: PipelineLoads) ->
     if shaping.persistent_iterations == 0 or found.residents() > 1 or found.reads_data:
         return False
     counts = (ops.Pipeline.of(pipeline).count for pipeline in found.pipelines)
-    return shaping.persistent_iterations is None or unit.at_most(total(counts), shaping.persistent_iterations)
+    return shaping.persistent_iterations is None or unit.expects_at_most(total(counts), shaping.persistent_iterations)

@@ -43,7 +43,7 @@ def run(unit: Unit) -> None:
 def _default_size(unit: Unit, grid: Operation) -> int:
     points = product(axis.extent for axis in ops.Grid.of(grid).axes)
     is_large = wgmma_registers(unit, grid) * block_size(grid) >= _CLUSTER_SUMS
-    return _PAIR if is_large and unit.at_most(UNITS * _CLUSTER_WAVES, points) else 1
+    return _PAIR if is_large and unit.expects_at_most(UNITS * _CLUSTER_WAVES, points) else 1
 
 
 def _form_clusters(unit: Unit, grid: Operation, producers: Producers, cluster: int) -> bool:

@@ -34,7 +34,7 @@ class Planner:
     def __init__(self, unit: Unit, statement: st.Statement) -> None:
         self.unit, self.statement = unit, statement
         self.points = product(axis.extent for axis in statement.axes)
-        self.is_large = unit.holds(at_least(self.points, LARGE))
+        self.is_large = unit.expects_at_most(LARGE, self.points) and unit.at_most(1, self.points)
         names = {axis.name for axis in statement.axes}
         self._reads = sorted(statement.reads(), key=lambda read: -len(st.symbols_of(read) & names))
         self.axes = sorted(statement.axes, key=self._slowness, reverse=True)
@@ -64,7 +64,7 @@ class Planner:
         sizes = [read.type.whole_bytes for read in self._reads if self._slope(read, axes[-1]) in (1, -1)]
         width = MAX_ACCESS_BYTES // max(sizes, default=MAX_ACCESS_BYTES)
         row = product(axis.extent for axis in axes[self._row(axes, with_target=False) :])
-        wasteful = width > 1 and self.is_large and self.unit.holds(at_least(2 * width, row), row % width)
+        wasteful = width > 1 and self.is_large and self.unit.expects(at_least(2 * width, row), row % width)
         return 1 if wasteful else width
 
     def _cover(self, axes: Sequence[st.Axis], start: int, width: int, vectors: int, strip: int | None = None) -> Cover:
@@ -109,7 +109,7 @@ class Planner:
         threads[fast] = min(self._row_lanes(counts[fast], counts[1 - fast], block), block)
         threads[1 - fast] = block // threads[fast]
         if self.is_large:
-            along = int(self.unit.holds(at_least(counts[1], threads[1] * _STEPS)))
+            along = int(self.unit.expects(at_least(counts[1], threads[1] * _STEPS)))
             steps[along] = min(_STEPS, _MOST_POINTS // widths[fast])
         starts = [self._row(group, with_target=False) for group in groups]
         covers = tuple(self._cover(groups[k], starts[k], widths[k], threads[k] * steps[k]) for k in (0, 1))
@@ -119,10 +119,10 @@ class Planner:
 
     def _row_lanes(self, vectors: Index, rows: Index, block: int) -> int:
         """The threads along the source's dense axis. The classes are coarse, as each is a variant."""
-        if rows == 1 or (self.is_large and self.unit.at_most(rows, 2)):
+        if rows == 1 or (self.is_large and self.unit.expects_at_most(rows, 2)):
             return block
         if self.is_large:
             for lanes in (4, 16):
-                if self.unit.at_most(vectors, 2 * lanes):
+                if self.unit.expects_at_most(vectors, 2 * lanes):
                     return lanes
         return _ROW_LANES

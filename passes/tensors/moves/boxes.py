@@ -40,7 +40,7 @@ def plain_box(space: Space, source: st.Access) -> Box:
     size, lengths = source.type.whole_bytes, dict.fromkeys(dims, 1)
     room = (TILE_BYTES if space.is_large else TILE_BYTES // 4) // size
     if len(dims) > 1:
-        narrow = not space.is_large or space.unit.at_most(dims[0].extent, 2 * RUN_BYTES // size)
+        narrow = not space.is_large or space.unit.expects_at_most(dims[0].extent, 2 * RUN_BYTES // size)
         columns = (RUN_BYTES if narrow else 4 * RUN_BYTES) // size
         lengths |= {dims[0]: columns, dims[1]: room // columns}
     elif dims:

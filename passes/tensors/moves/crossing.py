@@ -61,21 +61,25 @@ def crossing_box(space: Space, source: st.Access) -> Box | None:
 
 def _is_short(space: Space, inner: Dim, size: int) -> bool:
     """Whether an inner axis that both sides share needs help from LDS. The ends of a misaligned one cost more."""
-    if not space.is_large or space.unit.at_most(RUN_BYTES // size, inner.extent):
+    if not space.is_large or space.unit.expects_at_most(RUN_BYTES // size, inner.extent):
         return False
     aligned = space.is_aligned(space.target, inner, max(MAX_ACCESS_BYTES // size, 1))
-    return not (aligned and space.unit.at_most(RUN_BYTES // (2 * size), inner.extent))
+    return not (aligned and space.unit.expects_at_most(RUN_BYTES // (2 * size), inner.extent))
 
 
 def _fills_the_chip(space: Space, size: int) -> bool:
     """Smaller tensors get small boxes, so that every compute unit has several, and few variants."""
-    return space.is_large and space.unit.at_most(UNITS * 4 * TILE_BYTES, product(a.extent for a in space.axes) * size)
+    return space.is_large and space.unit.expects_at_most(
+        UNITS * 4 * TILE_BYTES, product(a.extent for a in space.axes) * size
+    )
 
 
 def _prefix(space: Space, chain: Sequence[Dim], elements: int) -> tuple[Dim, ...]:
     """The fewest dims of a chain that hold `elements`."""
     count = 1
-    while count < len(chain) and space.is_large and space.unit.at_most(Dim.of(chain[:count]).extent, elements - 1):
+    while (
+        count < len(chain) and space.is_large and space.unit.expects_at_most(Dim.of(chain[:count]).extent, elements - 1)
+    ):
         count += 1
     return tuple(chain[:count])
 
@@ -130,7 +134,7 @@ def _tails(
         for side in (1, 0):
             following = chains[side][len(heads[side] + tails[side]) :][:1]
             free = following and following[0] not in whole + tails[1 - side]
-            if free and space.unit.at_most(Dim.of(tails[side]).extent, 2 * _LONG_SIDE):
+            if free and space.unit.expects_at_most(Dim.of(tails[side]).extent, 2 * _LONG_SIDE):
                 tails[side] += following
                 growing = True
     return tails
@@ -142,11 +146,11 @@ def _typical(space: Space, extent: Index, size: int) -> float:
     fine = _fills_the_chip(space, size)
     if extent.constant is not None:
         return extent.constant
-    if value is None or not space.is_large or not unit.at_most(extent, _LONG_SIDE if fine else 32):
+    if value is None or not space.is_large or not unit.expects_at_most(extent, _LONG_SIDE if fine else 32):
         return math.inf
     step = 1 << max((value - 1).bit_length() - (4 if fine else 1), 0)
     top = max(value + -value % step, 2)
-    unit.holds(at_least(top, extent), at_least(extent, min(top - step + 1, value)))
+    unit.expects(at_least(top, extent), at_least(extent, min(top - step + 1, value)))
     return top
 
 
@@ -159,7 +163,7 @@ def _box(space: Space, source: st.Access, dims: list[Dim], best: _Candidate) -> 
         len(lengths) == 2
         and walk == (1, 0)
         and not shape.source.aligned
-        and space.unit.at_most(_BAND_TILES * choice.target, sides[1].extent)
+        and space.unit.expects_at_most(_BAND_TILES * choice.target, sides[1].extent)
     )
     lengths = {dim: dim.extent.offset for dim in best.whole} | lengths
     # Where both runs are short, the box takes several positions of all the other dims.

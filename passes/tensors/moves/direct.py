@@ -42,7 +42,7 @@ def build_direct(space: Space) -> None:
         max(MAX_ACCESS_BYTES // (width * max(sizes, default=MAX_ACCESS_BYTES)), 1) << bool(lead.gathers),
         _MAX_STEPS,
     )
-    steps = steps if unit.at_most(UNITS * 8 * block * steps, rows.extent * per_row) else 1
+    steps = steps if unit.expects_at_most(UNITS * 8 * block * steps, rows.extent * per_row) else 1
     axes = st.Axis("chunk.id", Index.of(block * steps)), st.Axis("element.id", Index.of(width))
     unit.note(f"{space.target.buffer}: no LDS; each of {block} threads moves {steps} x {width} elements")
     with tile_grid(space, [ceildiv(rows.extent * per_row, block * steps)], lead.schedule) as (tile,):
@@ -87,7 +87,7 @@ def _cut(space: Space) -> tuple[Dim, Dim, int]:
 
 def _is_short_and_odd(space: Space, extent: Index, width: int) -> bool:
     short = _SHORT_ROW_CHUNKS * width
-    return space.is_large and not space.scope.divides(width, extent) and space.unit.at_most(extent, short)
+    return space.is_large and not space.scope.divides(width, extent) and space.unit.expects_at_most(extent, short)
 
 
 def _read_once(space: Space, statements: list[st.Statement], layout: ThreadLayout) -> list[st.Statement]:

@@ -46,7 +46,7 @@ class Space:
 
     @property
     def is_large(self) -> bool:
-        return self.unit.at_most(LARGE, length(self.axes))
+        return self.unit.expects_at_most(LARGE, length(self.axes)) and self.unit.at_most(1, length(self.axes))
 
     @property
     def wants_engine(self) -> bool:

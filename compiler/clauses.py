@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tilekernel.compiler.program import For, Grid, Kernel, within
+from tilekernel.compiler.program import Definition, For, Grid, Kernel, within
 from tilekernel.core.errors import CompileError, Span
-from tilekernel.core.schedule import KEYS, Clauses, ScheduleValue, clause_text
+from tilekernel.core.schedule import KEYS, ORDER_KEEPING_KEYS, Clauses, ScheduleValue, clause_text
 from tilekernel.core.statements import Statement
 from tilekernel.grammar import syntax
 
@@ -17,10 +17,15 @@ _ALIKE = ({"groups", "occupancy"}, {"cache", "load_cache"}, {"cache", "store_cac
 
 
 def sites(kernel: Kernel) -> list[Site]:
-    """What `Clauses` counts: each whole-tensor statement, `grid` and `for`, in the order of the source."""
-    return [
-        site for step in kernel.body for site in (step, *(node for node in within([step]) if isinstance(node, For)))
-    ]
+    """What `Clauses` counts: each `grid`, `for` and whole-tensor statement but a scalar `let`, in order."""
+    steps = (step for step in kernel.body if not isinstance(step, Definition) or step.axes)
+    return [site for step in steps for site in (step, *(node for node in within([step]) if isinstance(node, For)))]
+
+
+def is_tunable(kernel: Kernel, key: str) -> bool:
+    """Results are stored by shape, and statements may share a launch. So one invariant sum restricts them all."""
+    statements = (node for node in within(kernel.body) if isinstance(node, Statement))
+    return key in ORDER_KEEPING_KEYS or all(node.schedule.get("reduce") != "invariant" for node in statements)
 
 
 def clause_lines(kernel: Kernel, clauses: Clauses) -> Iterator[str]:
@@ -37,9 +42,11 @@ def add_clauses(source: syntax.Source, name: str, clauses: Clauses) -> syntax.So
         if isinstance(node, syntax.If):
             then, otherwise = (tuple(visit(n, True, inherited) for n in arm) for arm in (node.then, node.otherwise))
             return replace(node, then=then, otherwise=otherwise)
-        if not isinstance(node, syntax.Grid | syntax.For | syntax.Assignment):
+        if not isinstance(node, syntax.Grid | syntax.For | syntax.Assignment | syntax.Let):
             return node
-        if isinstance(node, syntax.Assignment) and in_grid:
+        if isinstance(node, syntax.Let) and not node.variables:
+            return node
+        if isinstance(node, syntax.Assignment | syntax.Let) and in_grid:
             return node
         number, written = next(numbers), inherited | {setting.key for setting in node.schedule}
         settled = written.union(*(keys for keys in _ALIKE if keys & written))
@@ -47,7 +54,7 @@ def add_clauses(source: syntax.Source, name: str, clauses: Clauses) -> syntax.So
             _setting(node.span, key, value) for site, key, value in clauses if site == number and key not in settled
         ]
         node = replace(node, schedule=(*node.schedule, *added))
-        if isinstance(node, syntax.Assignment):
+        if isinstance(node, syntax.Assignment | syntax.Let):
             return node
         passed_on = {key for key in written if key in KEYS and KEYS[key].inherited}
         return replace(node, body=tuple(visit(child, True, passed_on) for child in node.body))

@@ -6,10 +6,11 @@ from types import MappingProxyType
 from tilekernel.compiler.check.outline import Outline
 from tilekernel.compiler.check.report import Report
 from tilekernel.compiler.check.source import check
-from tilekernel.compiler.clauses import add_clauses
+from tilekernel.compiler.clauses import add_clauses, is_tunable
 from tilekernel.compiler.program import Program
 from tilekernel.core.errors import CompileError
 from tilekernel.core.schedule import Clauses
+from tilekernel.grammar import syntax
 from tilekernel.grammar.parser import parse
 
 _NONE: Mapping[str, object] = MappingProxyType({})
@@ -35,7 +36,15 @@ def check_source(
     text = normalised(text)
     try:
         tree = parse(text, filename)
-        program = check(add_clauses(tree, *tuned) if tuned else tree, filename, defines, schedule, Report(), Outline())
+
+        def checked(source: syntax.Source) -> Program:
+            return check(source, filename, defines, schedule, Report(), Outline())
+
+        if tuned:
+            name, clauses = tuned
+            plain = checked(add_clauses(tree, name, ())).kernels[name]
+            tree = add_clauses(tree, name, tuple(clause for clause in clauses if is_tunable(plain, clause[1])))
+        program = checked(tree)
     except CompileError as error:
         raise error.quoting(text) from None
     return Program(program.kernels, {name: error.quoting(text) for name, error in program.refused.items()})

@@ -61,10 +61,13 @@ class Builder(Transformer[Token, syntax.Source]):
     def start(self, *parts: Any) -> tuple[Any, ...]:
         return parts
 
-    shape = block = subscripts = start
+    shape = block = subscripts = variables = start
 
     def constant(self, keyword: Token, name: Token, value: syntax.Expr) -> syntax.Const:
         return syntax.Const(_since(keyword), _word(name), value)
+
+    def function(self, keyword: Token, name: Token, *parts: Any) -> syntax.Function:
+        return syntax.Function(_since(keyword), _word(name), tuple(map(_word, parts[:-1])), parts[-1])
 
     def kernel(self, keyword: Token, name: Token, *parts: Any) -> syntax.Kernel:
         return syntax.Kernel(_since(keyword), _word(name), tuple(filter(None, parts[:-1])), parts[-1])
@@ -93,8 +96,8 @@ class Builder(Transformer[Token, syntax.Source]):
     def tile(self, space: Token, name: Token, element: Token, *parts: Any) -> syntax.Tile:
         return syntax.Tile(_since(space), str(space), _word(name), _word(element), *parts)
 
-    def let(self, keyword: Token, name: Token, value: syntax.Expr) -> syntax.Let:
-        return syntax.Let(_since(keyword), _word(name), value)
+    def let(self, keyword: Token, name: Token, variables: Any, *parts: Any) -> syntax.Let:
+        return syntax.Let(_since(keyword), _word(name), variables or (), *parts)
 
     def choice(
         self, keyword: Token, condition: syntax.Expr, then: syntax.Block, word: Token | None = None, rest: Any = None

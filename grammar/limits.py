@@ -4,6 +4,7 @@ SOURCE_CHARACTERS = 1 << 20
 STATEMENT_TOKENS = 10_000
 NESTING = 64  # of blocks, brackets and operators of differing precedence, together
 OPERATION_DEPTH = 256  # operations that feed one another, as in `a + b + c + ...`
+EXPANDED_OPERATIONS = 1 << 16  # in the bodies of the functions that one statement calls
 INPUTS = 512  # parameters of a kernel, and pieces of a `join`
 RANK = 12
 INDEX_VARIABLES = 24  # of one statement

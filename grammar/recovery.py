@@ -7,9 +7,9 @@ from itertools import islice
 from tilekernel.core.errors import Span
 from tilekernel.grammar import limits, syntax
 
-_DECLARING = ("const", "let", "lds", "reg", "grid", "for", "out", "inout")  # keywords that a new name follows
-_DECLARATION = r"^[ \t]*(?:const|kernel)(?=[ \t]+\w|[ \t]*$)|\Z"
-_STATEMENT = r"^[ \t]*(?:copy|reorder|gemm|atomic|lds|reg|require|grid|for|let|if)\b(?=[ \t]*(?:[-~(\w]|$))"
+_DECLARING = ("const", "fn", "let", "lds", "reg", "grid", "for", "out", "inout")  # keywords that a new name follows
+_DECLARATION = r"^[ \t]*(?:const|fn|kernel)(?=[ \t]+\w|[ \t]*$)|\Z"
+_STATEMENT = r"^[ \t]*(?:copy|reorder|compute|gemm|atomic|lds|reg|require|grid|for|let|if)\b(?=[ \t]*(?:[-~(\w]|$))"
 _PARAMETER = r",(?=\s*(?:(?:out|inout)\s+)?[A-Za-z_]\w*\s*:)|\)(?=\s*\{)"
 
 NEXT_DECLARATION = re.compile(_DECLARATION, re.MULTILINE)

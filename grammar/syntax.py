@@ -200,7 +200,9 @@ class Tile(Node):
 @dataclass(frozen=True, eq=False)
 class Let(Node):
     name: Word
+    variables: tuple[Expr | Range, ...]  # none for a scalar
     value: Expr
+    schedule: tuple[Setting, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -246,5 +248,12 @@ class Const(Node):
     value: Expr
 
 
-Declaration = Const | Kernel | Broken
+@dataclass(frozen=True, eq=False)
+class Function(Node):
+    name: Word
+    parameters: tuple[Word, ...]
+    value: Expr
+
+
+Declaration = Const | Function | Kernel | Broken
 Source = tuple[Declaration, ...]

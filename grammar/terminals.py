@@ -11,7 +11,7 @@ from tilekernel.core.spelling import one_of, suggestion
 from tilekernel.grammar import limits
 from tilekernel.grammar.builder import Builder, parse_number
 
-DECLARATIONS = ("CONST", "KERNEL")
+DECLARATIONS = ("CONST", "FN", "KERNEL")
 STATEMENTS = ("VERB", "SPACE", "REQUIRE", "GRID", "FOR", "LET", "IF")
 _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 _OPERATORS = (*_COMPARISONS, "|", "^", "&", "<<", ">>", "+", "-", "*", "/", "//", "%", "@")

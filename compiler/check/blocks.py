@@ -9,6 +9,7 @@ from typing import Literal, NoReturn
 from tilekernel.compiler.check import schedules
 from tilekernel.compiler.check.arithmetic import as_formula, converted
 from tilekernel.compiler.check.assignments import check_assignment
+from tilekernel.compiler.check.definitions import check_definition
 from tilekernel.compiler.check.facts import Facts
 from tilekernel.compiler.check.namespace import Namespace
 from tilekernel.compiler.check.outline import Buffer
@@ -16,12 +17,12 @@ from tilekernel.compiler.check.ranges import Ranges
 from tilekernel.compiler.check.report import Report
 from tilekernel.compiler.check.scalars import Scalars
 from tilekernel.compiler.check.schedule_fit import fit_schedule
-from tilekernel.compiler.program import For, Grid, If, Tile, TileNode
+from tilekernel.compiler.program import Definition, For, Grid, If, Tile, TileNode
 from tilekernel.core.elements import Element
 from tilekernel.core.errors import CompileError, Span
 from tilekernel.core.index import Index, symbol
 from tilekernel.core.schedule import KEYS, Place, Schedule
-from tilekernel.core.statements import Constant, Scalar, Statement
+from tilekernel.core.statements import Access, Constant, Scalar, Statement, walk
 from tilekernel.grammar import limits, syntax
 
 
@@ -47,10 +48,7 @@ class Blocks:
                         condition = self.scalars.at_launch(node.condition, "the condition of a `require`")
                         self.facts.require(condition, f"`require {node.condition}` does not hold", node.span)
                     case syntax.Let():
-                        if self._let(node):
-                            self.names.define(node.name.text, None)
-                            message = "outside a `grid`, a `let` must be an integer formula that is not too large"
-                            raise CompileError(message, node.span)
+                        body += self._definition(node, in_grid=False) if node.variables else self._outer_let(node)
                     case syntax.Tile():
                         self.names.declare(node.name.text, node.name.span, "tile")
                         raise CompileError("a tile belongs inside a `grid`", node.span)
@@ -76,7 +74,7 @@ class Blocks:
             case syntax.Tile():
                 return self._tile(node)
             case syntax.Let():
-                return self._let(node)
+                return [*self._definition(node, in_grid=True)] if node.variables else self._let(node)
             case syntax.For():
                 return self._for(node)
             case syntax.If():
@@ -111,23 +109,34 @@ class Blocks:
         raise CompileError([])
 
     def _settings(
-        self, node: syntax.Assignment | syntax.Grid | syntax.For, place: Place
+        self, node: syntax.Assignment | syntax.Let | syntax.Grid | syntax.For, place: Place
     ) -> tuple[schedules.Settings, Schedule]:
         """The node's schedule, and the one that statements in it inherit."""
         own, spans = schedules.check_clause(node.schedule, place, self.scalars.constant)
         inherited = {**self._inherited, **{name: value for name, value in own.items() if KEYS[name].inherited}}
         return schedules.combine(place, node.span, own, spans, self._inherited, self.overrides), inherited
 
-    def _assignment(self, node: syntax.Assignment, in_grid: bool) -> Statement:
-        place = Place.of(node.verb, in_grid)
+    def _statement_settings(self, node: syntax.Assignment | syntax.Let, place: Place) -> schedules.Settings:
         settings = schedules.Settings(node.span)
         with self.report.recovering():
             settings, _ = self._settings(node, place)
+        return settings
+
+    def _assignment(self, node: syntax.Assignment, in_grid: bool) -> Statement:
+        place = Place.of(node.verb, in_grid)
+        settings = self._statement_settings(node, place)
         statement = check_assignment(node, self.names, self.facts, in_grid)
         target = self.names.peek(node.target.name)
         assert isinstance(target, Buffer)
-        fit_schedule(statement, place, target, settings, self._block_size)
+        fit_schedule(statement, place, target.kind, settings, self._block_size)
         return replace(statement, schedule=settings.values)
+
+    def _scheduled(self, node: syntax.Let, definition: Definition, in_grid: bool) -> Definition:
+        place = Place.of("let", in_grid)
+        settings = self._statement_settings(node, place)
+        with self.report.recovering():
+            fit_schedule(definition, place, "let", settings, self._block_size)
+        return replace(definition, schedule=settings.values)
 
     @contextmanager
     def _head(self, node: syntax.Grid | syntax.For, place: Place) -> Iterator[schedules.Settings]:
@@ -177,7 +186,25 @@ class Blocks:
         target, equals = syntax.Read(node.name.span, node.name.text, ()), syntax.Word(node.span, "=")
         return [tile, self._assignment(syntax.Assignment(node.span, "copy", target, equals, node.value, ()), True)]
 
+    def _definition(self, node: syntax.Let, in_grid: bool) -> list[Definition]:
+        with self.names.declaring(node.name.text, node.name.span, "let") as declared:
+            definition = check_definition(node, self.scalars, in_grid)
+            declared.meaning = Buffer(definition.target.buffer, definition.target.type, definition.shape, "let")
+        return [self._scheduled(node, definition, in_grid)]
+
+    def _outer_let(self, node: syntax.Let) -> list[Definition]:
+        """A scalar outside a grid. One that reads no tensor is the same wherever it is worked out."""
+        with self.names.declaring(node.name.text, node.name.span, "let") as declared:
+            value, gathers = self.scalars.value(node.value, in_grid=False)
+            if isinstance(value, int | float) or not (gathers or any(isinstance(n, Access) for n in walk(value))):
+                declared.meaning = value
+                self._statement_settings(node, Place.COMPUTE)
+                return []
+            declared.meaning = target = Access(self.names.unique(node.name.text), (Index.of(0),), (), value.type)
+        return [self._scheduled(node, Definition((), target, value, gathers, span=node.span), in_grid=False)]
+
     def _let(self, node: syntax.Let) -> list[TileNode]:
+        self._statement_settings(node, Place.TILE_COMPUTE)
         with self.names.declaring(node.name.text, node.name.span, "let") as declared:
             value, gathers = self.scalars.value(node.value)
             if isinstance(value, int | float | Constant | Scalar) or as_formula(value) is not None:

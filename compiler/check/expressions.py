@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import accumulate
 
-from tilekernel.compiler.check import advice, arithmetic
-from tilekernel.compiler.check.arithmetic import Value, converted, type_of, unify
+from tilekernel.compiler.check import arithmetic, reductions
+from tilekernel.compiler.check.arithmetic import Value, converted, unify
 from tilekernel.compiler.check.broadcasting import (
     Frame,
     Shape,
@@ -17,31 +18,21 @@ from tilekernel.compiler.check.broadcasting import (
     product_shape,
     trailing,
 )
+from tilekernel.compiler.check.expansion import Application, Expansions
 from tilekernel.compiler.check.facts import Facts
-from tilekernel.compiler.check.namespace import TYPES
-from tilekernel.compiler.check.outline import Buffer
+from tilekernel.compiler.check.functions import callee
+from tilekernel.compiler.check.outline import Buffer, Meaning, Outline
 from tilekernel.compiler.check.positions import Context, Positions
+from tilekernel.compiler.check.variables import is_reduction
 from tilekernel.compiler.check.views import View
 from tilekernel.core.elements import Element
 from tilekernel.core.errors import CompileError, Span
 from tilekernel.core.index import Index, symbol, total
 from tilekernel.core.spelling import counted
-from tilekernel.core.statements import Axis, Dot, Expr, IndexValue, Join, Pad, children
+from tilekernel.core.statements import Expr, IndexValue, Join, Pad, children, post_order
 from tilekernel.grammar import limits, syntax
 
-# The least and the most arguments of each function.
-FUNCTIONS = {
-    **dict.fromkeys(("abs", "sqrt", "exp", "log", "tanh", "relu", "gelu", "silu", "conj"), (1, 1)),
-    **dict.fromkeys(("ceildiv", "pad", "dot"), (2, 2)),
-    **dict.fromkeys(("min", "max"), (2, limits.OPERATION_DEPTH)),
-    "where": (3, 3),
-    "join": (1, limits.INPUTS),
-}
-_SUM_TYPES = {
-    **{element: Element.F32 for element in Element if element.is_float},
-    Element.F64: Element.F64,
-    Element.I8: Element.I32,
-}
+_REDUCING = ("compute", "gemm", "atomic", "let")
 
 
 @dataclass
@@ -61,15 +52,14 @@ class _Subscripts:
 
 
 class Expressions:
-    """Checks the expressions of one statement. `verb` is empty for what is not an assignment."""
+    """Checks the expressions of one statement. `verb` is its keyword, and is empty for a shape, a range or the like."""
 
     def __init__(self, positions: Positions, verb: str = "") -> None:
         self.positions, self.verb = positions, verb
         self.names, self.facts = positions.names, positions.facts
-        self.product: syntax.Call | syntax.MatMul | None = None
-        self.summed: tuple[Axis, ...] = ()  # by an `@`
         self._views: dict[syntax.Read, View] = {}
         self._shapes: dict[syntax.Expr, Shape] = {}
+        self._expansions = Expansions(self._body)
 
     def index(self, node: syntax.Expr, context: Context) -> Index:
         value = self.value(node, (), replace(context, in_subscript=True, wide=True))
@@ -83,10 +73,10 @@ class Expressions:
         view = self._views[node]
         if view.axes:
             left = f"`{node}` has {counted(len(view.axes), 'axis', 'axes')} left"
-            if context.in_subscript or not self.verb:
+            if context.in_subscript or (self.verb in ("", "let") and not self.positions.variables):
                 raise CompileError(f"{left}, but a single value is needed here", node.span)
             if self.positions.variables:
-                listed = ", ".join(f"`{name}`" for name in self.positions.variables)
+                listed = ", ".join(f"`{name}`" for name in self.positions.variables.names)
                 raise CompileError(f"{left}; with index variables ({listed}), every axis needs a subscript", node.span)
             if self.verb == "reorder":
                 raise CompileError(f"{left}; a `reorder` subscripts every axis, a `copy` need not", node.span)
@@ -123,13 +113,14 @@ class Expressions:
         return arithmetic.apply(op, list(map(arithmetic.opaque, operands)), span, context.wide)
 
     def _read(self, node: syntax.Read, frame: Frame, context: Context) -> Value:
-        meaning: Buffer | Element | Value
-        if node.name in self.positions.variables:
-            meaning = IndexValue(symbol(self.positions.symbols[node.name]))
+        meaning: Meaning
+        if variable := self.positions.variables.by_use.get(node):
+            meaning = IndexValue(symbol(self.positions.symbols[variable]))
         else:
-            meaning = self.names.lookup(node.name, node.span, self.positions.variables)
-        if isinstance(meaning, Element):
-            raise CompileError(f"`{node.name}` is a type, but a value is needed here", node.span)
+            meaning = self.names.lookup(node.name, node.span, self.positions.variables.names)
+        if isinstance(meaning, Element | syntax.Function):
+            kind = "type" if isinstance(meaning, Element) else "function"
+            raise CompileError(f"`{node.name}` is a {kind}, but a value is needed here", node.span)
         if not isinstance(meaning, Buffer):
             if node.brackets:
                 raise CompileError(f"`{node.name}` is not a tensor, so it takes no subscript", node.span)
@@ -139,30 +130,18 @@ class Expressions:
         at = [position_in(slot, extent, self.facts, node) for slot, extent in zip(slots, view.shape)]
         return view.access(at, [extent - 1 - p for slot, extent, p in zip(slots, view.shape, at) if slot.overruns])
 
-    def _function(self, node: syntax.Call) -> str | Element:
-        """The built-in function that is called, or the type that is converted to, once the arguments fit it."""
-        function: str | Element = node.name
-        name_span = node.span.first(len(node.name))
-        if node.name in self.names or node.name in TYPES:
-            meaning = self.names.lookup(node.name, node.span)
-            if not isinstance(meaning, Element):
-                hint = "; subscripts go in `[...]`" if isinstance(meaning, Buffer) else ""
-                raise CompileError(f"`{node.name}` is not a function here{hint}", name_span)
-            function = meaning
-        elif node.name not in FUNCTIONS:
-            hint = advice.for_unknown_function(node.name, FUNCTIONS, TYPES)
-            raise CompileError(f"there is no function `{node.name}`{hint}", name_span)
-        least, most = (1, 1) if isinstance(function, Element) else FUNCTIONS[function]
-        if not least <= len(node.arguments) <= most:
-            raise CompileError(f"`{node.name}` takes {takes(least, most)}, not {len(node.arguments)}", node.span)
-        for number, setting in enumerate(node.settings):
-            if function != "join" or setting.key != "axis" or number:
-                known = "one keyword, `axis`" if function == "join" else "no keyword"
-                raise CompileError(f"`{node.name}` takes {known}", setting.span)
-        return function
+    def _body(self, application: Application) -> Value:
+        function, body = application.function, copy(self)
+        body.names, body._views = self.names.inside(function, Outline()), {}
+        for parameter, argument in zip(function.parameters, application.arguments):
+            body.names.declare(parameter.text, parameter.span, "argument").meaning = argument
+        return body.value(function.value, (), application.context, application.wanted)
 
     def _call(self, node: syntax.Call, frame: Frame, context: Context, wanted: Element | None) -> Value:
-        function, arguments = self._function(node), node.arguments
+        function, arguments = callee(node, self.names), node.arguments
+        if isinstance(function, syntax.Function):
+            given = tuple(self.value(argument, frame, context) for argument in arguments)
+            return self._expansions.value(Application(function, given, context, wanted), node)
         if isinstance(function, Element):
             inner = replace(context, wide=context.wide and function is Element.I64)
             return converted(self.value(arguments[0], frame, inner, function), function, node.span)
@@ -170,9 +149,8 @@ class Expressions:
             return self._join(node, frame, context, wanted)
         if function == "pad":
             return self._pad(node, frame, context, wanted)
-        if function == "dot":
-            inner = self._enter_product(node, context)
-            return _product(self.value(arguments[0], frame, inner), self.value(arguments[1], frame, inner), node)
+        if is_reduction(node, self.names):
+            return self._reduction(node, frame, context)
         if function == "where":
             condition = self.value(arguments[0], frame, context)
             arms = [self.value(arm, frame, replace(context, in_arm=True), wanted) for arm in arguments[1:]]
@@ -230,31 +208,38 @@ class Expressions:
             raise CompileError(f"`axis` must be a constant from {-rank} to {rank - 1}", written.span)
         return shapes, axis % rank
 
-    def _enter_product(self, node: syntax.Call | syntax.MatMul, context: Context) -> Context:
-        if self.verb == "atomic":  # a `gemm` in its place would lose updates that meet
-            raise CompileError("an `atomic` cannot hold a product", node.span)
-        if self.verb != "gemm":
-            raise CompileError("a product belongs in a `gemm` statement", node.span)
-        if self.product:
-            raise CompileError("a `gemm` holds one product; give the other a statement of its own", node.span)
-        if context.in_subscript or context.in_join:
+    def _enter(self, node: syntax.Call | syntax.MatMul, context: Context) -> Context:
+        """The context inside a product or a reduction."""
+        is_product = isinstance(node, syntax.MatMul) or node.name == "dot"
+        if self.verb not in _REDUCING:
+            raise misplaced(node)
+        if is_product and (context.in_subscript or context.in_join):
             raise CompileError("a product cannot stand in a subscript or a `join`", node.span)
-        self.product = node
-        return replace(context, in_product=True)
+        return replace(context, within=(*context.within, node), in_subscript=False)
+
+    def _reduction(self, node: syntax.Call, frame: Frame, context: Context) -> Expr:
+        inner = self._enter(node, context)
+        if not self.positions.variables:
+            self.positions.reduced_axes(node)  # says so before any complaint about shapes
+        values = [self.value(argument, frame, inner) for argument in node.arguments]
+        axes = self.positions.reduced_axes(node)
+        if node.name == "dot":
+            return reductions.product(values[0], values[1], axes, node.span)
+        return reductions.reduction(node.name, values[0], axes, node.span, context.wide)
 
     def _matmul(self, node: syntax.MatMul, frame: Frame, context: Context) -> Expr:
-        inner = self._enter_product(node, context)
+        inner = self._enter(node, context)
         left, right = self.shape(node.left, inner), self.shape(node.right, inner)
         slots = trailing(frame, product_shape(left, right, node), node)
         rows, columns = int(len(left) > 1), int(len(right) > 1)
         depth, right_depth = left[-1], right[-1 - columns]
         message = f"`@` sums over an axis of length {depth} in `{node.left}`, but of {right_depth} in `{node.right}`"
         self.facts.require_equal(depth, right_depth, message, node.span)
-        self.summed = (self.positions.axis("axis.k", depth, node.span),)
-        k, batch = symbol(self.summed[0].name), len(slots) - rows - columns
+        summed = self.positions.matmul_axis(node, depth, context)
+        k, batch = symbol(summed.name), len(slots) - rows - columns
         lhs = self.value(node.left, (*slots[: batch + rows], Slot(k, depth)), inner)
         rhs = self.value(node.right, (*slots[:batch], Slot(k, right_depth), *slots[batch + rows :]), inner)
-        return _product(lhs, rhs, node)
+        return reductions.product(lhs, rhs, (summed,), node.span)
 
     def shape(self, node: syntax.Expr, context: Context) -> Shape:
         if node not in self._shapes:
@@ -269,46 +254,42 @@ class Expressions:
             case syntax.Read():
                 self._read(node, (), context)
             case syntax.MatMul():
-                inner = replace(context, in_product=True)
+                inner = replace(context, within=(*context.within, node))
                 return product_shape(self.shape(node.left, inner), self.shape(node.right, inner), node)
             case syntax.Unary():
                 parts = [(node.operand, context)]
             case syntax.Chain():
                 parts = [(operand, context) for operand in (node.first, *(right for _, right in node.rest))]
             case syntax.Call():
-                function = self._function(node)
+                function = callee(node, self.names)
                 if function == "join":
                     shapes, axis = self._join_pieces(node, context)
                     shape = common_shape([shape[:axis] + shape[axis + 1 :] for shape in shapes], node)
                     return (*shape[:axis], total(shape[axis] for shape in shapes), *shape[axis:])
                 if function == "pad":
                     return self.shape(node.arguments[0], replace(context, padded=True))
+                if is_reduction(node, self.names):
+                    self._reduction(node, (), context)
+                    return ()
+                if not node.arguments:
+                    return ()
                 later = replace(context, in_arm=True) if function == "where" else context
                 parts = [(node.arguments[0], context), *((argument, later) for argument in node.arguments[1:])]
         return common_shape([self.shape(*part) for part in parts], node)
 
 
-def takes(least: int, most: int) -> str:
-    """How many arguments a function takes, in words."""
-    return counted(least, "argument") if least == most else f"{least} to {most} arguments"
-
-
-def _product(lhs: Value, rhs: Value, node: syntax.Expr) -> Dot:
-    """Its axes are filled in when the whole statement has been seen."""
-    left, right = type_of(lhs), type_of(rhs)
-    if left is not right and not (left.is_fp8 and right.is_fp8):
-        message = f"a product's operands must have one type, but are {left} and {right}"
-        raise CompileError(message + advice.for_product_operands((left, right)), node.span)
-    if left not in _SUM_TYPES:
-        raise CompileError(f"a product's operands must be floating or i8, but are {left}", node.span)
-    return Dot(converted(lhs, left, node.span), converted(rhs, right, node.span), (), _SUM_TYPES[left])
+def misplaced(node: syntax.Call | syntax.MatMul) -> CompileError:
+    if isinstance(node, syntax.MatMul) or node.name == "dot":
+        return CompileError("a product belongs in a `gemm`, `compute`, `atomic` or `let`", node.span)
+    what = f"`{node.name}` of one argument" if node.name in ("min", "max") else f"`{node.name}`"
+    return CompileError(f"{what} is a reduction, which belongs in a `compute`, `gemm`, `atomic` or `let`", node.span)
 
 
 def check_depth(value: Value, most: int, span: Span) -> None:
     """Passes recurse through an expression, so its depth has a limit."""
-    level = [] if isinstance(value, int | float) else [value]
-    for _ in range(most + 1):
-        if not (level := [child for node in level for child in children(node)]):
-            return
-    hint = "store the result of the first ones, in the type of their arithmetic, and go on from it"
-    raise CompileError(f"more than {most} operations feed one another here; {hint}", span)
+    depths: dict[int, int] = {}
+    for node in () if isinstance(value, int | float) else post_order(value):
+        depths[id(node)] = max((1 + depths[id(child)] for child in children(node)), default=0)
+    if depths.get(id(value), 0) > most:
+        hint = "name the result of the first ones with `let`, and go on from it"
+        raise CompileError(f"more than {most} operations feed one another here; {hint}", span)

@@ -119,6 +119,6 @@ def _with_usage(parameters: list[Parameter], body: tuple[Statement | Grid, ...])
                 read.add(leaf.target.buffer)
             elif isinstance(leaf, Statement) and leaf.schedule.get("reduce") == "atomic":
                 atomic.add(leaf.target.buffer)
-        if isinstance(node, Statement) and node.target.buffer not in read and node.covers(shapes[node.target.buffer]):
-            filled.add(node.target.buffer)
+        if isinstance(node, Statement) and (name := node.target.buffer) in shapes:
+            filled |= {name} if name not in read and node.covers(shapes[name]) else set()
     return tuple(replace(p, atomic_target=p.name in atomic, fully_written=p.name in filled) for p in parameters)

@@ -18,22 +18,40 @@ from tilekernel.grammar import syntax
 TYPES = {str(element): element for element in Element}
 NUMBERS = {"inf": math.inf, "nan": math.nan}
 # Names of these kinds can be used before the place that declares them.
-_HOISTED = ("constant", "parameter", "size")
+_HOISTED = ("constant", "function", "parameter", "size")
 
 
 class Namespace:
-    """The names of a file or, with that as `outer`, of a kernel. No name shadows another, so one table holds them."""
+    """The names of a file or, with that as `outer`, of a kernel or a `fn`. No name shadows another."""
 
     def __init__(self, region: Span, outline: Outline, outer: Namespace | None = None) -> None:
         self.outline, self._region = outline, region
         self._own: dict[str, Symbol] = {}
         self._visible = ChainMap(self._own, outer._own if outer else {})
+        self._file = outer or self
         self._declared: set[str] = set()
         self._axes: set[str] = set()
         self._serial: Counter[str] = Counter()
 
     def __contains__(self, name: str) -> bool:
         return name in self._visible
+
+    def inside(self, function: syntax.Function, outline: Outline) -> Namespace:
+        """For the body of a `fn`: of the file's names that it uses, the constants and the earlier functions."""
+        names, file = Namespace(function.span, outline, self._file), self._file._own
+        used = (part.name for part in function.value.walk() if isinstance(part, syntax.Read | syntax.Call))
+        symbols = (file[name] for name in (*used, *(word.text for word in function.parameters)) if name in file)
+        names._visible.maps[1] = {
+            each.name: each for each in symbols if each.kind != "function" or each.span.start < function.span.start
+        }
+        return names
+
+    def hidden(self, name: str) -> Symbol | None:
+        """A function that is declared too late to be seen from here."""
+        return None if name in self else self._file._own.get(name)
+
+    def of_kind(self, kind: Kind) -> list[str]:
+        return [name for name, symbol in self._visible.items() if symbol.kind == kind]
 
     @contextmanager
     def nested(self, region: Span) -> Iterator[None]:
@@ -83,7 +101,7 @@ class Namespace:
     def peek(self, name: str) -> Meaning:
         return self._visible[name].meaning if name in self._visible else NUMBERS.get(name, TYPES.get(name))
 
-    def lookup(self, name: str, span: Span, near: Iterable[str] = ()) -> Buffer | Element | Value:
+    def lookup(self, name: str, span: Span, near: Iterable[str] = ()) -> Buffer | Element | syntax.Function | Value:
         if (meaning := self.peek(name)) is not None:
             return meaning
         if name in self._visible:

@@ -9,21 +9,23 @@ from tilekernel.core.errors import Span
 from tilekernel.core.index import Index
 from tilekernel.grammar import syntax
 
-Kind = Literal["kernel", "constant", "parameter", "size", "tile", "let", "loop variable", "index variable"]
+Kind = Literal[
+    "kernel", "constant", "function", "argument", "parameter", "size", "tile", "let", "loop variable", "index variable"
+]
 
 
 @dataclass(frozen=True)
 class Buffer:
-    """A tensor parameter or a tile."""
+    """A tensor parameter, a tile, or a `let` with index variables."""
 
     name: str
     type: Element
     shape: tuple[Index, ...]
-    kind: Literal["in", "out", "inout", "lds", "reg"]
+    kind: Literal["in", "out", "inout", "lds", "reg", "let"]
 
 
 # `None` stands for a name whose declaration was wrong.
-Meaning = Buffer | Element | Value | None
+Meaning = Buffer | Element | syntax.Function | Value | None
 
 
 @dataclass

@@ -2,21 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from tilekernel.compiler.check import formulas
 from tilekernel.compiler.check.arithmetic import Value, as_formula, converted, type_of
 from tilekernel.compiler.check.facts import Facts
-from tilekernel.compiler.check.namespace import NUMBERS, Namespace
+from tilekernel.compiler.check.namespace import Namespace
 from tilekernel.compiler.check.outline import Symbol
+from tilekernel.compiler.check.variables import Variable, Variables
 from tilekernel.compiler.check.views import limits_within
 from tilekernel.core.elements import Element
 from tilekernel.core.errors import CompileError, Span
 from tilekernel.core.index import Index, equal, symbol
 from tilekernel.core.records import BoundsCheck
-from tilekernel.core.statements import Access, Apply, Axis, Convert, Expr, Gather, IndexValue, Pad
-from tilekernel.grammar import limits, syntax
+from tilekernel.core.statements import (
+    Access,
+    Apply,
+    Axis,
+    Convert,
+    Dot,
+    Expr,
+    Gather,
+    IndexValue,
+    Pad,
+    Reduce,
+    map_own_indices,
+    transform,
+    transform_all,
+)
+from tilekernel.grammar import syntax
 
 
 @dataclass(frozen=True)
@@ -25,42 +42,27 @@ class Context:
 
     padded: bool = False
     in_arm: bool = False
-    in_product: bool = False
+    within: tuple[syntax.Expr, ...] = ()  # the products and reductions around it
     in_join: bool = False
     in_subscript: bool = False
     wide: bool = False  # every integer is an i64
 
 
-def index_variables(names: Namespace, *roots: syntax.Node) -> dict[str, Span]:
-    """The undeclared names in subscripts, and where each first stands."""
-    found: dict[str, Span] = {}
-    pending = [(root, False) for root in reversed(roots)]
-    while pending:
-        node, in_subscript = pending.pop()
-        if isinstance(node, syntax.Read):
-            if in_subscript and not node.brackets and node.name not in names and node.name not in NUMBERS:
-                found.setdefault(node.name, node.span)
-            in_subscript = True
-        pending.extend((child, in_subscript) for child in reversed(node.children))
-    if len(found) > limits.INDEX_VARIABLES:
-        raise CompileError(f"a statement may have at most {limits.INDEX_VARIABLES} index variables", roots[0].span)
-    return found
-
-
 class Positions:
-    def __init__(self, names: Namespace, facts: Facts, in_grid: bool, variables: dict[str, Span]) -> None:
-        self.names, self.facts, self.in_grid = names, facts, in_grid
-        self.variables = variables
-        self.symbols = {name: names.axis(name) for name in variables}
-        for name in self.symbols.values():
-            facts.add_axis(name, None)
-        self._extents: dict[str, tuple[Index, syntax.Read]] = {}
+    def __init__(self, names: Namespace, facts: Facts, in_grid: bool, variables: Variables) -> None:
+        self.names, self.facts, self.in_grid, self.variables = names, facts, in_grid, variables
+        self.symbols: dict[Variable, str] = {}
+        for variable in variables:
+            name = names.axis(variable.name)
+            self.symbols[variable] = names.generated(variable.name) if name in self.symbols.values() else name
+            facts.add_axis(self.symbols[variable], None)
+        self._extents: dict[Variable, tuple[Index, syntax.Node]] = {}
+        self._padded: dict[Variable, list[tuple[Index, syntax.Read, Span]]] = defaultdict(list)
+        self._reduced: dict[syntax.Expr, tuple[Axis, ...]] = {}
+        self._matmul_axes: dict[tuple[int, Index], Axis] = {}
         self._gathers: dict[Expr, str] = {}
-        self._checks: list[tuple[BoundsCheck, bool]] = []
-
-    @property
-    def gathers(self) -> tuple[Gather, ...]:
-        return tuple(Gather(name, value) for value, name in self._gathers.items())
+        self._indices: dict[Expr, Index] = {}
+        self._checks: list[tuple[BoundsCheck, tuple[syntax.Expr, ...]]] = []
 
     def index(self, value: Value, node: syntax.Expr) -> Index:
         """`value` as a position. The parts of it that are not integer arithmetic become gathers."""
@@ -74,6 +76,11 @@ class Positions:
         return index
 
     def _split(self, value: Expr, span: Span) -> Index:
+        if value not in self._indices:
+            self._indices[value] = self._split_anew(value, span)
+        return self._indices[value]
+
+    def _split_anew(self, value: Expr, span: Span) -> Index:
         if (index := as_formula(value)) is not None:
             return index
         if isinstance(value, Convert) and _is_integral(value.operand):
@@ -97,33 +104,92 @@ class Positions:
     def confine(
         self, read: syntax.Read, node: syntax.Expr, position: Index, extent: Index, context: Context
     ) -> tuple[Index, ...]:
-        if isinstance(node, syntax.Read) and node.name in self.variables and not context.padded:
-            first, first_read = self._extents.setdefault(node.name, (extent, read))
-            if not self.facts.are_equal(first, extent):
-                lengths = f"{first} in `{first_read}` and {extent} in `{read}`"
-                self.facts.require_equal(first, extent, f"`{node}` must have one length, but has {lengths}", node.span)
-            return ()
+        if isinstance(node, syntax.Read) and (variable := self.variables.by_use.get(node)):
+            if not context.padded:
+                self.give_length(variable, extent, read, node.span)
+                return ()
+            self._padded[variable].append((extent, read, node.span))
         gathered = not position.symbols.isdisjoint(self._gathers.values())
         if self.in_grid or context.padded or context.in_arm or gathered or not self.facts.known_at_launch(extent):
             return limits_within(position, extent)
-        self._checks.append(
-            (BoundsCheck(read.name, str(node), position, extent, (), (), node.span), context.in_product)
-        )
+        self._checks.append((BoundsCheck(read.name, str(node), position, extent, (), (), node.span), context.within))
         return ()
 
-    def variable_axis(self, name: str) -> Axis:
-        span = self.variables[name]
-        if name not in self._extents:
-            hint = self.names.suggestion(name, self.variables)
-            message = f"`{name}` is not declared, and as an index variable it has no length: it never stands alone"
-            raise CompileError(f"{message} in a subscript outside `pad`{hint}", span)
-        return self.axis(self.symbols[name], self._extents[name][0], span)
+    def give_length(self, variable: Variable, extent: Index, source: syntax.Node, span: Span | None = None) -> None:
+        first, first_source = self._extents.setdefault(variable, (extent, source))
+        if not self.facts.are_equal(first, extent):
+            lengths = f"{first} in `{first_source}` and {extent} in `{source}`"
+            message = f"`{variable.name}` must have one length, but has {lengths}"
+            self.facts.require_equal(first, extent, message, span or source.span)
 
-    def variable_symbols(self, statement: Span) -> Iterator[Symbol]:
-        """Each index variable for the outline, with its length if that is known by now."""
-        for name, span in self.variables.items():
-            length = self._extents[name][0] if name in self._extents else None
-            yield Symbol(name, "index variable", span, statement, IndexValue(symbol(self.symbols[name])), length)
+    def has_length(self, variable: Variable) -> bool:
+        return variable in self._extents or variable in self._padded
+
+    def own_axes(self, accumulates: bool = False) -> tuple[Axis, ...]:
+        """The axes of the statement's own variables, once all of it has been seen."""
+        axes = tuple(map(self._variable_axis, self.variables.by_reduction[None]))
+        for variable in () if accumulates else self.variables.unwritten:
+            reason = "only a reduction such as `sum`, a `dot` and `atomic` combine values over such a variable"
+            if inner := [each.reduction for each in self.variables if each.name == variable.name and each.reduction]:
+                reason = f"`{inner[0].name}` runs over it, so it can stand only inside that"
+            raise CompileError(f"`{variable.name}` is missing from the target; {reason}", variable.span)
+        return axes
+
+    def reduced_axes(self, node: syntax.Call) -> tuple[Axis, ...]:
+        """The axes that a reduction or a `dot` runs over, once all of it has been seen."""
+        variables = self.variables.by_reduction[node]
+        if not variables:
+            what = "sums" if node.name in ("dot", "sum") else "runs"
+            raise CompileError(f"this `{node.name}` {what} over nothing: {self._why_no_variable(node)}", node.span)
+        self._reduced[node] = tuple(map(self._variable_axis, variables))
+        if node.name in ("argmax", "argmin") and len(variables) > 1:
+            listed = " and ".join(f"`{variable.name}`" for variable in variables)
+            message = f"`{node.name}` gives a position along one variable, but the target lacks {listed}"
+            raise CompileError(message, node.span)
+        return self._reduced[node]
+
+    def _why_no_variable(self, node: syntax.Call) -> str:
+        reads = [part for part in node.walk() if isinstance(part, syntax.Read)]
+        for variable in (self.variables.by_use[read] for read in reads if read in self.variables.by_use):
+            if variable.reduction and variable.reduction in set(node.walk()):
+                return f"`{variable.name}` belongs to the `{variable.reduction.name}` inside it; name that with `let`"
+            if variable.reduction:
+                return f"`{variable.name}` belongs to the `{variable.reduction.name}` around it; use another name here"
+        for subscript in (subscript for read in reads if read.brackets for subscript in read.brackets[-1]):
+            if isinstance(subscript, syntax.Read) and not subscript.brackets and subscript.name in self.names:
+                return f"`{subscript}` is already declared, so it is not an index variable"
+        hint = "; `a @ b` multiplies by position" if node.name == "dot" and not self.variables else ""
+        return f"it needs an index variable that the target lacks{hint}"
+
+    def matmul_axis(self, node: syntax.MatMul, extent: Index, context: Context) -> Axis:
+        """The axis that an `@` sums over. Neighbours of one length share it."""
+        key = len(context.within), extent
+        if key not in self._matmul_axes:
+            self._matmul_axes[key] = self.axis(f"axis.k{len(self._matmul_axes) or ''}", extent, node.span)
+        self._reduced[node] = (self._matmul_axes[key],)
+        return self._matmul_axes[key]
+
+    def _variable_axis(self, variable: Variable) -> Axis:
+        if not self.has_length(variable):
+            hint = self.names.suggestion(variable.name, self.variables.names)
+            message = f"`{variable.name}` is not declared, and as an index variable it has no length"
+            raise CompileError(f"{message}: it never stands alone in a subscript{hint}", variable.span)
+        for padded in () if variable in self._extents else self._padded[variable]:
+            self.give_length(variable, *padded)
+        return self.axis(self.symbols[variable], self._extents[variable][0], variable.span)
+
+    @contextmanager
+    def outlined(self, statement: Span) -> Iterator[None]:
+        """Notes each index variable for an editor after the block, with its length if that is known by then."""
+        try:
+            yield
+        finally:
+            for variable, name in self.symbols.items():
+                length = self._extents[variable][0] if variable in self._extents else None
+                visible = variable.reduction.span if variable.reduction else statement
+                self.names.outline.symbols.append(
+                    Symbol(variable.name, "index variable", variable.span, visible, IndexValue(symbol(name)), length)
+                )
 
     def axis(self, name: str, extent: Index, span: Span) -> Axis:
         if not extent.symbols.isdisjoint([*self._gathers.values(), *self.symbols.values()]):
@@ -132,20 +198,48 @@ class Positions:
         self.facts.add_axis(name, extent)
         return Axis(name, extent)
 
-    def without_proven_limits(self, node: Expr) -> Expr:
-        """A rule for `transform`, once every axis is known."""
-        if isinstance(node, Access | Pad) and node.limits:
-            needed = (limit for limit in dict.fromkeys(node.limits) if not self.facts.is_nonnegative(limit))
-            return replace(node, limits=tuple(needed))
-        return node
+    def finished(self, axes: tuple[Axis, ...], *roots: Expr) -> tuple[list[Expr], tuple[Gather, ...]]:
+        """The statement's expressions and the gathers that they need, once every axis is known."""
+        renamed = self._namesakes()
+        self._check_bounds(axes, renamed)
 
-    def check_bounds(self, axes: tuple[Axis, ...], summed: tuple[Axis, ...]) -> None:
+        def finish(node: Expr) -> Expr:
+            if renamed:
+                node = map_own_indices(node, lambda index: index.substitute(renamed))
+            if isinstance(node, Dot | Reduce) and any(axis.name in renamed for axis in node.axes):
+                return replace(node, axes=_renamed(node.axes, renamed))
+            if isinstance(node, Access | Pad) and node.limits:
+                needed = (limit for limit in dict.fromkeys(node.limits) if not self.facts.is_nonnegative(limit))
+                return replace(node, limits=tuple(needed))
+            return node
+
+        gathers: dict[Expr, str] = {}
+        for value, name in self._gathers.items():
+            if (first := gathers.setdefault(transform(value, finish), name)) != name:
+                renamed[name] = symbol(first)
+        return transform_all(roots, finish), tuple(Gather(name, value) for value, name in gathers.items())
+
+    def _namesakes(self) -> dict[str, Index]:
+        """Gives one symbol to the variables of one name and length, so that passes see what neighbours share."""
+        first: dict[tuple[str, Index], str] = {}
+        renamed = {}
+        for variable, name in self.symbols.items():
+            if (same := first.setdefault((variable.name, self._extents[variable][0]), name)) != name:
+                renamed[name] = symbol(same)
+        return renamed
+
+    def _check_bounds(self, axes: tuple[Axis, ...], renamed: Mapping[str, Index]) -> None:
         """Hands the launch each computed position that is not clearly inside, or outside, its axis."""
-        for check, in_product in dict.fromkeys(self._checks):
+        for check, within in dict.fromkeys(self._checks):
             if not all(map(self.facts.is_nonnegative, limits_within(check.position, check.extent))):
-                check = replace(check, axes=axes + summed * in_product)
+                reduced = _renamed([axis for node in within for axis in self._reduced[node]], renamed)
+                check = replace(check, position=check.position.substitute(renamed), axes=axes + reduced)
                 _refuse_if_always_outside(check)
                 self.facts.bounds.append(check)
+
+
+def _renamed(axes: Iterable[Axis], renamed: Mapping[str, Index]) -> tuple[Axis, ...]:
+    return tuple(Axis(str(renamed.get(axis.name, axis.name)), axis.extent) for axis in axes)
 
 
 def _is_integral(value: Expr) -> bool:

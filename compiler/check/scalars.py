@@ -3,24 +3,29 @@
 from collections.abc import Iterator
 
 from tilekernel.compiler.check.arithmetic import Value, as_formula
-from tilekernel.compiler.check.expressions import FUNCTIONS, Expressions, check_depth
+from tilekernel.compiler.check.expressions import Expressions, check_depth
 from tilekernel.compiler.check.facts import Facts
+from tilekernel.compiler.check.functions import FUNCTIONS
 from tilekernel.compiler.check.namespace import Namespace
 from tilekernel.compiler.check.outline import Buffer
 from tilekernel.compiler.check.positions import Context, Positions
+from tilekernel.compiler.check.variables import Variables, reductions_in
 from tilekernel.compiler.program import Let
 from tilekernel.core.elements import Element
 from tilekernel.core.errors import CompileError, Span
 from tilekernel.core.index import Index
-from tilekernel.core.statements import Expr, Gather, Scalar, transform
+from tilekernel.core.statements import Access, Apply, Convert, Expr, Gather, Scalar
 from tilekernel.grammar import limits, syntax
+
+# What a name can stand for whose value is not known yet.
+_Data = Buffer | Scalar | Access | Apply | Convert
 
 
 class Scalars:
     def __init__(self, names: Namespace, facts: Facts) -> None:
         self.names, self.facts = names, facts
 
-    def value(self, node: syntax.Expr, wide: bool = False) -> tuple[Value, tuple[Gather, ...]]:
+    def value(self, node: syntax.Expr, wide: bool = False, in_grid: bool = True) -> tuple[Value, tuple[Gather, ...]]:
         """A single value, and the gathers that it needs.
 
         Unless it reads a u64, an integer formula is worked out in i64, and with `wide` so is arithmetic on data.
@@ -32,12 +37,15 @@ class Scalars:
                 return value, ()
             if wide or formula is not None:
                 context = Context(wide=True)
-        expressions = self._expressions()
-        value = expressions.value(node, (), context)
-        check_depth(value, limits.OPERATION_DEPTH, node.span)
-        if isinstance(value, int | float):
-            return value, ()
-        return transform(value, expressions.positions.without_proven_limits), _gathers(expressions.positions)
+        variables = Variables(self.names, value=node if reductions_in(node, self.names) else None)
+        positions = Positions(self.names, self.facts, in_grid, variables)
+        with positions.outlined(node.span):
+            value = Expressions(positions, "let").value(node, (), context)
+            check_depth(value, limits.OPERATION_DEPTH, node.span)
+            if isinstance(value, int | float):
+                return value, ()
+            (value,), gathers = positions.finished(positions.own_axes(), value)
+        return value, gathers
 
     def _as_formula(self, node: syntax.Expr) -> tuple[Value, Index | None]:
         try:
@@ -49,7 +57,7 @@ class Scalars:
     def reads_u64(self, node: syntax.Expr) -> bool:
         """Whether a u64 scalar, tensor or tile is an operand in `node`. One in a subscript is not."""
         meanings = (self.names.peek(part.name) for part in _outside_subscripts(node) if isinstance(part, syntax.Read))
-        return any(isinstance(meaning, Scalar | Buffer) and meaning.type is Element.U64 for meaning in meanings)
+        return any(isinstance(meaning, _Data) and meaning.type is Element.U64 for meaning in meanings)
 
     def may_be_negative(self, node: syntax.Expr) -> bool:
         """Whether `node` subtracts, converts, or has an operand that may be negative."""
@@ -57,7 +65,7 @@ class Scalars:
 
     def _has_sign(self, part: syntax.Node) -> bool:
         match part:
-            case syntax.Read() if isinstance(meaning := self.names.peek(part.name), Scalar | Buffer):
+            case syntax.Read() if isinstance(meaning := self.names.peek(part.name), _Data):
                 return meaning.type.kind == "signed"
             case syntax.Read() | syntax.Number():
                 formula = self._as_formula(part)[1]
@@ -77,7 +85,7 @@ class Scalars:
     def index(self, node: syntax.Expr) -> tuple[Index, tuple[Gather, ...]]:
         """An integer, and the parts of it that come from data."""
         expressions = self._expressions()
-        return expressions.index(node, Context()), _gathers(expressions.positions)
+        return expressions.index(node, Context()), expressions.positions.finished(())[1]
 
     def at_launch(self, node: syntax.Expr, what: str) -> Index:
         index, gathers = self.index(node)
@@ -93,7 +101,7 @@ class Scalars:
         return value
 
     def _expressions(self) -> Expressions:
-        return Expressions(Positions(self.names, self.facts, in_grid=True, variables={}))
+        return Expressions(Positions(self.names, self.facts, in_grid=True, variables=Variables(self.names)))
 
 
 def _outside_subscripts(node: syntax.Node) -> Iterator[syntax.Node]:
@@ -101,9 +109,3 @@ def _outside_subscripts(node: syntax.Node) -> Iterator[syntax.Node]:
     while pending:
         yield (part := pending.pop())
         pending += () if isinstance(part, syntax.Read) else part.children
-
-
-def _gathers(positions: Positions) -> tuple[Gather, ...]:
-    return tuple(
-        Gather(each.name, transform(each.value, positions.without_proven_limits)) for each in positions.gathers
-    )

@@ -2,9 +2,8 @@
 
 import math
 
-from tilekernel.compiler.check.outline import Buffer
 from tilekernel.compiler.check.schedules import Settings
-from tilekernel.core.schedule import MAX_ACCESS_BYTES, MAX_BLOCK, Place
+from tilekernel.core.schedule import KEYS, MAX_ACCESS_BYTES, MAX_BLOCK, Place
 from tilekernel.core.spelling import counted
 from tilekernel.core.statements import Access, Apply, Axis, Dot, Statement, walk
 from tilekernel.grammar import limits
@@ -12,13 +11,17 @@ from tilekernel.grammar import limits
 _BLOCKWISE = ("sub", "threads", "thread_order", "read", "write")
 
 
-def fit_schedule(statement: Statement, place: Place, target: Buffer, settings: Settings, block: int | None) -> None:
+def fit_schedule(statement: Statement, place: Place, target_kind: str, settings: Settings, block: int | None) -> None:
     """Raises if it cannot. An override that is meant for other statements is dropped from `settings` instead."""
+    multiplies = place in Place.WHOLE_TENSOR and any(isinstance(node, Dot) for node in statement.nodes())
+    for key in ("split", "cluster"):
+        if key in settings.values and not multiplies:
+            _refuse_unless_overriding(key, f"`{key}` belongs on {KEYS[key].places_in_words}", settings)
     if "tile" in settings.values:
-        _fit_tile(statement, place, settings)
-    if settings.values.get("reduce") == "atomic":
-        _check_atomic_reduction(statement, settings)
-    if settings.values.get("space") == "global" and target.kind == "lds":
+        _fit_tile(statement, multiplies, settings)
+    if "reduce" in settings.values:
+        _fit_reduce(statement, place, settings)
+    if settings.values.get("space") == "global" and target_kind == "lds":
         _refuse_unless_overriding("space", "`space` cannot be `global`, as the target is a tile in LDS", settings)
     if any(key in settings.values for key in _BLOCKWISE):
         _check_blockwise(statement, settings, block)
@@ -30,17 +33,30 @@ def _refuse_unless_overriding(key: str, message: str, settings: Settings) -> Non
     del settings.values[key]
 
 
-def _fit_tile(statement: Statement, place: Place, settings: Settings) -> None:
+def _fit_tile(statement: Statement, multiplies: bool, settings: Settings) -> None:
     tile, rank = settings.numbers("tile"), len(statement.axes)
-    if place is Place.GEMM and len(tile) != 3:
-        _refuse_unless_overriding("tile", f"a `gemm`'s `tile` is [M, N, K], not {list(tile)}", settings)
-    elif place is not Place.GEMM and len(tile) > rank:
+    if multiplies and len(tile) != 3:
+        _refuse_unless_overriding("tile", f"a product's `tile` is [M, N, K], not {list(tile)}", settings)
+    elif not multiplies and len(tile) > rank:
         message = f"`tile` has {counted(len(tile), 'length')}, but the statement has {counted(rank, 'axis', 'axes')}"
         _refuse_unless_overriding("tile", message, settings)
     else:
-        elements = math.prod(sorted(tile)[1:] if place is Place.GEMM else tile)
+        elements = math.prod(sorted(tile)[1:] if multiplies else tile)
         if elements > limits.TILE_ELEMENTS:
             raise settings.error("tile", f"this tile has {elements} elements; the limit is {limits.TILE_ELEMENTS}")
+
+
+def _fit_reduce(statement: Statement, place: Place, settings: Settings) -> None:
+    order = settings.values["reduce"]
+    if not statement.reductions():
+        _refuse_unless_overriding("reduce", "`reduce` belongs on the statement that holds the reduction", settings)
+    elif order == "atomic" and place is not Place.GEMM:
+        _refuse_unless_overriding("reduce", "`reduce = atomic` belongs on a `gemm` outside any `grid`", settings)
+    elif order == "atomic":
+        _check_atomic_reduction(statement, settings)
+    elif order == "invariant" and settings.values.get("split") == "streamk":
+        message = "`reduce = invariant` rules out `split = streamk`, which cuts each sum by the number of tiles"
+        raise settings.error("split", message)
 
 
 def _check_atomic_reduction(statement: Statement, settings: Settings) -> None:

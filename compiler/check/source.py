@@ -1,4 +1,4 @@
-"""A whole file: its constants, with the definitions that override them, and its kernels."""
+"""A whole file: its constants, with the definitions that override them, its functions and its kernels."""
 
 import numbers
 import sys
@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from tilekernel.compiler.check import advice
 from tilekernel.compiler.check.arithmetic import Value, converted, type_of
 from tilekernel.compiler.check.facts import Facts
+from tilekernel.compiler.check.functions import check_function
 from tilekernel.compiler.check.kernels import check_kernel
 from tilekernel.compiler.check.namespace import TYPES, Namespace
 from tilekernel.compiler.check.outline import Outline, Symbol
@@ -84,9 +85,20 @@ def _constants(
             with report.recovering(), constants.declaring(node.name.text, node.name.span, "constant") as symbol:
                 value = _constant(node.value, constants)
                 symbol.meaning = _defined(node.name, value, defines[symbol.name]) if symbol.name in defines else value
+        elif isinstance(node, syntax.Function):
+            with report.recovering():
+                constants.declare(node.name.text, node.name.span, "function").meaning = node
         elif isinstance(node, syntax.Broken):
-            constants.declare_guesses(node.declared[:1] if node.keyword == "const" else (), "constant")
+            if node.keyword in ("const", "fn"):
+                constants.declare_guesses(node.declared[:1], "constant" if node.keyword == "const" else "function")
             report.add(CompileError([]))
+    for node in source:
+        if isinstance(node, syntax.Function) and constants.peek(node.name.text) is node:
+            try:
+                check_function(node, constants)
+            except CompileError as error:
+                constants.define(node.name.text, None)
+                report.add(error)
     return constants
 
 

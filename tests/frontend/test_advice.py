@@ -76,7 +76,6 @@ def test_another_type_is_never_suggested(written):
     [
         ("copy y[n] = x[n]", "`N`"),
         ("copy y = c64(x)", "abs"),
-        ("atomic y[0] += x @ x", "gemm"),
         ("grid i in 0:N { if i > 1 {} elif i > 0 {} }", "mean `if`"),
         ("copy y = x > x >= x", "<"),
     ],

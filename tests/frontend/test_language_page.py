@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tilekernel.compiler.check.expressions import FUNCTIONS
+from tilekernel.compiler.check.functions import FUNCTIONS
 from tilekernel.compiler.frontend import check_source
 from tilekernel.core.elements import Element
 from tilekernel.core.schedule import KEYS

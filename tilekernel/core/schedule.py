@@ -13,30 +13,36 @@ Clauses = tuple[tuple[int, str, ScheduleValue], ...]
 
 MAX_BLOCK = 1024
 MAX_ACCESS_BYTES = 16
+# The keys that cannot change the order of a sum. Under `reduce = invariant`, only these are tuned.
+ORDER_KEEPING_KEYS = ("load_cache", "store_cache", "order")
 LOAD_KEYS = ("via", "load_cache", "scope")  # what the copy of a product's operand takes from the product
 
 
 class Place(Flag):
-    """What a `with` clause can follow. A `TILE_` statement is one inside a `grid`."""
+    """What a `with` clause can follow. A `TILE_` statement is one inside a `grid`, and a `let` is a `COMPUTE`."""
 
     COPY = auto()
     REORDER = auto()
+    COMPUTE = auto()
     GEMM = auto()
     ATOMIC = auto()
     TILE_COPY = auto()
     TILE_REORDER = auto()
+    TILE_COMPUTE = auto()
     TILE_GEMM = auto()
     TILE_ATOMIC = auto()
     GRID = auto()
     FOR = auto()
 
-    WHOLE_TENSOR = COPY | REORDER | GEMM | ATOMIC
-    STATEMENT = WHOLE_TENSOR | TILE_COPY | TILE_REORDER | TILE_GEMM | TILE_ATOMIC
+    WHOLE_TENSOR = COPY | REORDER | COMPUTE | GEMM | ATOMIC
+    STATEMENT = WHOLE_TENSOR | TILE_COPY | TILE_REORDER | TILE_COMPUTE | TILE_GEMM | TILE_ATOMIC
+    MULTIPLYING = COMPUTE | GEMM | ATOMIC
+    REDUCING = MULTIPLYING | TILE_COMPUTE | TILE_GEMM | TILE_ATOMIC
 
     @staticmethod
     def of(keyword: str, in_grid: bool) -> "Place":
         """The place of a `grid`, a `for`, or a statement with this verb."""
-        name = keyword.upper()
+        name = "COMPUTE" if keyword == "let" else keyword.upper()
         return Place[f"TILE_{name}" if in_grid and Place[name] in Place.WHOLE_TENSOR else name]
 
 
@@ -50,7 +56,7 @@ class Key:
     numbers: range = range(0)
     is_list: bool = False
     inherited: bool = False  # may be written on a `grid` or `for`, for the statements in it
-    promise: bool = False  # a false one changes the result
+    promise: bool = False  # it can change the result, so it is the user's to set
 
     def may_stand_on(self, place: Place) -> bool:
         return place in self.places or self.inherited
@@ -67,7 +73,6 @@ class Key:
 _STATEMENTS = Place.STATEMENT, "a statement"
 _LAUNCHES = Place.WHOLE_TENSOR | Place.GRID, "a `grid` or a statement outside one"
 _BLOCKWISE = Place.TILE_REORDER, "a `reorder` inside a `grid`"
-_GEMM = Place.GEMM, "a `gemm` outside any `grid`"
 _ATOMICS = Place.ATOMIC | Place.TILE_ATOMIC, "an `atomic`"
 _POLICIES = ("default", "stream", "keep", "last_use", "bypass")
 _LENGTHS = range(1, (1 << 20) + 1)
@@ -80,6 +85,7 @@ KEYS = {
     "load_cache": Key(*_STATEMENTS, _POLICIES, inherited=True),
     "store_cache": Key(*_STATEMENTS, _POLICIES, inherited=True),
     "scope": Key(*_STATEMENTS, ("workgroup", "agent", "system"), inherited=True, promise=True),
+    "math": Key(*_STATEMENTS, ("precise", "fast"), inherited=True, promise=True),
     "block": Key(*_LAUNCHES, numbers=range(1, MAX_BLOCK + 1)),
     "groups": Key(*_LAUNCHES, numbers=range(1, 1 << 31)),
     "occupancy": Key(*_LAUNCHES, numbers=range(1, 65)),
@@ -91,9 +97,9 @@ KEYS = {
     "thread_order": Key(*_BLOCKWISE, numbers=range(24), is_list=True),
     "read": Key(*_BLOCKWISE, numbers=_WIDTHS),
     "write": Key(*_BLOCKWISE, numbers=_WIDTHS),
-    "split": Key(*_GEMM, ("auto", "tiles", "streamk"), range(1, 1025)),
-    "reduce": Key(*_GEMM, ("ordered", "atomic")),
-    "cluster": Key(Place.GEMM | Place.GRID, "a `grid` or a `gemm` outside one", numbers=range(1, 9)),
+    "split": Key(Place.MULTIPLYING, "a product outside any `grid`", ("auto", "tiles", "streamk"), range(1, 1025)),
+    "reduce": Key(Place.REDUCING, "a statement with a product or a reduction", ("ordered", "atomic", "invariant")),
+    "cluster": Key(Place.MULTIPLYING | Place.GRID, "a `grid` or a product outside one", numbers=range(1, 9)),
     "space": Key(*_ATOMICS, ("global", "lds")),
     "memory": Key(*_ATOMICS, ("auto", "coarse", "fine"), promise=True),
 }

@@ -6,7 +6,7 @@ from lsprotocol.types import CompletionItem
 from lsprotocol.types import CompletionItemKind as Kind
 
 from tilekernel.compiler.analysis import Analysis
-from tilekernel.compiler.check.expressions import FUNCTIONS
+from tilekernel.compiler.check.functions import FUNCTIONS
 from tilekernel.compiler.check.namespace import NUMBERS, TYPES
 from tilekernel.compiler.check.outline import Buffer, Symbol
 from tilekernel.core.elements import Element

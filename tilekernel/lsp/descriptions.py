@@ -17,6 +17,8 @@ def declaration(symbol: Symbol, analysis: Analysis) -> str:
     name, meaning = symbol.name, symbol.meaning
     if symbol.kind == "kernel":
         return f"kernel {name}({', '.join(declaration(each, analysis) for each in _parameters(symbol, analysis))})"
+    if isinstance(meaning, syntax.Function):
+        return f"fn {name}({', '.join(word.text for word in meaning.parameters)}) = {meaning.value}"
     if isinstance(meaning, Buffer):
         mode = "" if meaning.kind == "in" else f"{meaning.kind} "
         return f"{mode}{name}: {tensor_type(meaning.type, meaning.shape)}"

@@ -1,7 +1,7 @@
 """The text that an editor shows for the word under the pointer."""
 
 from tilekernel.compiler.analysis import Analysis
-from tilekernel.compiler.check.expressions import FUNCTIONS, takes
+from tilekernel.compiler.check.functions import FUNCTIONS, takes
 from tilekernel.compiler.check.namespace import TYPES
 from tilekernel.compiler.check.outline import Buffer, Symbol
 from tilekernel.core.schedule import KEYS

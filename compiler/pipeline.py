@@ -45,7 +45,8 @@ STAGES: dict[str, tuple[str, ...]] = {
         *("split-joins", "split-axes", "tile-atomics", "tile-moves", "fuse-launches"),
     ),
     "tiles": (
-        *("bound-tiles", "hoist-tile-values", "fuse-tile-statements", "expand-reductions", "form-mmas"),
+        *("bound-tiles", "hoist-tile-values", "branch-masks"),
+        *("fuse-tile-statements", "expand-reductions", "form-mmas"),
         *("pipeline-loops", "select-engines", "nvidia.describe-copies"),
         *("shape-grids", "nvidia.form-clusters", "flatten-grids"),
         *("assign-layouts", "layout-lds", "nvidia.split-roles", "nvidia.stage-stores", "allocate-lds"),

@@ -275,6 +275,7 @@ class Mma(Op, stages=Stage.FROM_TILES):
     lhs: Operand
     rhs: Operand
     asynchronous: bool = False  # a later op waits for it
+    overwrites: bool = False  # it starts from zero, whatever `acc` holds; only for instructions that have that form
 
     def uses(self) -> list[tuple[str, str]]:
         return [(self.lhs.tile, "read"), (self.rhs.tile, "read"), (self.acc, "write")]

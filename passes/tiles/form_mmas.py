@@ -5,13 +5,13 @@
                                                                tk.mma {acc = "sum", lhs = a, rhs = b}
                                       c = relu(sum)
 
-An operand that is a whole LDS tile is used in place, and so is the accumulator of `acc += a @ b`. One that comes from
-an earlier product stays in registers. The others are staged in LDS, in the type, orientation and padded shape that the
-matrix unit asks for.
+An operand that is a whole LDS tile is used in place, and so is the accumulator of `acc += a @ b`, or of
+`acc = acc * x + a @ b`. One that comes from an earlier product stays in registers. The others are staged in LDS, in the
+type, orientation and padded shape that the matrix unit asks for. One that a loop does not change is staged ahead of it.
 """
 
 from contextlib import ExitStack, nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from tilekernel.core import statements as st
 from tilekernel.core.index import Index, ceildiv, symbol
@@ -28,11 +28,25 @@ from tilekernel.passes.layout.registers import ThreadLayout
 from tilekernel.passes.tensors.axes import Axes, is_dense, length, unflattened
 from tilekernel.passes.tensors.gemm.contraction import Contraction, End
 from tilekernel.passes.threads.matrix.matrix_unit import Factor, Product, fit_product
+from tilekernel.passes.tiles.invariant_operands import Invariants
 from tilekernel.passes.tiles.product_chains import Chains
 
 _CHUNK_BYTES = 64  # along the summed axis, of operands that are too deep to stage whole
 _STEMS = ("lhs", "rhs")
+_PLACES = {"lds": "LDS", "reg": "registers"}
 _PART = 64  # the side of the parts of a product that registers cannot hold
+# Of a thread's registers, what the sums and a factor that stays there may take: by choice, and if LDS has no room.
+_EASY_SHARE, _TIGHT_SHARE = 0.5, 0.7
+
+
+@dataclass(frozen=True)
+class _Grid:
+    """What the products of one grid share."""
+
+    scope: Scope
+    block: int
+    chains: Chains
+    invariants: Invariants
 
 
 def run(unit: Unit) -> None:
@@ -40,35 +54,36 @@ def run(unit: Unit) -> None:
         if operations := fusions_of(ops.Dot, ops.Fusion.within(grid)):
             products = [Contraction.of(read_fusion(operation)) for operation in operations]
             others = (read_map(each) for each in ops.Map.within(grid) if not ops.Fusion.matches(each.parent))
-            scope, chains = Scope.of_grid(unit, grid), Chains(unit, products, others)
+            chains, invariants = Chains(unit, products, others), Invariants(unit, grid, products)
+            shared = _Grid(Scope.of_grid(unit, grid), block_size(grid), chains, invariants)
             for operation, found in zip(operations, products):
                 with replacing(operation):
-                    _form(scope, block_size(grid), chains, operation, found)
+                    _form(shared, operation, found)
 
 
 def _flat(axes: Axes) -> Index:
     return row_major([symbol(axis.name) for axis in axes], [axis.extent for axis in axes])
 
 
-def _form(scope: Scope, block: int, chains: Chains, operation: Operation, found: Contraction) -> None:
-    unit = scope.unit
-    if chained := chains.oriented(found):
+def _form(grid: _Grid, operation: Operation, found: Contraction, is_part: bool = False) -> None:
+    unit = grid.scope.unit
+    if chained := grid.chains.oriented(found):
         found = chained
     elif any(is_dense(unit, found.statement.target, axis) for axis in found.rows):
         found = found.swapped()
-    if found.batch or _too_many_sums(scope.unit, block, found):
-        _form_in_parts(scope, block, chains, operation, found)
+    if found.batch or _too_many_sums(unit, grid.block, found):
+        _form_in_parts(grid, operation, found)
     else:
-        _Former(scope, block, chains, operation, found).run()
+        _Former(grid, operation, found, is_part).run()
 
 
 def _too_many_sums(unit: Unit, block: int, found: Contraction) -> bool:
     return found.sum.nbytes(length(found.rows + found.columns).offset) >= 4 * unit.target.register_limit(block) * block
 
 
-def _form_in_parts(scope: Scope, block: int, chains: Chains, operation: Operation, found: Contraction) -> None:
+def _form_in_parts(grid: _Grid, operation: Operation, found: Contraction) -> None:
     """Loops over the batch, and over parts of the rows and columns if their sums are too many for registers."""
-    unit, statement = scope.unit, found.statement
+    scope, block, unit, statement = grid.scope, grid.block, grid.scope.unit, found.statement
     read = {access.buffer for operand in (found.lhs, found.rhs) for access in found.reads(operand)}
     later = None
     if statement.target.buffer in read or any(unit.space(access.buffer) == "reg" for access in found.accesses()):
@@ -93,7 +108,7 @@ def _form_in_parts(scope: Scope, block: int, chains: Chains, operation: Operatio
                 positions[axis.name] = symbol(part) * size + symbol(axis.name)
                 limits += [axis.extent - 1 - positions[axis.name]] * (axis.extent % size != 0)
             axes.append(st.Axis(axis.name, Index.of(size)))
-        _form(scope, block, chains, operation, found.piece(positions, tuple(axes), limits))
+        _form(grid, operation, found.piece(positions, tuple(axes), limits), is_part=True)
     if later:
         build_map(later)
 
@@ -101,38 +116,56 @@ def _form_in_parts(scope: Scope, block: int, chains: Chains, operation: Operatio
 class _Former:
     """For a product with no batch."""
 
-    def __init__(self, scope: Scope, block: int, chains: Chains, operation: Operation, found: Contraction) -> None:
-        self.unit, self.operation, self.found = scope.unit, operation, found
-        self.scope = scope.within(found.statement.axes + found.depth)
+    def __init__(self, grid: _Grid, operation: Operation, found: Contraction, is_part: bool) -> None:
+        self.unit, self.grid, self.operation, self.found = grid.scope.unit, grid, operation, found
+        self.scope = grid.scope.within(found.statement.axes + found.depth)
         self.sides = (found.lhs, found.rows), (found.rhs, found.columns)
         self.depth = length(found.depth)
         lhs, rhs = (
             Factor(operand.type, length(rows).offset, found.is_k_last(self.unit, operand, rows))
             for operand, rows in self.sides
         )
-        plain = Product(lhs, rhs, self.depth.constant or 1, found.sum, block)
+        plain = Product(lhs, rhs, self.depth.constant or 1, found.sum, grid.block)
+        # For each factor, the loop that it is staged ahead of.
+        self.ahead_of = [
+            None if is_part else grid.invariants.outermost_loop(operation, found, operand) for operand, _ in self.sides
+        ]
         self._fit(plain)
-        if chains.oriented(found):
-            self._fit_in_chain(chains, plain)
+        if grid.chains.oriented(found):
+            self._fit_in_chain(plain)
+        for side, factor in enumerate(self.product.factors):
+            if self.ahead_of[side] is not None and not (factor.in_registers or grid.invariants.fit_in_lds):
+                self.ahead_of[side] = None
         self.chunked = not self.depth.constant or self._staged_bytes() > self.unit.target.lds_bytes // 2
         self.chunked &= "stages" not in self._loop_schedule() or not self.depth.constant
         if self.chunked:
+            self.ahead_of = [None, None]
             self._fit(replace(plain, k=lhs.element.count_in(_CHUNK_BYTES), whole_rows=self.product.whole_rows))
 
     def _fit(self, wanted: Product) -> None:
         matrix_unit, self.product = fit_product(self.unit, wanted)
         self.arrangement = matrix_unit.arrange(self.product)
 
-    def _fit_in_chain(self, chains: Chains, plain: Product) -> None:
+    def _fit_in_chain(self, plain: Product) -> None:
         """The sums are laid out first, as they may be this very product's next operand."""
-        held = chains.is_in_registers(self.found)
-        wanted = replace(plain, lhs=replace(plain.lhs, k_last=True, in_registers=True) if held else plain.lhs)
+        chains, in_registers = self.grid.chains, replace(plain, lhs=replace(plain.lhs, k_last=True, in_registers=True))
+        wanted = in_registers if chains.is_in_registers(self.found) or self._stays_in_registers(in_registers) else plain
         self._fit(replace(wanted, whole_rows=True))
         if not self.product.whole_rows:
             self._fit(plain)
             return
         chains.record_run(self.found, self.arrangement.sums.in_blocks().sub[-1])
         self._fit(replace(wanted, whole_rows=True, run=chains.run_of_terms(self.found)))
+
+    def _stays_in_registers(self, wanted: Product) -> bool:
+        """Whether a left factor that the loop does not change is better kept where the instruction takes it from."""
+        if self.ahead_of[0] is None or self.arrangement.feeds[0].layout is None or self._in_place(0):
+            return False
+        matrix_unit, product = fit_product(self.unit, replace(wanted, whole_rows=True))
+        if not product.lhs.in_registers or (layout := matrix_unit.arrange(product).feeds[0].layout) is None:
+            return False
+        share = self.grid.invariants.share_of_registers(product.lhs.element.nbytes(layout.registers) // 4)
+        return share <= (_EASY_SHARE if self.grid.invariants.fit_in_lds else _TIGHT_SHARE)
 
     def _loop_schedule(self) -> dict[str, object]:
         parent = self.operation.parent
@@ -142,15 +175,19 @@ class _Former:
         staged = [
             factor
             for side, factor in enumerate(self.product.factors)
-            if not (factor.in_registers or self._in_place(side))
+            if not (factor.in_registers or self.ahead_of[side] is not None or self._in_place(side))
         ]
         return sum(factor.element.nbytes(factor.rows * self.product.k) for factor in staged)
 
     def run(self) -> None:
         unit, found, layout = self.unit, self.found, self.arrangement.sums
         unit.note(f"products of {self.product.lhs.element} use {self.arrangement.description}")
-        if self._accumulates_in_place(layout):
+        if (start := self._start_in_place(layout)) is not None:
             unit.update_buffer(found.statement.target.buffer, thread_layout=layout)
+            if start != found.statement.target:
+                build_map(
+                    replace(found.statement, axes=found.rows + found.columns, value=start).without_unused_gathers()
+                )
             self._multiply(found.statement.target.buffer)
             return
         shape = tuple(length(rows).offset for _, rows in self.sides)
@@ -161,13 +198,16 @@ class _Former:
         epilogue = found.epilogue(st.Access(sums.name, (_flat(found.rows), _flat(found.columns)), (), found.sum))
         build_map(replace(epilogue, axes=found.rows + found.columns))
 
-    def _accumulates_in_place(self, layout: ThreadLayout) -> bool:
+    def _start_in_place(self, layout: ThreadLayout) -> st.Expr | None:
+        """What the target must hold for the instructions to add to it, if they can."""
         found, target = self.found, self.found.statement.target
         tile, axes = self.unit.buffer(target.buffer), found.rows + found.columns
-        return (
+        start = found.addend()
+        fits = (
             isinstance(tile, ops.Tile)
             and tile.space == "reg"
-            and found.accumulates()
+            and start is not None
+            and target in st.walk(start)
             and len(found.rows) == len(found.columns) == 1
             and target.at == tuple(symbol(axis.name) for axis in axes)
             and tile.shape == tuple(axis.extent.offset for axis in axes)
@@ -175,6 +215,7 @@ class _Former:
             and all(read.buffer != tile.name for operand, _ in self.sides for read in found.reads(operand))
             and tile.thread_layout in (None, layout)
         )
+        return start if fits else None
 
     def _in_place(self, side: int) -> ops.Operand | None:
         (operand, rows), factor, found = self.sides[side], self.product.factors[side], self.found
@@ -218,9 +259,15 @@ class _Former:
             tile = ops.Tile(name, "reg", factor.element, shape, thread_layout=feed.layout)
         else:
             tile = ops.Tile(name, "lds", factor.element, shape, feed.lds_layout, alignment=feed.alignment)
-        with before(loop) if loop is not None and tile.space == "lds" else nullcontext():
-            tile.create()
-        self._fill(tile, side, start)
+        if (invariant := self.ahead_of[side]) is not None:
+            self.unit.note(f"a factor that its loop does not change is loaded once, into {_PLACES[tile.space]}")
+            with before(invariant):
+                tile.create()
+                self._fill(tile, side, start)
+        else:
+            with before(loop) if loop is not None and tile.space == "lds" else nullcontext():
+                tile.create()
+            self._fill(tile, side, start)
         return ops.Operand(name, factor.k_last)
 
     def _operand(self, side: int, source: ops.Operand) -> ops.Operand:

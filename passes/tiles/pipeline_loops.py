@@ -121,7 +121,11 @@ class _Former:
         """As many stages as pay on the target and are sure to fit."""
         # A register tile that a map of the loop touches may yet need a trip through LDS.
         mapped = {name for operation in ops.Map.within(self.loop) for name, _ in uses_within(operation)}
-        spilled = sum(dense_bytes(self.unit.tile(name)) for name in mapped if self.unit.space(name) == "reg")
+        filled = {name for name in mapped if self.unit.space(name) == "reg"}
+        sizes = [dense_bytes(self.unit.tile(name)) for name in filled]
+        # The tiles of a chain of products share one layout, so a trip is the exception there.
+        is_chain = any(ops.Mma.of(operation).lhs.tile in filled for operation in ops.Mma.within(self.loop))
+        spilled = max(sizes) if is_chain else sum(sizes)
         spare = self.unit.target.lds_bytes - self.grid.lds_bytes - spilled
         each = sum(dense_bytes(self.unit.tile(name)) for name in ring)
         return min(1 + max(spare, 0) // max(each, 1), self.unit.target.stages)

@@ -122,11 +122,17 @@ class Contraction:
         """The statement, once the sums are in a tile."""
         return self.statement.reading({self.result.buffer: sums}).without_unused_gathers()
 
+    def addend(self) -> st.Expr | None:
+        """The `x` of a statement `target = x + product`, with no conversion, if `x` does not need the product."""
+        value = self.statement.value
+        if self.statement.combine or not (isinstance(value, st.Apply) and value.op == "add"):
+            return None
+        others = [operand for operand in value.operands if operand != self.result]
+        return others[0] if len(others) == 1 and self.result not in self.reads(others[0]) else None
+
     def accumulates(self) -> bool:
         """Whether the statement is `target += product`, with no conversion."""
-        value, target = self.statement.value, self.statement.target
-        is_sum = isinstance(value, st.Apply) and value.op == "add" and set(value.operands) == {target, self.result}
-        return is_sum and not self.statement.combine
+        return self.addend() == self.statement.target
 
 
 def _is_zero_past(node: st.Expr, limit: Index) -> bool:

@@ -1,6 +1,6 @@
 """Rewrites of a statement's limits, the formulas that say where each of its accesses is inside."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from typing import Generic, TypeVar
@@ -55,6 +55,10 @@ def restrict(node: st.Expr, limits: Iterable[Index]) -> st.Expr:
     return st.transform(
         node, lambda n: replace(n, limits=tuple(dict.fromkeys(n.limits + more))) if isinstance(n, st.Access) else n
     )
+
+
+def restrict_reads(statement: st.Statement, limits: Sequence[Index]) -> st.Statement:
+    return statement.transform(lambda node: restrict(node, limits) if isinstance(node, st.Access) else node)
 
 
 def _choose_piece(join: st.Join, first: int, stop: int) -> st.Expr:

@@ -50,6 +50,11 @@ def build_let(name: str, value: st.Expr, gathers: Sequence[st.Gather] = ()) -> O
     return operation
 
 
+def build_fold(fold: ops.Fold, combiner: st.Combiner) -> None:
+    with fold.build():
+        _build_body((), st.Reduce(combiner.identity, (), combiner))
+
+
 def replace_map(operation: Operation, statement: st.Statement) -> Operation:
     """Puts `statement` in the place of a map, and keeps the map's other attributes."""
     old = ops.Map.of(operation)
@@ -118,8 +123,18 @@ def read_let(operation: Operation) -> tuple[str, st.Expr, tuple[st.Gather, ...]]
     return ops.Bind.of(last).name, value, gathers
 
 
+def read_combiner(fold: Operation) -> st.Combiner:
+    nodes = _read_nodes(children(fold))[1]
+    return next(node.combiner for node in nodes.values() if isinstance(node, st.Reduce))
+
+
 def _read_body(operation: Operation) -> tuple[tuple[st.Gather, ...], Operation, st.Expr]:
     *body, last = children(operation)
+    gathers, nodes = _read_nodes(body)
+    return gathers, last, nodes[last.operands[0]]
+
+
+def _read_nodes(body: Sequence[Operation]) -> tuple[tuple[st.Gather, ...], dict[Value, Any]]:
     nodes: dict[Value, Any] = {}  # an expression, or the three of a `tk.state`
     gathers = []
     for child in body:
@@ -133,7 +148,7 @@ def _read_body(operation: Operation) -> tuple[tuple[st.Gather, ...], Operation, 
             nodes[child.result] = st.Reduce(terms, op.axes, st.Combiner(identity, combined), op.part)
         else:
             nodes[child.result] = _read_expr(op, operands, element_of(child.result.type))
-    return tuple(gathers), last, nodes[last.operands[0]]
+    return tuple(gathers), nodes
 
 
 def _read_expr(op: object, operands: tuple[st.Expr, ...], element: Element) -> st.Expr:

@@ -20,6 +20,7 @@ from tilekernel.core.streamk import Partition
 from tilekernel.passes.ir.dialect import Op
 from tilekernel.passes.ir.rules import Number, Site, Stage, Storage, Within, check_schedule, require
 from tilekernel.passes.layout.blocks import GROUP, STEP, THREAD, WAVE
+from tilekernel.passes.layout.folds import Reach
 from tilekernel.passes.layout.lds import LdsLayout
 from tilekernel.passes.layout.registers import ThreadLayout
 
@@ -207,12 +208,46 @@ class Map(Op, regions=("body",), within=Within.KERNEL | Within.GRID, body=Within
     def verify_body(self, site: Site, body: Sequence[Op]) -> None:
         writes = [op for op in body if isinstance(op, Write)]
         require(len(writes) == 1 and isinstance(body[-1], Write), "it must end in its one tk.write")
+        reduces = any(isinstance(op, Reduce) for op in body)
+        require(not reduces or site.stages & Stage.BEFORE_THREADS, "its tk.reduce must be a tk.fold by now")
 
 
 class Fusion(Op, regions=("body",), stages=Stage.BEFORE_THREADS, within=Within.KERNEL | Within.GRID):
     """A product or a reduction, and the maps that use its result at the same point. See `ir/fusions.py`."""
 
     unordered: bool = False  # see `Map`
+
+
+class Fold(Op, regions=("body",), body=Within.MAP):
+    """Reduces `axes` of register tiles, one for each part of a state. The body is a `tk.reduce` with the combiner.
+
+    A result has the other axes, and then one that numbers the threads or waves if those are its `reach`, and else
+    has length 1. Within a thread it adds to what the results hold. See `layout/folds.py`.
+    """
+
+    sources: tuple[str, ...]
+    results: tuple[str, ...]
+    axes: tuple[int, ...]
+    reach: Reach
+    schedule: Schedule = field(default_factory=dict)
+
+    def uses(self) -> list[tuple[str, str]]:
+        read = self.sources + (self.results if self.reach == "thread" else ())
+        return [(name, "read") for name in read] + [(name, "write") for name in self.results]
+
+    def verify(self, site: Site) -> None:
+        check_schedule(self.schedule)
+        require(len(self.sources) == len(self.results) > 0, "it must have a source and a result for each part")
+        require(self.reach != "workgroup" or site.stages & Stage.BEFORE_THREADS, "its waves must have met by now")
+        for names in zip(self.sources, self.results):
+            source, result = (site.buffer(name, "reg") for name in names)
+            site.types_are(source.element, result.element)
+            own = [size for axis, size in enumerate(source.shape) if axis not in self.axes]
+            require(len(own) + len(self.axes) == len(source.shape), f"{names[0]} lacks one of these axes")
+            require(own == list(result.shape[:-1]), f"{names[1]} must have the other axes of {names[0]}, and one more")
+
+    def verify_body(self, site: Site, body: Sequence[Op]) -> None:
+        require(body and isinstance(body[-1], Reduce), "it must end in tk.reduce")
 
 
 class ConvertLayout(Op, stages=Stage.FROM_TILES):
@@ -446,7 +481,7 @@ class Dot(Op, operands=2, results=1, stages=Stage.BEFORE_THREADS, within=Within.
         site.bind(axis.name for axis in self.axes)
 
 
-class Partial(Op, results=1, stages=Stage.BEFORE_THREADS, within=Within.MAP):
+class Partial(Op, results=1, within=Within.MAP):
     """A part of one of the two states that a reduction's combiner joins."""
 
     side: int
@@ -457,7 +492,7 @@ class Partial(Op, results=1, stages=Stage.BEFORE_THREADS, within=Within.MAP):
         site.free.add(f"state.{self.part}")
 
 
-class State(Op, operands=3, results=1, stages=Stage.BEFORE_THREADS, within=Within.MAP):
+class State(Op, operands=3, results=1, within=Within.MAP):
     """A part of a reduction's state: its term, its identity, and its value from two states. Its type is `none`.
 
     The operands of a `tk.reduce` must have one type, which the parts themselves need not.
@@ -469,7 +504,7 @@ class State(Op, operands=3, results=1, stages=Stage.BEFORE_THREADS, within=Withi
         site.result = site.operands[0]
 
 
-class Reduce(Op, operands=None, results=1, stages=Stage.BEFORE_THREADS, within=Within.MAP):
+class Reduce(Op, operands=None, results=1, within=Within.MAP):
     """Its operands are a `tk.state` for each part."""
 
     axes: tuple[Axis, ...]

@@ -81,6 +81,7 @@ class Target:
     clusters: bool = False  # workgroups can share their loads
     argument_bytes: int = 4096  # of one launch
     lane_bytes: tuple[int, ...] = ()  # what a lane can copy straight to LDS, the widest first
+    lane_swaps: tuple[int, ...] = ()  # the distances at which one instruction swaps two registers between lanes
     cache_bits: CacheBits = field(default_factory=CacheBits)
     buffer_flags: int | None = None  # of a raw buffer descriptor that checks its range
 

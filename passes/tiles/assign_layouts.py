@@ -19,6 +19,7 @@ from tilekernel.passes.ir.scope import Scope, block_size
 from tilekernel.passes.ir.tiles import whole, whole_axes
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.conversions import is_convertible, registers_read
+from tilekernel.passes.layout.folds import meeting_lanes
 from tilekernel.passes.layout.registers import ThreadLayout
 from tilekernel.passes.tiles.layout_solver import LayoutSolver, MapLayout
 
@@ -36,7 +37,8 @@ class _Assigner:
         self.layouts = {tile.name: tile.thread_layout for tile in tiles if tile.thread_layout}
         self.sums = {mma.acc for mma in mmas}
         operands = {each.tile: None for mma in mmas for each in (mma.lhs, mma.rhs) if each.tile in self.layouts}
-        self.solver = LayoutSolver(self.scope, self.block, self.layouts, operands)
+        folds = list(map(ops.Fold.of, ops.Fold.within(grid)))
+        self.solver = LayoutSolver(self.scope, self.block, self.layouts, operands, folds)
 
     def run(self) -> None:
         operations = ops.Map.within(self.grid)
@@ -100,8 +102,7 @@ class _Assigner:
         if held is None or wanted is None:
             return False
         routes = [(held, wanted)] * (access in statement.reads()) + [(wanted, held)] * (access == statement.target)
-        wave = self.unit.target.wave
-        lanes = wave if self.block % wave == 0 else 1  # a last wave that is partly filled cannot shuffle
+        lanes = meeting_lanes(self.unit.target.wave, self.block)
         return all(is_convertible(*route, tile.shape, tile.element.bits, lanes) for route in routes)
 
     def _is_needed(self, statement: st.Statement, name: str) -> bool:

@@ -11,8 +11,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from tilekernel.core import statements as st
+from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.layout.algebra import Digit, Layout
+from tilekernel.passes.layout.folds import Folding, layout_for_folding, meeting_lanes
 from tilekernel.passes.layout.registers import ThreadLayout
 from tilekernel.passes.tiles.thread_choice import choose_layout, is_blockwise
 
@@ -42,11 +44,24 @@ def view_of(access: st.Access, axes: Sequence[st.Axis]) -> Layout | None:
 
 
 class LayoutSolver:
-    """`operands` are the register tiles that matrix instructions read. `tiles` has the layouts chosen so far."""
+    """`operands` are the register tiles that matrix instructions read. `tiles` has the layouts chosen so far.
 
-    def __init__(self, scope: Scope, block: int, tiles: dict[str, ThreadLayout], operands: Collection[str]) -> None:
+    All sources of one of the `folds` have one layout, and that decides the layout of its results.
+    """
+
+    def __init__(
+        self,
+        scope: Scope,
+        block: int,
+        tiles: dict[str, ThreadLayout],
+        operands: Collection[str],
+        folds: Sequence[ops.Fold] = (),
+    ) -> None:
         self.unit, self.scope, self.block = scope.unit, scope, block
         self.tiles, self.operands = tiles, operands
+        self._folds = {name: fold for fold in folds for name in fold.sources}
+        self._results = {name for fold in folds for name in fold.results}
+        self._reduced = {self.unit.tile(name).shape: fold.axes for name, fold in self._folds.items()}
 
     def describe(self, statement: st.Statement, layout: ThreadLayout | None) -> MapLayout:
         """A register tile is written only whole and plainly, so any other target has no view."""
@@ -67,7 +82,12 @@ class LayoutSolver:
         self._spread(maps, self.operands)
         for each in sorted(maps, key=self._priority):
             if each.layout is None:
-                self.settle(each)
+                settled = self.settle(each)
+                if self._folds:  # so that terms and results stay where a later statement needs them
+                    self._spread(maps, settled)
+        for name, fold in self._folds.items():
+            if name not in self.tiles and name not in self._results:
+                self._give(name, self._foldable(name, fold))
 
     def _priority(self, each: MapLayout) -> tuple[int, int]:
         """A matrix goes before the vectors that are sliced from it, and coalescing before other wishes."""
@@ -88,9 +108,11 @@ class LayoutSolver:
                     for user in users[name]:
                         heapq.heappush(pending, user)
 
-    def settle(self, each: MapLayout) -> None:
+    def settle(self, each: MapLayout) -> list[str]:
         """Chooses for one map, from the tiles that have a layout or else from its accesses to memory."""
-        self._settle(each, self._taken_from(each, self.tiles) or choose_layout(self.scope, each.statement, self.block))
+        layout = self._taken_from(each, self.tiles)
+        reduced = self._reduced.get(each.extents, ())
+        return self._settle(each, layout or choose_layout(self.scope, each.statement, self.block, reduced))
 
     def _taken_from(self, each: MapLayout, names: Collection[str]) -> ThreadLayout | None:
         for access, view in each.views.items():
@@ -106,10 +128,23 @@ class LayoutSolver:
         """Gives the names of the tiles that get their layout from this."""
         each.layout, settled = layout, []
         for access in each.views:
-            if access.buffer not in self.tiles and (wanted := self.wanted(each, access)):
-                self.tiles[access.buffer] = wanted
-                settled.append(access.buffer)
+            is_free = access.buffer not in self.tiles and access.buffer not in self._results
+            if is_free and (wanted := self.wanted(each, access)):
+                settled += self._give(access.buffer, wanted)
         return settled
+
+    def _give(self, name: str, layout: ThreadLayout) -> list[str]:
+        if (fold := self._folds.get(name)) is None:
+            self.tiles[name] = layout
+            return [name]
+        layout = layout if layout.separated else self._foldable(name, fold)
+        self.tiles |= dict.fromkeys(fold.sources, layout)
+        result = Folding(layout, fold.axes, meeting_lanes(self.unit.target.wave, self.block)).result(fold.reach)
+        return [*fold.sources, *(given for each in fold.results for given in self._give(each, result))]
+
+    def _foldable(self, name: str, fold: ops.Fold) -> ThreadLayout:
+        shape = self.unit.tile(name).shape
+        return layout_for_folding(shape, fold.axes, len(shape) - 1, 1, self.block)
 
     def wanted(self, each: MapLayout, access: st.Access) -> ThreadLayout | None:
         """The layout of a tile under which a map that has its own finds each element in the thread that needs it."""

@@ -1,6 +1,7 @@
 """The thread layout that suits one map: wide and coalesced in global memory, and in whole words in LDS."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tilekernel.core import statements as st
@@ -9,12 +10,10 @@ from tilekernel.core.index import Index, symbol
 from tilekernel.core.schedule import MAX_ACCESS_BYTES
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.scope import Scope
+from tilekernel.passes.layout.folds import LANES_PER_LINE, layout_for_folding
 from tilekernel.passes.layout.radix import row_major
 from tilekernel.passes.layout.registers import ThreadLayout
-from tilekernel.passes.targets.target import CACHE_LINE_BYTES
 from tilekernel.passes.threads.atomic.instructions import atomic_width
-
-_LANES_PER_LINE = CACHE_LINE_BYTES // MAX_ACCESS_BYTES
 
 
 def is_blockwise(statement: st.Statement) -> bool:
@@ -22,13 +21,17 @@ def is_blockwise(statement: st.Statement) -> bool:
     return not statement.schedule.keys().isdisjoint(("sub", "threads"))
 
 
-def choose_layout(scope: Scope, statement: st.Statement, block: int) -> ThreadLayout:
+def choose_layout(scope: Scope, statement: st.Statement, block: int, reduced: Sequence[int] = ()) -> ThreadLayout:
+    """`reduced` has the axes along which its points may go on to be folded."""
     extents = [axis.extent.offset for axis in statement.axes]
     if not extents:
         return ThreadLayout.dealt((), (), block)
     if is_blockwise(statement):
         return _blockwise(statement, extents, block)
-    return _deal(_choose_piece(scope.within(statement.axes), statement, extents, block), extents, block)
+    piece = _choose_piece(scope.within(statement.axes), statement, extents, block)
+    if reduced and piece.crossing is None:
+        return layout_for_folding(extents, reduced, piece.fastest, piece.sub[piece.fastest], block)
+    return _deal(piece, extents, block)
 
 
 @dataclass(frozen=True)
@@ -78,8 +81,8 @@ def _deal(piece: _Piece, extents: list[int], block: int) -> ThreadLayout:
     lanes = extents[fastest] // sub[fastest]
     if (
         crossing is not None
-        and lanes > _LANES_PER_LINE
-        and extents[fastest] % (sub[fastest] * _LANES_PER_LINE) == 0
+        and lanes > LANES_PER_LINE
+        and extents[fastest] % (sub[fastest] * LANES_PER_LINE) == 0
         and sub[crossing] < extents[crossing]
         and piece.crossing_bytes < MAX_ACCESS_BYTES
     ):
@@ -139,7 +142,7 @@ def _in_lines(extents: list[int], sub: list[int], order: list[int], block: int, 
     *outer, crossing, fastest = order
     counts = [-(-extent // size) for extent, size in zip(extents, sub)]
     rows = math.gcd(rows, counts[crossing])
-    lines = [(fastest, _LANES_PER_LINE), (crossing, rows), (fastest, counts[fastest] // _LANES_PER_LINE)]
+    lines = [(fastest, LANES_PER_LINE), (crossing, rows), (fastest, counts[fastest] // LANES_PER_LINE)]
     bands = [(crossing, counts[crossing] // rows), *((axis, counts[axis]) for axis in reversed(outer))]
     return ThreadLayout.dealt(sub, lines + bands, block)
 

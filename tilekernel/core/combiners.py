@@ -1,12 +1,17 @@
 """The combiners of the usual reductions. Each `element` is a type that arithmetic is done in."""
 
 import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
 from tilekernel.core.elements import Element
 from tilekernel.core.operators import operator_type
-from tilekernel.core.statements import Apply, Combiner, Constant, Convert, Expr, Partial, where
+from tilekernel.core.statements import Apply, Combiner, Constant, Convert, Expr, Partial, Reduce, where
+
+_Item = TypeVar("_Item")
 
 
 def summing(element: Element) -> Combiner:
@@ -18,34 +23,68 @@ def extreme(op: str, element: Element) -> Combiner:
     return Combiner((_worst(op, element),), (_apply(op, *_sides(0, element)),))
 
 
-def first_extreme(op: str, element: Element) -> Combiner:
-    """For `argmin` and `argmax`. The state is a value and its position, an i64. A NaN wins, and then the earlier."""
-    (a, b), (at_a, at_b) = _sides(0, element), _sides(1, Element.I64)
-    # As a u64, the identity's position of -1 comes after every other.
-    earlier = _apply("lt", Convert(at_a, Element.U64), Convert(at_b, Element.U64))
+def first_extreme(op: str, element: Element, position: Element = Element.I64) -> Combiner:
+    """For `argmin` and `argmax`. The state is a value and its position. A NaN wins, and then the earlier."""
+    (a, b), (at_a, at_b), unsigned = _sides(0, element), _sides(1, position), Element(f"u{position.bits}")
+    # Unsigned, the identity's position of -1 comes after every other.
+    earlier = _apply("lt", Convert(at_a, unsigned), Convert(at_b, unsigned))
     a_wins = where(_apply("eq", a, b), earlier, _apply("gt" if op == "max" else "lt", a, b))
     if element.is_float:
         a_wins = where(_apply("ne", a, a), where(_apply("ne", b, b), earlier, Constant(1, Element.BOOL)), a_wins)
-    return Combiner((_worst(op, element), Constant(-1, Element.I64)), (where(a_wins, a, b), where(a_wins, at_a, at_b)))
+    return Combiner((_worst(op, element), Constant(-1, position)), (where(a_wins, a, b), where(a_wins, at_a, at_b)))
+
+
+def with_narrow_position(combiner: Combiner) -> Combiner | None:
+    """The same with positions in i32, if it is a `first_extreme`."""
+    element = combiner.identity[0].type
+    ops = () if element.is_complex or len(combiner.identity) != 2 else ("max", "min")
+    return next((first_extreme(op, element, Element.I32) for op in ops if combiner == first_extreme(op, element)), None)
 
 
 def online_softmax(element: Element) -> Combiner:
-    """The state is the largest `x`, and the sum of `exp(x - largest)`. One term's state is `(x, 1)`."""
-    tops, masses = _sides(0, element), _sides(1, element)
-    top = _apply("max", *tops)
-    # The `where` keeps the difference of two infinities out.
-    rescaled = (
-        where(_apply("eq", own, top), mass, _apply("mul", mass, _apply("exp", _apply("sub", own, top))))
-        for own, mass in zip(tops, masses)
-    )
-    return Combiner((_worst("max", element), Constant(0, element)), (top, _apply("add", *rescaled)))
+    """The state is the largest `x`, and the sum of `exp(x - largest)`. One term's state is `(x, 1)`.
+
+    A term of `-inf` adds nothing, even if it is the largest.
+    """
+    identity = _worst("max", element), Constant(0, element)
+    return Combiner(identity, tuple(_rescaled(list(zip(_sides(0, element), _sides(1, element))))))
+
+
+def combine_all(combiner: Combiner, states: Sequence[Sequence[Expr]]) -> Sequence[Expr]:
+    """Joins states in a fixed order. A softmax takes one exponential for each, where pairs would take two."""
+    return _rescaled(states) if len(states) > 1 and _is_softmax(combiner) else _in_pairs(combiner.combine, states)
+
+
+def idle_terms(reduction: Reduce) -> tuple[Expr, ...]:
+    """Terms that change no state. As many as can be are the reduction's own, which then need no mask."""
+    identity, last = reduction.combiner.identity, reduction.terms[-1]
+    is_one = last == Constant(1, last.type)
+    return (identity[0], last) if is_one and _is_softmax(reduction.combiner) else identity
+
+
+def _is_softmax(combiner: Combiner) -> bool:
+    element = combiner.identity[0].type
+    return len(combiner.identity) == 2 and element.is_float and combiner == online_softmax(element)
+
+
+def _rescaled(states: Sequence[Sequence[Expr]]) -> list[Expr]:
+    top = _in_pairs(partial(_apply, "max"), [own for own, _ in states])
+    # A finite shift keeps the difference of two infinities out.
+    shift = _apply("max", top, Constant(float(np.finfo(top.type.dtype).min), top.type))
+    masses: list[Expr] = [_apply("mul", mass, _apply("exp", _apply("sub", own, shift))) for own, mass in states]
+    return [top, _in_pairs(partial(_apply, "add"), masses)]
+
+
+def _in_pairs(join: Callable[[_Item, _Item], _Item], items: Sequence[_Item]) -> _Item:
+    half = len(items) // 2
+    return join(_in_pairs(join, items[:half]), _in_pairs(join, items[half:])) if half else items[0]
 
 
 def _sides(part: int, element: Element) -> tuple[Partial, Partial]:
     return Partial(0, part, element), Partial(1, part, element)
 
 
-def _apply(op: str, *operands: Expr) -> Apply:
+def _apply(op: str, *operands: Expr) -> Expr:
     return Apply(op, operands, operator_type(op, [operand.type for operand in operands]))
 
 

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from mlir import ir
 from mlir.dialects import llvm, rocdl
 
-from tilekernel.core.index import Index
+from tilekernel.core.index import Index, symbol
 from tilekernel.core.records import Argument
 from tilekernel.passes.ir.dialect import Operation, Type, Value
 from tilekernel.passes.ir.scope import Scope, block_size
+from tilekernel.passes.layout.blocks import THREAD
+from tilekernel.passes.targets.amdgpu import lane_moves
 from tilekernel.passes.targets.amdgpu.buffers import BufferRange
 from tilekernel.passes.targets.amdgpu.cache_policy import policy_bits
 from tilekernel.passes.threads.code import emit
@@ -72,6 +74,13 @@ class AmdChip(Chip):
     def read_word(self, word: Value, lane: Value) -> Value:
         address = emit.binary("shl", emit.binary("and", lane, self.target.wave - 1), 2)
         return emit.intrinsic("amdgcn.ds.bpermute", word.type, address, word)
+
+    def pair_words(self, word: Value, distance: int, alike: int) -> tuple[Value, Value]:
+        if distance in self.target.lane_swaps:
+            return lane_moves.swapped(word, distance)
+        if (partner := lane_moves.partner(self.target, word, distance, alike)) is None:
+            partner = self.read_word(word, emit.binary("xor", emit.index(symbol(THREAD)), distance))
+        return word, partner
 
     def thread_id(self) -> Value:
         return rocdl.ThreadIdXOp(emit.integer(32)).result

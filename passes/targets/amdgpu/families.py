@@ -85,6 +85,7 @@ CDNA4 = replace(
     ),
     packing=_PACKING,
     lane_bytes=(16, 4),
+    lane_swaps=(16, 32),
 )
 
 RDNA3 = Target(

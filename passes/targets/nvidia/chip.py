@@ -28,6 +28,10 @@ class NvidiaChip(Chip):
         last = emit.i32(self.target.wave - 1)
         return emit.intrinsic("nvvm.shfl.sync.idx.i32", word.type, emit.i32(-1), word, lane, last)
 
+    def pair_words(self, word: Value, distance: int, alike: int) -> tuple[Value, Value]:
+        every, last = emit.i32(-1), emit.i32(self.target.wave - 1)
+        return word, emit.intrinsic("nvvm.shfl.sync.bfly.i32", word.type, every, word, emit.i32(distance), last)
+
     def thread_id(self) -> Value:
         return nvvm.ThreadIdXOp(emit.integer(32)).result
 

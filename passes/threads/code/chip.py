@@ -37,6 +37,20 @@ class Place:
         return ir.Attribute.parse(scope) if self.unordered else None
 
 
+def _bits(kind: Type) -> int:
+    return int(emit.scalar_type(kind).width * (kind.shape[0] if isinstance(kind, ir.VectorType) else 1))
+
+
+def _words(value: Value) -> list[Value]:
+    if (bits := _bits(value.type)) < 32:
+        return [emit.resize(emit.bitcast(value, emit.integer(bits)), 32)]
+    return emit.elements(emit.bitcast(value, emit.vector(bits // 32, emit.integer(32))))
+
+
+def _from_words(words: Sequence[Value], kind: Type) -> Value:
+    return emit.bitcast(emit.resize(words[0], _bits(kind)) if _bits(kind) < 32 else emit.from_elements(words), kind)
+
+
 class Chip(ABC):
     """One for each vendor. Differences between that vendor's chips come from `unit.target`."""
 
@@ -73,13 +87,19 @@ class Chip(ABC):
 
     def read_lane(self, value: Value, lane: Value) -> Value:
         """Another lane's `value`, of any type. Every lane of the wave must run it."""
-        kind = value.type
-        bits = emit.scalar_type(kind).width * (kind.shape[0] if isinstance(kind, ir.VectorType) else 1)
-        if bits < 32:
-            word = self.read_word(emit.resize(emit.bitcast(value, emit.integer(bits)), 32), lane)
-            return emit.bitcast(emit.resize(word, bits), kind)
-        words = emit.elements(emit.bitcast(value, emit.vector(bits // 32, emit.integer(32))))
-        return emit.bitcast(emit.from_elements([self.read_word(word, lane) for word in words]), kind)
+        return _from_words([self.read_word(word, lane) for word in _words(value)], value.type)
+
+    def pair(self, value: Value, distance: int, alike: int) -> tuple[Value, Value]:
+        """The `value`s of a lane and of the one whose number differs by the bit `distance`, in either order.
+
+        Lanes that differ only in the bits `alike` have the same. Every lane of the wave must run it.
+        """
+        first, second = zip(*(self.pair_words(word, distance, alike) for word in _words(value)))
+        return _from_words(first, value.type), _from_words(second, value.type)
+
+    @abstractmethod
+    def pair_words(self, word: Value, distance: int, alike: int) -> tuple[Value, Value]:
+        """`pair` for an i32. Their order depends only on the lane and the distance."""
 
     @abstractmethod
     def read_word(self, word: Value, lane: Value) -> Value:

@@ -1,6 +1,6 @@
 """The code of one thread for a map: its loads, its arithmetic and its stores, a step at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -174,11 +174,18 @@ class Step:
         else:
             code.memory(target, "store").store(self.spots(target), lanes)
 
+    def give(self, node: st.Expr, lanes: Lanes) -> None:
+        """Has `node` stand for values that the caller holds."""
+        self._values[node] = lanes
+
     def evaluate(self, root: st.Expr) -> Lanes:
-        for node in st.landmarks(root):
+        return self.evaluate_all([root])[0]
+
+    def evaluate_all(self, roots: Sequence[st.Expr]) -> list[Lanes]:
+        for node in st.landmarks(*roots):
             if node not in self._values:
                 self._values[node] = self._lanes(node)
-        return self._lanes(root)
+        return list(map(self._lanes, roots))
 
     def _lanes(self, node: st.Expr) -> Lanes:
         if node in self._values:

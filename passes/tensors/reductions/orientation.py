@@ -1,0 +1,103 @@
+"""Which way a reduction's terms lie in memory, and several axes walked as one that way."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tilekernel.core import statements as st
+from tilekernel.core.index import Index, ceildiv, symbol
+from tilekernel.core.schedule import MAX_ACCESS_BYTES
+from tilekernel.passes.ir.folds import reduction_of
+from tilekernel.passes.ir.scope import Scope
+from tilekernel.passes.ir.unit import Unit
+from tilekernel.passes.tensors.axes import Axes, is_dense, length, offset_of, unflattened
+
+# Enough loads in flight to cover memory latency, in few enough registers for several waves on a SIMD.
+TERMS_PER_THREAD = 32
+_WIDEST = 8  # elements that a thread takes side by side
+
+
+@dataclass(frozen=True)
+class Flattened:
+    """Axes that are walked as one, slowest first. The last is padded to whole `run`s, so a vector keeps to one line."""
+
+    axes: Axes
+    run: int = 1
+
+    @property
+    def _in_runs(self) -> Axes:
+        return *self.axes[:-1], *(st.Axis(axis.name, ceildiv(axis.extent, self.run)) for axis in self.axes[-1:])
+
+    @property
+    def length(self) -> Index:
+        return length(self._in_runs) * self.run
+
+    def positions(self, number: Index) -> dict[str, Index]:
+        found = unflattened(number // self.run, self._in_runs)
+        return found | {axis.name: found[axis.name] * self.run + number % self.run for axis in self.axes[-1:]}
+
+    def limits(self, number: Index) -> list[Index]:
+        """What keeps the padding out."""
+        padded = (axis for axis in self.axes[-1:] if axis.extent % self.run != 0)
+        return [axis.extent - 1 - self.positions(number)[axis.name] for axis in padded]
+
+
+@dataclass(frozen=True)
+class Orientation:
+    """`lead` is the read that has most of the terms. Along `axis`, it is best read `width` elements at a time.
+
+    An `invariant` one comes from the formulas alone, as strides and alignment change with the size of the batch.
+    """
+
+    unit: Unit
+    lead: st.Access | None
+    axis: st.Axis | None
+    is_along_terms: bool
+    width: int
+    invariant: bool
+
+    @staticmethod
+    def of(unit: Unit, statement: st.Statement) -> "Orientation":
+        reduced, invariant = reduction_of(statement).axes, statement.schedule.get("reduce") == "invariant"
+        axes, names = statement.axes + reduced, {axis.name for axis in reduced}
+
+        def weight(read: st.Access) -> tuple[int, int, int]:
+            used = st.symbols_through(statement.gathers, read)
+            return len(used & names), sum(axis.name in used for axis in axes), read.type.bits
+
+        lead = max(statement.reads(), key=weight, default=None)
+        if lead is None or not lead.at:
+            return Orientation(unit, None, None, True, 1, invariant)
+        if invariant:
+            last = [axis for axis in axes if axis.name in lead.at[-1].symbols]
+            return Orientation(unit, lead, (last or [None])[-1], bool(lead.at[-1].symbols & names), _WIDEST, True)
+        axis, width = dense_axis(unit, lead, axes), min(lead.type.count_in(MAX_ACCESS_BYTES), _WIDEST)
+        return Orientation(unit, lead, axis, axis not in statement.axes, width if axis else 1, False)
+
+    def ordered(self, axes: Sequence[st.Axis]) -> Axes:
+        """Slowest first."""
+        if self.lead is None or self.invariant:
+            return tuple(sorted(axes, key=lambda axis: axis == self.axis))
+        offset = offset_of(self.unit, self.lead)
+        steps = {axis: (slope := offset.coefficient(axis.name)) and self.unit.hint(slope) for axis in axes}
+        by_step = sorted(axes, key=lambda axis: -abs(steps[axis] or 0)) if all(steps.values()) else axes
+        return tuple(sorted(by_step, key=lambda axis: axis == self.axis))
+
+    def flattened(self, axes: Sequence[st.Axis], statements: Sequence[st.Statement]) -> Flattened:
+        """Needs no runs if the axes continue each other in all accesses, or if the fastest is too short for a vector."""
+        plain = Flattened(self.ordered(axes))
+        if len(axes) < 2 or self.axis not in axes or self.unit.at_most(plain.axes[-1].extent, self.width - 1):
+            return plain
+        return plain if self.merges(plain.axes, statements) else Flattened(plain.axes, self.width)
+
+    def merges(self, axes: Axes, statements: Sequence[st.Statement]) -> bool:
+        if self.invariant:
+            return len(axes) < 2
+        scope, positions = Scope(self.unit), unflattened(symbol("flat.id"), axes)
+        accesses = (access for statement in statements for access in (statement.target, *statement.reads()))
+        formulas = (formula for access in accesses for formula in (offset_of(self.unit, access), *access.limits))
+        return all(scope.simplify(each.substitute(positions)).coefficient("flat.id") is not None for each in formulas)
+
+
+def dense_axis(unit: Unit, access: st.Access, axes: Sequence[st.Axis]) -> st.Axis | None:
+    """The last of `axes` along which the access goes from element to element."""
+    return next((axis for axis in reversed(axes) if axis.extent != 1 and is_dense(unit, access, axis)), None)

@@ -1,6 +1,7 @@
 """Builds the `tk` module of one checked kernel."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from mlir import ir
@@ -8,7 +9,8 @@ from mlir import ir
 from tilekernel.compiler import program
 from tilekernel.core import launch_facts
 from tilekernel.core.index import Index, symbol
-from tilekernel.core.statements import Axis, Statement
+from tilekernel.core.operators import APPROXIMABLE
+from tilekernel.core.statements import Apply, Axis, Expr, Statement
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.attributes import encode
 from tilekernel.passes.ir.dialect import Operation, inside, location, substitute
@@ -42,9 +44,9 @@ def _build(nodes: Sequence[program.TileNode | program.Grid]) -> None:
             match node:
                 case program.Definition():
                     ops.Tensor.dense(node.target.buffer, node.target.type, node.shape, local=True).create()
-                    build_map(node)
+                    build_map(_with_fast_operators(node))
                 case Statement():
-                    build_map(node)
+                    build_map(_with_fast_operators(node))
                 case program.Tile():
                     ops.Tile(node.name, node.space, node.type, node.shape).create()
                 case program.Let():
@@ -60,6 +62,13 @@ def _build(nodes: Sequence[program.TileNode | program.Grid]) -> None:
                 case program.Grid():
                     grid = ops.Grid(tuple(Axis(each.name, each.count) for each in node.ranges), node.schedule).create()
                     _build_counted(grid, node.ranges, node.body)
+
+
+def _with_fast_operators(statement: Statement) -> Statement:
+    def fast(node: Expr) -> Expr:
+        return replace(node, fast=True) if isinstance(node, Apply) and node.op in APPROXIMABLE else node
+
+    return statement.transform(fast) if statement.schedule.get("math") == "fast" else statement
 
 
 def _build_counted(operation: Operation, ranges: Sequence[program.Range], body: Sequence[program.TileNode]) -> None:

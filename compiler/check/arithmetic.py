@@ -11,7 +11,7 @@ from tilekernel.core.conversion import convert_number
 from tilekernel.core.elements import Element
 from tilekernel.core.errors import CompileError, Span
 from tilekernel.core.index import Index, equal, symbol
-from tilekernel.core.operators import COMPARISONS, OPERATORS, operator_type
+from tilekernel.core.operators import COMPARISONS, OPERATORS, ROUNDINGS, operator_type
 from tilekernel.core.statements import Apply, Constant, Convert, Expr, IndexValue, Scalar
 from tilekernel.grammar import limits
 
@@ -26,6 +26,7 @@ BINARY = {
 UNARY = {"-": "neg", "~": "invert"}
 _SPELLING = {op: text for text, op in (*BINARY.items(), *UNARY.items())}
 _SIGN_BLIND = ("add", "sub", "mul", "and", "or", "xor")
+_INTEGER_POWERS, _FLOATING_POWERS = 64, 4  # the largest exponents that become multiplications
 _INTEGER_RANKS = (Element.I32, Element.U32, Element.I64, Element.U64)
 
 
@@ -122,8 +123,14 @@ def _holds(element: Element, literal: int | float, span: Span) -> bool:
 def apply(op: str, operands: Sequence[Value], span: Span, wide: bool = False) -> Value:
     """One operator or function. What is known now is folded, and arithmetic on indices stays an index."""
     element = arithmetic_type(operands, wide)
-    if op == "conj" and not element.is_complex:
+    if (op in ("conj", "real") and not element.is_complex) or (op in ROUNDINGS and element.is_integer):
         return operands[0]
+    if op == "imag" and not element.is_complex:
+        return _constant_beside(0, operands[0], span)
+    if op == "clip":
+        return apply("min", [apply("max", operands[:2], span, wide), operands[2]], span, wide)
+    if op == "pow" and (product := _small_power(operands, element, span, wide)) is not None:
+        return product
     if op == "relu" and element.is_integer:
         return apply("max", [operands[0], 0], span, wide)
     element = _type_for(op, element, span)
@@ -131,13 +138,60 @@ def apply(op: str, operands: Sequence[Value], span: Span, wide: bool = False) ->
     if op == "invert" and on_bools:
         raise CompileError("`~` on a bool is never 0; write `x == 0` for its opposite, or `~i32(x)` for its bits", span)
     literals = [operand for operand in operands if isinstance(operand, int | float)]
-    if len(literals) == len(operands):
+    if len(literals) == len(operands) and op != "complex":
         return _fold_literals(op, literals, element, span)
     if (formula := _fold_formulas(op, operands, element, on_bools, wide)) is not None:
         return formula
     typed = tuple(_operands(op, operands, element, span))
     result = Apply(op, typed, operator_type(op, [element] * len(typed)))
     return Convert(result, Element.BOOL) if on_bools and op in formulas.LOGIC else result
+
+
+def _constant_beside(number: int, operand: Value, span: Span) -> Value:
+    """`number` in the type of `operand`, which still counts as read for a `pad`."""
+    if isinstance(operand, int | float):
+        return type(operand)(number)
+    constant = converted(number, operand.type, span)
+    return Apply("where", (converted(operand, Element.BOOL, span), constant, constant), operand.type)
+
+
+def _small_power(operands: Sequence[Value], element: Element, span: Span, wide: bool) -> Value | None:
+    """A power by multiplications, where its exponent is a literal and they are as accurate as `pow`."""
+    base, exponent = operands
+    most = _INTEGER_POWERS if element.is_integer else _FLOATING_POWERS
+    if not isinstance(exponent, int | float) or isinstance(base, int | float) or exponent not in range(2, most + 1):
+        return None
+    power = factor = base if element.is_integer else converted(base, element, span)
+    for bit in f"{int(exponent):b}"[1:]:
+        power = apply("mul", [power, power], span, wide)
+        power = apply("mul", [power, factor], span, wide) if bit == "1" else power
+    return power
+
+
+def bitcast(value: Value, to: Element, span: Span) -> Expr:
+    """A literal counts as a number of its kind with that width."""
+    if isinstance(value, int | float):
+        value = converted(value, _literal_of_width(value, to.bits, span), span)
+    if value.type.bits != to.bits:
+        hint = "; arithmetic is at least 32 bits wide, so convert its result first" * (
+            isinstance(value, Apply) and to.bits < 32
+        )
+        widths = f"{value.type} has {value.type.bits} bits and {to} has {to.bits}"
+        raise CompileError(f"`bitcast` needs types of one width, but {widths}{hint}", span)
+    if Element.BOOL in (value.type, to):  # which is 0 or 1, whatever byte holds it
+        byte = converted(value, Element.U8, span) if value.type is Element.BOOL else bitcast(value, Element.U8, span)
+        return converted(byte, to, span) if to is Element.BOOL else bitcast(byte, to, span)
+    return value if value.type is to else Apply("bitcast", (value,), to)
+
+
+def _literal_of_width(literal: int | float, bits: int, span: Span) -> Element:
+    if isinstance(literal, float):
+        fitting = [element for element in (Element.F32, Element.F64) if element.bits == bits]
+    else:
+        fitting = [each for each in Element if each.is_integer and each.bits == bits and literal in each.integers]
+    if not fitting:
+        raise CompileError(f"`bitcast` cannot tell which {bits} bits {literal} has; convert it to a type first", span)
+    return fitting[0]
 
 
 def _type_for(op: str, element: Element, span: Span) -> Element:
@@ -181,15 +235,23 @@ def _fold_literals(op: str, literals: Sequence[int | float], element: Element, s
         with np.errstate(all="ignore"):
             real = float(apply_operator(op, [np.array(float(literal)) for literal in literals], Element.F64))
         return Constant(int(real), Element.BOOL) if op in COMPARISONS else real
-    result = formulas.RULES[op](*(Index.of(int(literal)) for literal in literals))
+    integers = [int(literal) for literal in literals]
+    result = Index.of(_exact_power(*integers)) if op == "pow" else formulas.RULES[op](*map(Index.of, integers))
     if result.offset not in limits.INTEGERS:
         raise CompileError("this integer does not fit in 64 bits", span)
     return truth(result) if op in COMPARISONS else result.offset
 
 
+def _exact_power(base: int, exponent: int) -> int:
+    """Or, where that does not fit 64 bits, another number that does not."""
+    if abs(base) == 1:
+        exponent %= 2
+    return 0 if exponent < 0 else int(base ** min(exponent, 65))
+
+
 def _fold_formulas(op: str, operands: Sequence[Value], element: Element, on_bools: bool, wide: bool) -> Expr | None:
     indices = [index for operand in operands if (index := as_formula(operand)) is not None]
-    if len(indices) < len(operands):
+    if len(indices) < len(operands) or op not in formulas.RULES:
         return None
     if on_bools and op in formulas.LOGIC:
         result = formulas.LOGIC[op](*indices)

@@ -100,7 +100,7 @@ def _op_for(node: st.Expr) -> Op:
         case st.Convert():
             return ops.Convert()
         case st.Apply():
-            return ops.Apply(node.op)
+            return ops.Apply(node.op, node.fast)
         case st.Pad():
             return ops.Pad(node.limits)
         case st.Join():
@@ -166,7 +166,7 @@ def _read_expr(op: object, operands: tuple[st.Expr, ...], element: Element) -> s
         case ops.Convert():
             return st.Convert(operands[0], element)
         case ops.Apply():
-            return st.Apply(op.op, operands, element)
+            return st.Apply(op.op, operands, element, op.fast)
         case ops.Pad():
             return st.Pad(operands[0], operands[1], op.limits, element)
         case ops.Join():

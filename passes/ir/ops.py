@@ -453,9 +453,14 @@ class Convert(Op, operands=1, results=1, within=Within.MAP):
 
 class Apply(Op, operands=None, results=1, within=Within.MAP):
     op: str
+    fast: bool = False
 
     def verify(self, site: Site) -> None:
-        site.types_are(operator_type(self.op, site.operands), site.result)
+        if self.op == "bitcast":
+            widths = [element.bits for element in site.operands]
+            require(site.result and widths == [site.result.bits], "a bitcast takes one operand as wide as its result")
+        else:
+            site.types_are(operator_type(self.op, site.operands), site.result)
 
 
 class Pad(Op, operands=2, results=1, within=Within.MAP):

@@ -3,12 +3,14 @@
 from tilekernel.passes.targets.amdgpu.atomics import AmdAtomics
 from tilekernel.passes.targets.amdgpu.buffers import BufferAccess
 from tilekernel.passes.targets.amdgpu.chip import AmdChip
+from tilekernel.passes.targets.amdgpu.float_unit import AmdFloatUnit
 from tilekernel.passes.targets.amdgpu.lane_copies import AsyncCopies, BufferLoads, DirectLoads
 from tilekernel.passes.targets.amdgpu.matrix_cores import MatrixCores
 from tilekernel.passes.targets.amdgpu.tensor_dma import TensorDma
 from tilekernel.passes.targets.nvidia.atomics import NvidiaAtomics
 from tilekernel.passes.targets.nvidia.chip import NvidiaChip
 from tilekernel.passes.targets.nvidia.cp_async import CpAsync
+from tilekernel.passes.targets.nvidia.float_unit import NvidiaFloatUnit
 from tilekernel.passes.targets.nvidia.mma_sync import MmaSync
 from tilekernel.passes.targets.nvidia.producers import Producers
 from tilekernel.passes.targets.nvidia.tma import Tma
@@ -20,6 +22,7 @@ from tilekernel.passes.tiles.pipeline_loads import PipelineLoads
 IMPLEMENTATIONS: dict[str, tuple[type, ...]] = {
     "amdgpu": (
         AmdChip,
+        AmdFloatUnit,
         AmdAtomics,
         BufferAccess,
         TensorDma,
@@ -30,5 +33,5 @@ IMPLEMENTATIONS: dict[str, tuple[type, ...]] = {
         MultiplyAdd,
         PipelineLoads,
     ),
-    "nvidia": (NvidiaChip, NvidiaAtomics, Tma, CpAsync, Wgmma, MmaSync, MultiplyAdd, Producers),
+    "nvidia": (NvidiaChip, NvidiaFloatUnit, NvidiaAtomics, Tma, CpAsync, Wgmma, MmaSync, MultiplyAdd, Producers),
 }

@@ -7,23 +7,27 @@ from tilekernel.core.elements import Element
 _INTEGER, _FLOATING = ("signed", "unsigned"), ("float", "complex")
 _REAL, _ANY = (*_INTEGER, "float"), _INTEGER + _FLOATING
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+ROUNDINGS = ("round", "floor", "ceil")
+# Those that `math = fast` changes, in f32.
+APPROXIMABLE = ("div", "sqrt", "rsqrt", "exp", "exp2", "log", "log2", "pow", "sin", "cos", "atan2", "sigmoid", "silu")
 ATOMIC_OPERATORS = ("add", "sub", "min", "max", "and", "or", "xor")
 # For each operator of `statements.Apply`, the number of its operands and the kinds of element that they may be.
 OPERATORS: dict[str, tuple[int, tuple[str, ...]]] = {
-    **dict.fromkeys(("add", "sub", "mul", "eq", "ne"), (2, _ANY)),
+    **dict.fromkeys(("add", "sub", "mul", "pow", "eq", "ne"), (2, _ANY)),
     **dict.fromkeys(("floordiv", "mod", "min", "max", "lt", "le", "gt", "ge"), (2, _REAL)),
     **dict.fromkeys(("and", "or", "xor", "shl", "shr", "ceildiv"), (2, _INTEGER)),
     **dict.fromkeys(("neg", "abs"), (1, _ANY)),
-    **dict.fromkeys(("sqrt", "exp", "log", "tanh"), (1, _FLOATING)),
-    **dict.fromkeys(("relu", "gelu", "silu"), (1, ("float",))),
+    **dict.fromkeys(("sqrt", "exp", "log", "tanh", "sin", "cos"), (1, _FLOATING)),
+    **dict.fromkeys(("relu", "gelu", "silu", "sigmoid", "erf", "rsqrt", "exp2", "log2", *ROUNDINGS), (1, ("float",))),
+    **dict.fromkeys(("atan2", "complex"), (2, ("float",))),
+    **dict.fromkeys(("conj", "real", "imag"), (1, ("complex",))),
     "div": (2, _FLOATING),
     "invert": (1, _INTEGER),
-    "conj": (1, ("complex",)),
 }
 
 
 def operator_type(op: str, operands: Sequence[Element]) -> Element:
-    """The type of an `Apply`. Raises `ValueError` if the operator does not take such operands."""
+    """The type of an `Apply` other than `bitcast`. Raises `ValueError` if the operator does not take such operands."""
     if op != "where" and op not in OPERATORS:
         raise ValueError(f"there is no operator {op}")
     last = operands[-1]
@@ -34,6 +38,8 @@ def operator_type(op: str, operands: Sequence[Element]) -> Element:
         fits = list(operands) == [last] * count and last.kind in kinds and last.bits >= 32
     if not fits:
         raise ValueError(f"{op} does not take ({', '.join(map(str, operands))})")
-    if op == "abs" and last.is_complex:
+    if op in ("abs", "real", "imag"):
         return last.part
+    if op == "complex":
+        return Element(f"c{2 * last.bits}")
     return Element.BOOL if op in COMPARISONS else last

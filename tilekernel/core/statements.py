@@ -12,6 +12,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, cast
 
 from tilekernel.core.elements import Element
@@ -124,12 +125,14 @@ class Convert(_Compound):
 class Apply(_Compound):
     """One of `operators.OPERATORS`, on operands of one arithmetic type: i32, u32, i64, u64, f32, f64, c64 or c128.
 
-    Or `where`, which takes a bool and two operands of any one type, and keeps their bits.
+    Or `where`, which takes a bool and two operands of any one type, and keeps their bits. Or `bitcast`, which gives
+    the bits of its operand another type of the same width.
     """
 
     op: str
     operands: tuple[Expr, ...]
     type: Element
+    fast: bool = False  # from `math = fast`. It is the operator's own, as fusion moves it into other statements
 
 
 @dataclass(frozen=True, eq=False)
@@ -234,7 +237,8 @@ class Gather:
 class Statement:
     """`target = value` at every point of `axes`, reading everything before writing anything.
 
-    `value` has the target's type. With `combine`, an atomic's operator, the write is atomic.
+    `value` has the target's type. With `combine`, an atomic's operator, the write is atomic. `into` then
+    may take what the target held just before each update that is made. It has the target's type, and another buffer.
     """
 
     axes: tuple[Axis, ...]
@@ -244,6 +248,14 @@ class Statement:
     combine: str | None = None
     schedule: Schedule = field(default_factory=dict)
     span: Span | None = None
+    into: Access | None = field(default=None, kw_only=True)
+
+    def writes(self) -> list[Access]:
+        return [self.target, self.into] if self.into else [self.target]
+
+    def with_writes(self, rule: Callable[[Access], Expr]) -> Statement:
+        target, *into = (cast(Access, rule(access)) for access in self.writes())
+        return replace(self, target=target, into=into[0] if into else None)
 
     def roots(self) -> list[Expr]:
         """The values of the gathers, and then the statement's own."""
@@ -264,7 +276,7 @@ class Statement:
         return {node for node in walk(*self.reductions()) if isinstance(node, Access)}
 
     def without_unused_gathers(self) -> Statement:
-        return replace(self, gathers=gathers_for(self.gathers, self.value, self.target))
+        return replace(self, gathers=gathers_for(self.gathers, self.value, *self.writes()))
 
     def reads(self) -> list[Access]:
         return list(dict.fromkeys(node for node in self.nodes() if isinstance(node, Access)))
@@ -292,10 +304,10 @@ class Statement:
         return self.transform(lambda node: values.get(node.buffer, node) if isinstance(node, Access) else node)
 
     def map_indices(self, rule: Callable[[Index], Index]) -> Statement:
-        mapped = self.transform(lambda node: map_own_indices(node, rule))
-        target = map_own_indices(self.target, rule)
-        assert isinstance(target, Access)
-        return replace(mapped, target=target, axes=tuple(Axis(a.name, rule(a.extent)) for a in self.axes))
+        mapped = partial(map_own_indices, rule=rule)
+        return replace(
+            self.transform(mapped).with_writes(mapped), axes=tuple(Axis(a.name, rule(a.extent)) for a in self.axes)
+        )
 
     def substitute(self, values: Mapping[str, IndexLike]) -> Statement:
         return self.map_indices(lambda index: index.substitute(values))
@@ -341,7 +353,7 @@ def with_children(node: Expr, parts: tuple[Expr, ...]) -> Expr:
         case Convert():
             return Convert(parts[0], node.type)
         case Apply():
-            return Apply(node.op, parts, node.type)
+            return Apply(node.op, parts, node.type, node.fast)
         case Pad():
             return Pad(parts[0], parts[1], node.limits, node.type)
         case Join():

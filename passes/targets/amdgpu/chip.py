@@ -106,12 +106,6 @@ class AmdChip(Chip):
         selector = sum(pick << 8 * byte for byte, pick in enumerate(picks))
         return emit.intrinsic("amdgcn.perm", low.type, high, low, emit.i32(selector))
 
-    def fast_exp2(self, value: Value) -> Value:
-        return emit.intrinsic("amdgcn.exp2", value.type, value)
-
-    def fast_reciprocal(self, value: Value) -> Value:
-        return emit.intrinsic("amdgcn.rcp", value.type, value)
-
     def declare_lds(self, name: str, nbytes: int, alignment: int) -> None:
         kind, linkage = ir.Type.parse(f"!llvm.array<{nbytes} x i8>"), ir.Attribute.parse("#llvm.linkage<internal>")
         llvm.GlobalOp(kind, name, linkage, alignment=alignment, addr_space=emit.ADDRESS_SPACES["lds"])

@@ -52,12 +52,6 @@ class NvidiaChip(Chip):
         selector = sum(pick << 4 * byte for byte, pick in enumerate(picks))
         return emit.intrinsic("nvvm.prmt", low.type, low, high, emit.i32(selector))
 
-    def fast_exp2(self, value: Value) -> Value:
-        return emit.intrinsic("nvvm.ex2.approx.ftz", value.type, value)
-
-    def fast_reciprocal(self, value: Value) -> Value:
-        return emit.intrinsic("nvvm.rcp.approx.ftz.f", value.type, value)
-
     def declare_lds(self, name: str, nbytes: int, alignment: int) -> None:
         # Only dynamic shared memory may pass 48 KiB, so the launch gives the size.
         kind, linkage = ir.Type.parse("!llvm.array<0 x i8>"), ir.Attribute.parse("#llvm.linkage<external>")

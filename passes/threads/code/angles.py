@@ -1,32 +1,67 @@
-"""Splits f64 angles into a count of quarter turns and a small rest, with the rest accurate for every finite angle."""
+"""Splits angles into a count of quarter turns and a small rest, with the rest accurate for every finite angle.
+
+Both functions give an integer k, right modulo 4, and an r of at most about pi / 4, where `x = k pi / 2 + r`.
+"""
 
 import math
+from collections.abc import Callable, Sequence
 from functools import cache
 
+from tilekernel.core.elements import Element
 from tilekernel.passes.ir.dialect import Value
 from tilekernel.passes.threads.code import emit
 from tilekernel.passes.threads.code.emit import binary, cast, compare, fma, select, unary
 
-_HALF_PI = (1.5707963267948966, 6.123233995736766e-17, -1.4973849048591698e-33)  # the sum of these
-_LARGE = 2.0**40  # up to here, those are enough
+ROUNDER = 1.5 * 2.0**23  # adding it to an f32 leaves the nearest integer in the low bits
+# pi / 2 is the sum of each of these.
+_HALF_PI_IN_F32 = (1.5707963705062866, -4.371138828673793e-08, -1.7151245100058819e-15)
+_HALF_PI_IN_F64 = (1.5707963267948966, 6.123233995736766e-17, -1.4973849048591698e-33)
 _LOW_HALF = (1 << 32) - 1
 
 
-def quarter_turns(x: Value) -> tuple[Value, Value]:
-    """An i64 k, right modulo 4, and an r of at most about pi / 4, where `x = k pi / 2 + r`."""
-    k, rest = unary("intr.rint", binary("fmul", x, 2 / math.pi)), x
-    for part in _HALF_PI:
-        rest = fma(k, -part, rest)
-    usual = [emit.intrinsic("fptosi.sat", emit.like(k, emit.integer(64)), k), rest]
+def quarter_turns_of_f32(x: Value) -> tuple[Value, Value]:
+    rounded = fma(x, 2 / math.pi, ROUNDER)
+    rest = _less_turns(x, binary("fsub", rounded, ROUNDER), _HALF_PI_IN_F32)
+    return _unless_large(x, 2.0**20, [cast("bitcast", rounded, emit.integer(32)), rest], _by_pieces)
+
+
+def quarter_turns_of_f64(x: Value) -> tuple[Value, Value]:
+    k = unary("intr.roundeven", binary("fmul", x, 2 / math.pi))
+    turns = emit.intrinsic("fptosi.sat", emit.like(k, emit.integer(64)), k)
+    return _unless_large(x, 2.0**40, [turns, _less_turns(x, k, _HALF_PI_IN_F64)], _payne_hanek)
+
+
+def _less_turns(x: Value, k: Value, half_pi: Sequence[float]) -> Value:
+    for part in half_pi:
+        x = fma(k, -part, x)
+    return x
+
+
+def _unless_large(
+    x: Value, reach: float, usual: list[Value], exact: Callable[[Value], tuple[Value, Value]]
+) -> tuple[Value, Value]:
     size = unary("intr.fabs", x)
-    large = binary("and", compare("oge", size, _LARGE), compare("olt", size, math.inf))
-    turns, rest = emit.choose(
-        emit.any_of(large),
-        lambda: [select(large, exact, near) for exact, near in zip(_payne_hanek(x), usual)],
-        lambda: usual,
-        [value.type for value in usual],
-    )
+    large = compare("oge", size, reach)
+
+    def mended() -> list[Value]:
+        finite = binary("and", large, compare("olt", size, math.inf))
+        return [select(finite, new, old) for new, old in zip(exact(x), usual)]
+
+    turns, rest = emit.choose(emit.any_of(large), mended, lambda: usual, [value.type for value in usual])
     return turns, rest
+
+
+def _by_pieces(x: Value) -> tuple[Value, Value]:
+    """An f32's products with 28-bit pieces of 1 / (2 pi) are exact in f64, so each can shed its whole turns."""
+    wide = cast("fpext", x, emit.storage(Element.F64))
+    bits = sum(word << 64 * n for n, word in enumerate(reversed(_turns_per_radian(35)[:5])))
+    fraction = emit.constant(wide.type, 0.0)
+    for end in range(28, 200, 28):
+        turns = binary("fmul", wide, (bits >> 256 - end & (1 << 28) - 1) * 2.0**-end)
+        fraction = binary("fadd", fraction, binary("fsub", turns, unary("intr.roundeven", turns)))
+    k = unary("intr.roundeven", binary("fmul", fraction, 4.0))
+    rest = binary("fmul", fma(k, -0.25, fraction), math.tau)
+    return cast("fptosi", k, emit.integer(32)), cast("fptrunc", rest, x.type.element_type)
 
 
 def _payne_hanek(x: Value) -> tuple[Value, Value]:

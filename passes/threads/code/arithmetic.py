@@ -10,21 +10,28 @@ from tilekernel.core.operators import COMPARISONS
 from tilekernel.passes.ir.dialect import Value
 from tilekernel.passes.threads.code import complex_functions, emit
 from tilekernel.passes.threads.code.chip import Chip
-from tilekernel.passes.threads.code.complex_functions import Pair
 from tilekernel.passes.threads.code.conversions import convert, interleave
-from tilekernel.passes.threads.code.elementary import Elementary
-from tilekernel.passes.threads.code.emit import binary, cast, compare, fma, select, unary
+from tilekernel.passes.threads.code.double_precision import DoublePrecision
+from tilekernel.passes.threads.code.elementary import Elementary, Pair
+from tilekernel.passes.threads.code.emit import binary, cast, compare, fma, fusable, select, unary
+from tilekernel.passes.threads.code.float_unit import FloatUnit
 from tilekernel.passes.threads.code.index_code import floor_divide, shift
+from tilekernel.passes.threads.code.single_precision import FastMath, SinglePrecision
 
 
-def apply(chip: Chip, op: str, operands: Sequence[Value], element: Element) -> Value:
-    """`element` is the operands' type."""
-    rules = _complex if element.is_complex else _floating if element.is_float else _integer
-    result = rules(chip, op, operands, element)
+def apply(chip: Chip, op: str, operands: Sequence[Value], element: Element, fast: bool = False) -> Value:
+    """`element` is the operands' type, and `fast` is `math = fast`."""
+    if element.is_complex:
+        result = _complex(op, operands, element)
+    elif element.is_float:
+        single = FastMath if fast else SinglePrecision
+        result = _floating(op, operands, single(FloatUnit.of(chip.unit)) if element.bits == 32 else DoublePrecision())
+    else:
+        result = _integer(op, operands, element)
     return cast("zext", result, emit.integer(8)) if op in COMPARISONS else result
 
 
-def _integer(chip: Chip, op: str, operands: Sequence[Value], element: Element) -> Value:
+def _integer(op: str, operands: Sequence[Value], element: Element) -> Value:
     a, b, signed = operands[0], operands[-1], element.is_signed
     sign = "s" if signed else "u"
     match op:
@@ -39,6 +46,8 @@ def _integer(chip: Chip, op: str, operands: Sequence[Value], element: Element) -
             return shift(op, a, b, signed)
         case "neg":
             return binary("sub", 0, a)
+        case "pow":
+            return _integer_power(a, b, signed)
         case "invert":
             return binary("xor", a, -1)
         case "min" | "max":
@@ -48,17 +57,27 @@ def _integer(chip: Chip, op: str, operands: Sequence[Value], element: Element) -
     return compare(op if op in ("eq", "ne") else sign + op, a, b)
 
 
-def _fusable(name: str, a: Value, b: Value) -> Value:
-    return emit.op(name, a.type, a, b, fastmathFlags=ir.Attribute.parse("#llvm.fastmath<contract>"))
+def _integer_power(base: Value, exponent: Value, signed: bool) -> Value:
+    """Squares and multiplies. A negative exponent gives the reciprocal, rounded towards zero."""
+    loop = scf.WhileOp([base.type] * 3, [emit.constant(base.type, 1), base, exponent])
+    test, body = (region.blocks.append(*[base.type] * 3) for region in (loop.before, loop.after))
+    with ir.InsertionPoint(test):
+        scf.ConditionOp(emit.any_of(compare("ne", test.arguments[2], 0)), list(test.arguments))
+    with ir.InsertionPoint(body):
+        power, square, bits = body.arguments
+        power = select(compare("eq", binary("and", bits, 1), 0), power, binary("mul", power, square))
+        scf.YieldOp([power, binary("mul", square, square), binary("lshr", bits, 1)])
+    if not signed:
+        return loop.results[0]
+    vanishes = binary("and", compare("slt", exponent, 0), compare("ugt", binary("add", base, 1), 2))
+    return select(vanishes, 0, loop.results[0])
 
 
-def _floating(chip: Chip, op: str, operands: Sequence[Value], element: Element) -> Value:
+def _floating(op: str, operands: Sequence[Value], functions: Elementary) -> Value:
     a, b = operands[0], operands[-1]
     match op:
         case "add" | "sub" | "mul":
-            return _fusable(f"f{op}", a, b)
-        case "div":
-            return binary("fdiv", a, b)
+            return fusable(f"f{op}", a, b)
         case "floordiv" | "mod":
             return _float_divmod(a, b)[op == "mod"]
         case "neg":
@@ -67,11 +86,15 @@ def _floating(chip: Chip, op: str, operands: Sequence[Value], element: Element) 
             return binary(f"intr.{op}imum", a, b)
         case "relu":
             return select(compare("ole", a, 0.0), 0.0, a)
-        case "abs" | "sqrt":
-            return unary("intr.fabs" if op == "abs" else "intr.sqrt", a)
-        case "exp" | "log" | "tanh" | "gelu" | "silu":
-            return getattr(Elementary(chip, element.bits), op)(a)
-    return compare("une" if op == "ne" else f"o{op}", a, b)
+        case "abs":
+            return unary("intr.fabs", a)
+        case "round" | "floor" | "ceil":
+            return unary("intr.roundeven" if op == "round" else f"intr.{op}", a)
+        case "complex":
+            return interleave(a, b)
+        case _ if op in COMPARISONS:
+            return compare("une" if op == "ne" else f"o{op}", a, b)
+    return getattr(functions, op)(*operands)
 
 
 def _float_divmod(a: Value, b: Value) -> Pair:
@@ -111,16 +134,20 @@ def _parts(value: Value) -> Pair:
     return emit.shuffle(value, value, entries[::2]), emit.shuffle(value, value, entries[1::2])
 
 
-def _complex(chip: Chip, op: str, operands: Sequence[Value], element: Element) -> Value:
-    if op in ("add", "sub", "neg"):
-        return _floating(chip, op, operands, element)
+def _complex(op: str, operands: Sequence[Value], element: Element) -> Value:
+    if op in ("add", "sub"):
+        return fusable(f"f{op}", *operands)
     (a, b), (c, d) = _parts(operands[0]), _parts(operands[-1])
     match op:
+        case "neg":
+            return unary("fneg", operands[0])
+        case "real" | "imag":
+            return a if op == "real" else b
         case "conj":
             return interleave(a, unary("fneg", b))
         case "mul":
-            real = _fusable("fsub", _fusable("fmul", a, c), _fusable("fmul", b, d))
-            return interleave(real, _fusable("fadd", _fusable("fmul", a, d), _fusable("fmul", b, c)))
+            real = fusable("fsub", fusable("fmul", a, c), fusable("fmul", b, d))
+            return interleave(real, fusable("fadd", fusable("fmul", a, d), fusable("fmul", b, c)))
         case "div":
             return interleave(*complex_functions.divide((a, b), (c, d)))
         case "abs":
@@ -128,5 +155,5 @@ def _complex(chip: Chip, op: str, operands: Sequence[Value], element: Element) -
         case "eq" | "ne":
             same = binary("and", compare("oeq", a, c), compare("oeq", b, d))
             return same if op == "eq" else binary("xor", same, 1)
-    x, y = _parts(convert(operands[0], element, Element.C128))
-    return convert(interleave(*complex_functions.FUNCTIONS[op](Elementary(chip, 64), x, y)), Element.C128, element)
+    parts = [part for operand in operands for part in _parts(convert(operand, element, Element.C128))]
+    return convert(interleave(*complex_functions.FUNCTIONS[op](DoublePrecision(), *parts)), Element.C128, element)

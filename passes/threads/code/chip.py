@@ -123,14 +123,6 @@ class Chip(ABC):
         """Four of the eight bytes of two i32s, lowest first; those of `low` are 0 to 3."""
 
     @abstractmethod
-    def fast_exp2(self, value: Value) -> Value:
-        """The hardware's approximation for one f32, good to about 2 ulp. A denormal result may be 0."""
-
-    @abstractmethod
-    def fast_reciprocal(self, value: Value) -> Value:
-        """Likewise, good to about 1 ulp."""
-
-    @abstractmethod
     def declare_lds(self, name: str, nbytes: int, alignment: int) -> None:
         """Builds the global that holds all of a function's LDS."""
 

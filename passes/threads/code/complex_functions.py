@@ -10,10 +10,9 @@ from functools import partial, reduce
 
 from tilekernel.passes.ir.dialect import Value
 from tilekernel.passes.threads.code import emit
-from tilekernel.passes.threads.code.elementary import Elementary
+from tilekernel.passes.threads.code.double_precision import DoublePrecision
+from tilekernel.passes.threads.code.elementary import Pair, two_sum
 from tilekernel.passes.threads.code.emit import binary, compare, fma, select, unary
-
-Pair = tuple[Value, Value]
 
 _add, _subtract, _multiply, _divide = (partial(binary, name) for name in ("fadd", "fsub", "fmul", "fdiv"))
 _abs, _negate = partial(unary, "intr.fabs"), partial(unary, "fneg")
@@ -43,7 +42,7 @@ def divide(dividend: Pair, divisor: Pair) -> Pair:
     return real, imaginary
 
 
-def exp(real: Elementary, x: Value, y: Value) -> Pair:
+def exp(real: DoublePrecision, x: Value, y: Value) -> Pair:
     sine, cosine = real.sin_cos(y)
     # With no angle, an infinite `x` still decides the size.
     no_angle, vanishes = compare("uno", cosine, cosine), compare("oeq", x, -math.inf)
@@ -53,7 +52,7 @@ def exp(real: Elementary, x: Value, y: Value) -> Pair:
     return reduce(_multiply, factors, cosine), select(compare("oeq", y, 0.0), y, reduce(_multiply, factors, sine))
 
 
-def log(real: Elementary, x: Value, y: Value) -> Pair:
+def log(real: DoublePrecision, x: Value, y: Value) -> Pair:
     a, b, shift = _scaled(x, y, math.log)
     size = modulus(a, b)
     # Near the unit circle, what rounding takes from the modulus is most of its logarithm. So take log1p(|z|^2 - 1).
@@ -65,7 +64,7 @@ def log(real: Elementary, x: Value, y: Value) -> Pair:
     return select(near, _multiply(log1p, 0.5), _subtract(logarithm, shift)), real.atan2(y, x)
 
 
-def sqrt(_: Elementary, x: Value, y: Value) -> Pair:
+def sqrt(_: DoublePrecision, x: Value, y: Value) -> Pair:
     a, b, back = _scaled(x, y, lambda s: s**-0.5)
     large = _multiply(unary("intr.sqrt", _multiply(_add(modulus(a, b), _abs(a)), 0.5)), back)
     small = select(compare("oeq", large, 0.0), 0.0, _divide(_abs(y), _multiply(large, 2.0)))
@@ -74,7 +73,7 @@ def sqrt(_: Elementary, x: Value, y: Value) -> Pair:
     return select(negative, small, large), binary("intr.copysign", select(negative, large, small), y)
 
 
-def tanh(real: Elementary, x: Value, y: Value) -> Pair:
+def tanh(real: DoublePrecision, x: Value, y: Value) -> Pair:
     """`(tanh x + i sin y cos y sech^2 x) / (cos^2 y + tanh^2 x sin^2 y)`, in which nothing cancels."""
     ratio, (sine, cosine) = real.tanh(x), real.sin_cos(y)
     decay = real.exp(_negate(_abs(x)))
@@ -90,8 +89,45 @@ def tanh(real: Elementary, x: Value, y: Value) -> Pair:
     return select(binary("or", has_limit, compare("oeq", x, 0.0)), ratio, _divide(ratio, denominator)), imaginary
 
 
+def sin(real: DoublePrecision, x: Value, y: Value) -> Pair:
+    (sine, cosine), (times_sinh, times_cosh) = real.sin_cos(x), _hyperbolic(real, y)
+    return times_cosh(sine), times_sinh(cosine)
+
+
+def cos(real: DoublePrecision, x: Value, y: Value) -> Pair:
+    (sine, cosine), (times_sinh, times_cosh) = real.sin_cos(x), _hyperbolic(real, y)
+    return times_cosh(cosine), _negate(times_sinh(sine))
+
+
+def power(real: DoublePrecision, x: Value, y: Value, u: Value, v: Value) -> Pair:
+    """`exp(w log z)`. As in NumPy, it is 1 where w is 0, and 0 where z is 0 and w has a positive real part."""
+    size, angle = log(real, x, y)
+    parts = exp(real, fma(u, size, _negate(_multiply(v, angle))), fma(u, angle, _multiply(v, size)))
+    no_base, no_exponent = (compare("oeq", _add(_abs(a), _abs(b)), 0.0) for a, b in ((x, y), (u, v)))
+    of_zero = select(compare("ogt", u, 0.0), emit.constant(u.type, 0.0), math.nan)
+    first, second = (select(no_base, of_zero, part) for part in parts)
+    return select(no_exponent, 1.0, first), select(no_exponent, 0.0, second)
+
+
 # These take f64 parts.
-FUNCTIONS = {"exp": exp, "log": log, "sqrt": sqrt, "tanh": tanh}
+FUNCTIONS: dict[str, Callable[..., Pair]] = {
+    "exp": exp, "log": log, "sqrt": sqrt, "tanh": tanh, "sin": sin, "cos": cos, "pow": power,
+}  # fmt: skip
+
+
+def _hyperbolic(real: DoublePrecision, y: Value) -> tuple[Callable[[Value], Value], Callable[[Value], Value]]:
+    """Multiplications by `sinh y` and by `cosh y`. Those two overflow before the products do."""
+    *powers, last = real.exp_factors(_abs(y), 3)
+    factors = [*powers, _multiply(last, fma(real.exp(_multiply(_abs(y), -2.0)), 0.5, 0.5))]
+
+    def times_cosh(value: Value) -> Value:
+        return select(compare("oeq", value, 0.0), value, reduce(_multiply, factors, value))
+
+    def times_sinh(value: Value) -> Value:
+        zero = _multiply(y, binary("intr.copysign", 1.0, value))
+        return select(compare("oeq", y, 0.0), zero, times_cosh(_multiply(value, real.tanh(y))))
+
+    return times_sinh, times_cosh
 
 
 def _is_infinite(x: Value) -> Value:
@@ -119,14 +155,7 @@ def _scaled(x: Value, y: Value, undo: Callable[[float], float]) -> tuple[Value, 
 def _squares_less_one(large: Value, small: Value) -> Value:
     """`large^2 + small^2 - 1`, with every rounding error on the way added back."""
     first, second = _multiply(large, large), _multiply(small, small)
-    lost, lost_error = _two_sum(fma(large, large, _negate(first)), fma(small, small, _negate(second)))
-    part, part_error = _two_sum(first, emit.constant(first.type, -1.0))
-    whole, whole_error = _two_sum(part, second)
+    lost, lost_error = two_sum(fma(large, large, _negate(first)), fma(small, small, _negate(second)))
+    part, part_error = two_sum(first, emit.constant(first.type, -1.0))
+    whole, whole_error = two_sum(part, second)
     return _add(_add(_add(whole, part_error), lost), _add(whole_error, lost_error))
-
-
-def _two_sum(a: Value, b: Value) -> Pair:
-    """The rounded sum, and exactly what the rounding lost."""
-    total = _add(a, b)
-    taken = _subtract(total, a)
-    return total, _add(_subtract(a, _subtract(total, taken)), _subtract(b, taken))

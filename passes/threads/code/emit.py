@@ -102,6 +102,12 @@ def binary(name: str, left: Value, right: Value) -> Value:
     return op(name, left.type, left, right)
 
 
+def fusable(name: str, left: Value, right: Value) -> Value:
+    """An `fadd`, `fsub` or `fmul` that may become part of an fma."""
+    left, right = _operand(left, right), _operand(right, left)
+    return op(name, left.type, left, right, fastmathFlags=ir.Attribute.parse("#llvm.fastmath<contract>"))
+
+
 def unary(name: str, value: Value) -> Value:
     return op(name, value.type, value)
 
@@ -175,6 +181,11 @@ def intrinsic(name: str, result: Type | None, *arguments: Value) -> Value:
         return from_elements([intrinsic(name, result.element_type, *(extract(each, 0) for each in arguments))])
     call = llvm.CallIntrinsicOp(result, f"llvm.{name}", list(arguments), [], ir.DenseI32ArrayAttr.get([]))
     return None if result is None else call.result
+
+
+def intrinsic_of_each(name: str, *vectors: Value) -> Value:
+    """For an intrinsic that takes only scalars, and gives one of their type."""
+    return from_elements([intrinsic(name, each[0].type, *each) for each in zip(*map(elements, vectors))])
 
 
 def byte_offset(base: Value, offset: Value) -> Value:

@@ -224,9 +224,11 @@ class Step:
                 return convert(self._vector(node.operand), node.operand.type, node.type)
             case st.Apply(op="where", operands=(condition, then, otherwise)):
                 return self._select(emit.compare("ne", self._vector(condition), 0), then, otherwise)
+            case st.Apply(op="bitcast", operands=(operand,)):
+                return emit.bitcast(self._vector(operand), vector_type(node.type, self.count))
             case st.Apply():
                 operands = [self._vector(operand) for operand in node.operands]
-                return arithmetic.apply(self.code.chip, node.op, operands, node.operands[0].type)
+                return arithmetic.apply(self.code.chip, node.op, operands, node.operands[0].type, node.fast)
             case st.Pad():
                 return self._select(self._inside.kept(node), node.operand, node.fill)
         raise ValueError(f"a {type(node).__name__} must be lowered before lower-maps")

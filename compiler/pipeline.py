@@ -42,7 +42,7 @@ STAGES: dict[str, tuple[str, ...]] = {
     "tensors": (
         *("check-engines", "specialize", "buffer-writes", "snapshot-overlaps"),
         *("hoist-values", "fuse-statements", "pack-operands", "tile-gemms", "tile-reductions"),
-        *("split-joins", "split-axes", "tile-atomics", "tile-moves", "fuse-launches"),
+        *("group-launches", "split-joins", "split-axes", "tile-atomics", "tile-moves", "fuse-launches"),
     ),
     "tiles": (
         *("bound-tiles", "hoist-tile-values", "branch-masks"),

@@ -194,7 +194,7 @@ class Map(Op, regions=("body",), within=Within.KERNEL | Within.GRID, body=Within
     engine: str | None = None  # a plain copy between a tensor and LDS that `tdm`, `async` or `buffer` carries out
     given: tuple[Index, ...] = ()  # limits that are known to hold here, which spare an engine its branch for edges
     ahead: bool = False  # it loads for a later turn of a `Ring`, and is complete only where its result is first used
-    launch: str | None = None  # the same in all pieces of a join, which are independent even if tensors overlap
+    launch: str | None = None  # maps with the same one are independent, whatever tensors they share
     origin: str | None = None  # the same in the maps that hoisting made of one, which read before any of them writes
 
     def verify(self, site: Site) -> None:

@@ -9,7 +9,6 @@ cannot be cut in two launches, so there the part of its source that the grid can
 
 from dataclasses import replace
 
-from tilekernel.core import launch_facts
 from tilekernel.core import statements as st
 from tilekernel.core.boxes import Box, reach_of
 from tilekernel.core.index import Index, at_least, equal, product, symbol, total
@@ -19,6 +18,7 @@ from tilekernel.passes.ir.dependences import is_only_write, writes_each_place_on
 from tilekernel.passes.ir.dialect import Operation, before, replacing
 from tilekernel.passes.ir.maps import build_map, read_map, replace_map
 from tilekernel.passes.ir.unit import Unit
+from tilekernel.passes.tensors.disjointness import overlap_fact
 
 _LEAST_SAVING = 4  # the snapshots must be more than this many times as large as the values
 
@@ -59,8 +59,7 @@ def _may_clash(unit: Unit, statement: st.Statement, read: st.Access) -> Index:
     in_step = read.at == target.at and writes_each_place_once(statement)
     if read.buffer == target.buffer:
         return Index.of(0) if in_step else _may_meet(unit, statement, read)
-    overlap = launch_facts.overlap(target.buffer, read.buffer)
-    if not unit.may_alias() or str(overlap) not in (unit.example or ()):
+    if not unit.may_alias() or (overlap := overlap_fact(unit, target.buffer, read.buffer)) is None:
         return Index.of(0)
     as_one_tensor = 0 if in_step else _may_meet(unit, statement, read)
     return equal(overlap, Overlap.PARTIAL) + equal(overlap, Overlap.SAME_VIEW) * as_one_tensor

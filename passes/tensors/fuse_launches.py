@@ -13,7 +13,8 @@ from tilekernel.passes.ir.dialect import Operation, before, children, inside, mo
 from tilekernel.passes.ir.grid_order import walk
 from tilekernel.passes.ir.unit import Unit
 
-_MAX_UNRELATED = 16  # statements of one launch, other than the pieces of a join: all get the registers of the neediest
+_MAX_UNRELATED = 64  # statements of one launch that no pass has grouped: all get the registers of the neediest
+_MAX_SPELLED_OUT = 16  # terms in the formula for where a statement's workgroups start
 
 
 def run(unit: Unit) -> None:
@@ -43,7 +44,7 @@ def _fuse(unit: Unit, grids: list[Operation]) -> None:
     starts = [Index.of(0)]
     for head in heads:
         end = starts[-1] + product(axis.extent for axis in head.axes)
-        starts.append(unit.abbreviate(end) if len(heads) > _MAX_UNRELATED else end)
+        starts.append(unit.abbreviate(end) if len(heads) > _MAX_SPELLED_OUT else end)
     starts = [maximum(start, 0) for start in starts]  # one atom each, so one argument
     part = Axis(unit.fresh("part"), starts[-1])
 

@@ -3,9 +3,11 @@
     copy x[1:] = x[:-1]   ->   tk.host_step {step = {kind = "Snapshot", name = "x.v0", ...}}
                                copy x[1:] = x.v0[:-1]
 
-The runtime copies only if the actual elements overlap out of step, so one variant serves both cases.
+The runtime copies only if the actual elements overlap out of step, so one variant serves both cases. But a snapshot
+stands between two launches, so a statement that may share one with its neighbours has none where a guard can do.
 """
 
+from collections import Counter
 from dataclasses import replace
 
 from tilekernel.core import statements as st
@@ -16,17 +18,27 @@ from tilekernel.passes.ir.dependences import is_only_write, is_read_across_parts
 from tilekernel.passes.ir.dialect import Operation, before
 from tilekernel.passes.ir.maps import read_map, replace_map
 from tilekernel.passes.ir.unit import Unit
+from tilekernel.passes.tensors.disjointness import Parts
 
 
 def run(unit: Unit) -> None:
     scratch = unit.scratch_names()
-    for operation in unit.steps(ops.Map):
-        _protect(unit, operation, operation, scratch, whole_tensors=False)
+    statements = {operation: read_map(operation) for operation in unit.steps(ops.Map)}
+    parts, writers = Parts(unit), Counter(statement.target.buffer for statement in statements.values())
+    for operation, statement in statements.items():
+        if writers[statement.target.buffer] == 1 or not _reads_elsewhere(parts, statement):
+            _protect(unit, operation, operation, scratch, whole_tensors=False)
     for grid in unit.steps(ops.Grid):
         # A statement of unbounded size cannot hold what it reads in registers, as `bound-tiles` has the others do.
         for operation in ops.Map.within(grid):
             if any(axis.extent.constant is None for axis in ops.Map.of(operation).axes):
                 _protect(unit, operation, grid, scratch, whole_tensors=True)
+
+
+def _reads_elsewhere(parts: Parts, statement: st.Statement) -> bool:
+    """Whether it reads no element that it writes."""
+    target, *reads = (parts.of(access, statement.axes) for access in (statement.target, *statement.reads()))
+    return all(parts.are_disjoint(target, read) for read in reads)
 
 
 def _protect(unit: Unit, operation: Operation, step: Operation, scratch: set[str], whole_tensors: bool) -> None:

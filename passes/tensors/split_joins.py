@@ -26,7 +26,7 @@ def run(unit: Unit) -> None:
     for operation in unit.steps(ops.Map):
         if not ops.Join.within(operation):
             continue
-        pending, launch = [read_map(operation)], unit.fresh("join")
+        pending, launch = [read_map(operation)], ops.Map.of(operation).launch or unit.fresh("join")
         done: list[st.Statement] = []
         while pending:
             pieces = _split(unit, pending[-1], _MAX_PIECES - len(pending) - len(done))

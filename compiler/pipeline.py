@@ -47,7 +47,7 @@ STAGES: dict[str, tuple[str, ...]] = {
     "tiles": (
         *("bound-tiles", "hoist-tile-values", "branch-masks"),
         *("fuse-tile-statements", "expand-reductions", "form-mmas"),
-        *("pipeline-loops", "select-engines", "nvidia.describe-copies"),
+        *("share-operands", "pipeline-loops", "select-engines", "nvidia.describe-copies"),
         *("shape-grids", "nvidia.form-clusters", "flatten-grids"),
         *("assign-layouts", "split-folds", "layout-lds", "nvidia.split-roles", "nvidia.stage-stores", "allocate-lds"),
         *("expand-pipelines", "schedule-loops", "place-waits", "place-barriers"),

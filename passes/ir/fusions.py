@@ -13,8 +13,9 @@ from tilekernel.passes.ir.maps import build_map, read_map
 class Fusion:
     """Statements over the same axes that are carried out together, point by point.
 
-    The `producers` are one product, or the parts of one reduction. Each writes a local tensor of rank 0, which stands
-    for its result at the point. The `consumers` read those, and hold no reduction.
+    The `producers` are the parts of one reduction, or products over the same terms, of which a grid has only one. Each
+    writes a local tensor of rank 0, which stands for its result at the point. The `consumers` read those, and hold no
+    reduction.
     """
 
     producers: tuple[st.Statement, ...]

@@ -1,8 +1,8 @@
 """Does away with the local tensors between whole-tensor statements, or else gives them scratch memory.
 
-    s[m, n] = dot(x[m, k], g[n, k])             tk.fusion { r = dot(x[m, k], g[n, k]);  s[m, n] = r }    s in scratch
-    t[m, n] = dot(x[m, k], u[n, k])        ->   tk.fusion { r = dot(x[m, k], u[n, k])
-    v[m, n] = silu(s[m, n])                                 y[m, n] = silu(s[m, n]) * r }
+    s[m, n] = dot(x[m, k], g[n, k])             tk.fusion { s = dot(x[m, k], g[n, k])
+    t[m, n] = dot(x[m, k], u[n, k])        ->               t = dot(x[m, k], u[n, k])
+    v[m, n] = silu(s[m, n])                                 y[m, n] = silu(s) * t }
     y[m, n] = v[m, n] * t[m, n]
 
 A value with no reduction is worked out where it is read. A product or reduction is fused with the statement that

@@ -7,11 +7,12 @@ Left in place, it would be fetched, realigned and converted by the threads once 
 chip's `Packing` names the engine, and says from what size on that costs more than the copy.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from tilekernel.core import statements as st
 from tilekernel.core.elements import Element
-from tilekernel.core.index import Index, at_least, ceildiv, product, symbol
+from tilekernel.core.index import Index, ceildiv, product, symbol
 from tilekernel.core.records import Scratch
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Operation, before, replacing
@@ -21,9 +22,9 @@ from tilekernel.passes.ir.scope import DEFAULT_BLOCK, Scope
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.targets.target import CACHE_LINE_BYTES, Packing
 from tilekernel.passes.tensors.axes import Axes, length
-from tilekernel.passes.tensors.gemm.contraction import Contraction
+from tilekernel.passes.tensors.gemm.contraction import Contraction, fusion_of
 from tilekernel.passes.threads.copies.engines import CountedEngine, Engine
-from tilekernel.passes.threads.matrix.matrix_unit import Factor, Product, fit_product
+from tilekernel.passes.threads.matrix.matrix_unit import Factor, MatrixUnit, Product, fit_product
 
 _TYPICAL_SIDE, _TYPICAL_DEPTH = 128, 64  # of a tile, which shows the type and the order that its operands take in LDS
 _WIDEST_BITS = 16  # wider types multiply so slowly that their loads keep up anyway
@@ -33,22 +34,33 @@ _MOST_BYTES = 1 << 31
 def run(unit: Unit) -> None:
     if packing := unit.target.packing:
         for operation in fusions_of(ops.Dot, unit.steps(ops.Fusion)):
-            found = Contraction.of(read_fusion(operation))
-            if found.statement.schedule.get("via", "auto") in ("auto", packing.engine):
-                _pack(unit, packing, operation, found)
+            products = Contraction.all_of(read_fusion(operation))
+            if products[0].statement.schedule.get("via", "auto") in ("auto", packing.engine):
+                _pack(unit, packing, operation, products)
 
 
-def _pack(unit: Unit, packing: Packing, operation: Operation, found: Contraction) -> None:
-    statement, sides = found.statement, ((found.lhs, found.rows), (found.rhs, found.columns))
+def _fit(unit: Unit, found: Contraction) -> tuple[MatrixUnit, Product]:
+    sides = zip(found.factors, (found.rows, found.columns))
     lhs, rhs = (Factor(operand.type, _TYPICAL_SIDE, found.is_k_last(unit, operand, rows)) for operand, rows in sides)
-    matrix_unit, fitted = fit_product(unit, Product(lhs, rhs, _TYPICAL_DEPTH, found.sum, DEFAULT_BLOCK))
+    return fit_product(unit, Product(lhs, rhs, _TYPICAL_DEPTH, found.sum, DEFAULT_BLOCK))
+
+
+def _pack(unit: Unit, packing: Packing, operation: Operation, products: Sequence[Contraction]) -> None:
+    found, statement = products[0], products[0].statement
+    matrix_unit, fitted = _fit(unit, found)
     is_fast = matrix_unit.name == packing.matrix_unit and fitted.lhs.element.bits <= _WIDEST_BITS
     terms = length(statement.axes + found.depth)
-    if not (is_fast and found.rows and found.columns and unit.at_most(packing.least_terms, terms)):
+    if not (is_fast and found.rows and found.columns and unit.expects_at_most(packing.least_terms, terms)):
         return
     engine = Engine.of_grid(Scope(unit).within(found.batch), DEFAULT_BLOCK)[packing.engine]
-    copies: dict[int, tuple[st.Statement, ops.Tensor, Index]] = {}
-    for side, ((operand, rows), factor) in enumerate(zip(sides, fitted.factors)):
+    factors = {
+        (side, operand): factor
+        for each in products
+        for side, (operand, factor) in enumerate(zip(each.factors, _fit(unit, each)[1].factors))
+    }
+    copies: dict[tuple[int, st.Expr], tuple[st.Statement, ops.Tensor, Index]] = {}
+    for (side, operand), factor in factors.items():
+        rows = (found.rows, found.columns)[side]
         outer, inner = (rows, found.depth) if factor.k_last else (found.depth, rows)
         only_moved = operand.type is factor.element and not st.gathers_for(statement.gathers, operand)
         if only_moved and isinstance(operand, st.Access) and engine.fetches(operand, outer, inner):
@@ -57,7 +69,7 @@ def _pack(unit: Unit, packing: Packing, operation: Operation, found: Contraction
         batch = tuple(axis for axis in found.batch if axis.name in used)
         tensor, nbytes = _aligned_tensor(unit, factor.element, batch + outer, inner)
         uses = length(axis for axis in statement.axes if axis not in batch + rows)
-        if not unit.holds(at_least(uses, packing.least_uses), at_least(_MOST_BYTES, nbytes)):
+        if not (unit.expects_at_most(packing.least_uses, uses) and unit.at_most(nbytes, _MOST_BYTES)):
             if isinstance(engine, CountedEngine):
                 continue
             return  # it feeds a pipeline only if it can fetch both
@@ -65,20 +77,21 @@ def _pack(unit: Unit, packing: Packing, operation: Operation, found: Contraction
         target = st.Access(tensor.name, tuple(symbol(axis.name) for axis in axes), (), tensor.element)
         value = operand if operand.type is tensor.element else st.Convert(operand, tensor.element)
         copy = st.Statement(axes, target, value, st.gathers_for(statement.gathers, operand), span=statement.span)
-        copies[side] = copy, tensor, nbytes
+        copies[side, operand] = copy, tensor, nbytes
     if not copies:
         return
     with before(operation):
         for _, tensor, nbytes in copies.values():
             ops.HostStep(Scratch(tensor.name, nbytes)).create()
             tensor.create()
-        for side, (copy, _, _) in copies.items():
+        for (side, _), (copy, _, _) in copies.items():
             build_map(copy)
             which = ("left", "right")[side]
             unit.note(f"the {which} operand is first copied to aligned scratch memory, for via = {engine.name}")
-    operands = [copies[side][0].target if side in copies else operand for side, (operand, _) in enumerate(sides)]
+    packed = {key: copy.target for key, (copy, _, _) in copies.items()}
     with replacing(operation):
-        build_fusion(replace(found, lhs=operands[0], rhs=operands[1]).fusion())
+        changed = [replace(p, lhs=packed.get((0, p.lhs), p.lhs), rhs=packed.get((1, p.rhs), p.rhs)) for p in products]
+        build_fusion(fusion_of(changed))
 
 
 def _aligned_tensor(unit: Unit, element: Element, outer: Axes, inner: Axes) -> tuple[ops.Tensor, Index]:

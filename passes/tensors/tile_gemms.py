@@ -6,6 +6,8 @@
                                   copy c[i:+128, j:+128] = relu(acc)
                                 }
 
+Several products of one statement each have an `acc`, and share the loop.
+
 Split-K adds an axis to the grid. Stream-K makes it a grid over jobs, each with a loop over its one or two tiles.
 """
 
@@ -20,14 +22,13 @@ from tilekernel.passes.ir.dialect import replacing
 from tilekernel.passes.ir.fusions import fusions_of, read_fusion
 from tilekernel.passes.ir.grid_order import walk
 from tilekernel.passes.ir.names import define
-from tilekernel.passes.ir.tiles import clear
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.radix import digits, row_major
 from tilekernel.passes.tensors.axes import is_dense
 from tilekernel.passes.tensors.gemm.contraction import Contraction
 from tilekernel.passes.tensors.gemm.partial_sums import REDUCTIONS, SharedTile, Sharing
 from tilekernel.passes.tensors.gemm.plans import Plan, choose_plan
-from tilekernel.passes.tensors.gemm.problem import Corner, Problem
+from tilekernel.passes.tensors.gemm.problem import Corner, Problem, Sums
 
 _GRID_KEYS = ("groups", "occupancy", "order", "cluster")
 _SUMMED_BY = {"last": "the last workgroup to arrive", "launch": "a second launch", "atomic": "atomics"}
@@ -35,10 +36,10 @@ _SUMMED_BY = {"last": "the last workgroup to arrive", "launch": "a second launch
 
 def run(unit: Unit) -> None:
     for operation in fusions_of(ops.Dot, unit.steps(ops.Fusion)):
-        found = Contraction.of(read_fusion(operation))
-        problem = Problem.of(unit, found)
+        problem = Problem.of(unit, Contraction.all_of(read_fusion(operation)))
+        found = problem.found
         # A thread's sums are neighbours along N, so that is the axis to store along, unless a tile is given.
-        turned = any(is_dense(unit, found.statement.target, axis) for axis in problem.found.rows)
+        turned = any(is_dense(unit, found.statement.target, axis) for axis in found.rows)
         if turned and "tile" not in found.statement.schedule:
             problem = problem.swapped()
         with replacing(operation):
@@ -60,7 +61,9 @@ class _Tiler:
         split = "whole tiles"
         if plan.reduction:
             split = f"{'Stream-K' if plan.partition else 'split-K'}, summed by {_SUMMED_BY[plan.reduction]}"
-        self.unit.note(f"the product has tile = [{tiling.m}, {tiling.n}, {plan.k}] and block = {tiling.block}: {split}")
+        count, factors = len(self.problem.products), len(self.problem.factors(0) + self.problem.factors(1))
+        subject = "the product has" if count == 1 else f"{count} products of {factors} operands share a loop, with"
+        self.unit.note(f"{subject} tile = [{tiling.m}, {tiling.n}, {plan.k}] and block = {tiling.block}: {split}")
         if plan.partition:
             self._stream_k(plan.partition)
         elif plan.parts:
@@ -76,15 +79,13 @@ class _Tiler:
     def _define(self, stem: str, value: Index, bound: Index) -> Index:
         return define(self.unit.fresh(stem), value, bound)
 
-    def _sum(self, corner: Corner, count: Index, first: Index) -> ops.Tile:
+    def _sum(self, corner: Corner, count: Index, first: Index) -> Sums:
         """Builds the main loop, over `count` of the tile's iterations from `first` on."""
-        acc = ops.Tile(self.unit.fresh("acc"), "reg", self.problem.found.sum, (self.tiling.m, self.tiling.n))
-        acc.create()
-        clear(acc)
+        sums = self.problem.zeros(self.unit, "acc", (self.tiling.m, self.tiling.n))
         turn = self.unit.fresh("k")
         with ops.For(turn, count, {"stages": self.tiling.stages}).build():
-            self.problem.multiply(acc, corner, self.plan.k, first + symbol(turn))
-        return acc
+            self.problem.multiply(sums, corner, self.plan.k, first + symbol(turn))
+        return sums
 
     def _split_k(self, parts: Index) -> None:
         counts, iterations = [axis.extent for axis in self.axes], self.problem.iterations(self.plan.k)
@@ -105,8 +106,8 @@ class _Tiler:
             tile, number = shared([symbol(axis.name) for axis in self.axes]), symbol(part.name)
             first = self._define("first", number * iterations // parts, iterations)
             count = self._define("count", (number + 1) * iterations // parts - first, iterations + 1)
-            acc = self._sum(tile.corner, count, first)
-            reduction.end_tile(acc, tile, tile.first + number, Index.of(1))
+            sums = self._sum(tile.corner, count, first)
+            reduction.end_tile(sums, tile, tile.first + number, Index.of(1))
         reduction.conclude()
 
     def _stream_k(self, partition: Partition) -> None:
@@ -137,6 +138,6 @@ class _Tiler:
                 tile, base = locate(current), current * iterations
                 first = self._define("first", maximum(begin - base, 0), iterations)
                 count = self._define("count", minimum(last + 1 - base, iterations) - first, iterations + 1)
-                acc = self._sum(tile.corner, count, first)
-                reduction.end_tile(acc, tile, share + current, at_least(shares - 1, number))
+                sums = self._sum(tile.corner, count, first)
+                reduction.end_tile(sums, tile, share + current, at_least(shares - 1, number))
         reduction.conclude()

@@ -1,5 +1,6 @@
 """What a workgroup takes of its compute unit's LDS and registers, and so how many fit on one."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 
 from tilekernel.passes.ir import ops
@@ -11,9 +12,12 @@ SPARE_REGISTERS = 32  # the least that a thread needs besides its accumulators
 
 
 def sum_registers(unit: Unit, products: Iterable[Operation]) -> int:
-    """The registers that the largest accumulator of some `tk.mma`s takes in each thread."""
-    tiles = [unit.tile(ops.Mma.of(operation).acc) for operation in products]
-    return max((tile.element.nbytes(tile.layout.registers) // 4 for tile in tiles), default=0)
+    """The registers that the accumulators of some `tk.mma`s take in a thread. Those of one loop are live together."""
+    by_parent: dict[Operation, set[ops.Tile]] = defaultdict(set)
+    for operation in products:
+        by_parent[operation.parent].add(unit.tile(ops.Mma.of(operation).acc))
+    sizes = (sum(tile.element.nbytes(tile.layout.registers) for tile in tiles) for tiles in by_parent.values())
+    return max(sizes, default=0) // 4
 
 
 def spare_lds(unit: Unit, grid: Operation, residents: int = 1) -> int:

@@ -40,7 +40,7 @@ def test_two_products_in_one_statement(one_device, at_height):
     checked = kernel("x: f16[20, 24], gate: f16[36, 24], up: f16[36, 24], inout y: f32[20, 36]", *body)
     compiled = run(checked, one_device, x=x, gate=gate, up=up, y=y)
     assert (y == np.maximum(x @ gate.T, 0).astype(np.float32) * (x @ up.T)).all()
-    assert compiled.scratch == ([] if isinstance(body[0], program.Grid) else ["product"])
+    assert compiled.scratch == []
 
 
 def test_a_product_of_a_product_may_overwrite_its_operand(one_device, at_height):

@@ -16,7 +16,7 @@ def on_wgmma(unit: Unit, operation: Operation) -> bool:
 
 
 def wgmma_registers(unit: Unit, grid: Operation) -> int:
-    """The registers that the largest accumulator of a `wgmma` takes in each thread."""
+    """The registers that the accumulators of a loop of `wgmma` take in each thread."""
     return sum_registers(unit, (operation for operation in ops.Mma.within(grid) if on_wgmma(unit, operation)))
 
 

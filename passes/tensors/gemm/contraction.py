@@ -45,12 +45,23 @@ class Contraction:
     @staticmethod
     def of(fusion: Fusion) -> "Contraction":
         """Sorts the axes of a fusion whose producer is a product."""
+        (found,) = Contraction.all_of(fusion)
+        return found
+
+    @staticmethod
+    def all_of(fusion: Fusion) -> tuple["Contraction", ...]:
+        """One for each of a fusion's products. They differ only in their factors and their `result`."""
         if ones := {axis.name: 0 for axis in fusion.axes + fusion.reduction.axes if axis.extent == 1}:
             fusion = fusion.map_statements(lambda statement: statement.substitute(ones))
-        (producer,), (epilogue,), dot = fusion.producers, fusion.consumers, fusion.reduction
-        assert isinstance(dot, st.Dot)
-        gathers = {gather.name: gather for gather in epilogue.gathers + producer.gathers}
+        gathers = {gather.name: gather for each in fusion.consumers + fusion.producers for gather in each.gathers}
+        (epilogue,) = fusion.consumers
         statement = replace(epilogue, gathers=tuple(gathers.values()))
+        return tuple(Contraction._sorted(statement, producer) for producer in fusion.producers)
+
+    @staticmethod
+    def _sorted(statement: st.Statement, producer: st.Statement) -> "Contraction":
+        dot = producer.value
+        assert isinstance(dot, st.Dot)
         left, right = (st.symbols_through(producer.gathers, operand) for operand in (dot.lhs, dot.rhs))
         axes, depth = (tuple(axis for axis in each if axis.extent != 1) for each in (statement.axes, dot.axes))
         rows = tuple(axis for axis in axes if axis.name in left - right)
@@ -66,11 +77,16 @@ class Contraction:
     def sum(self) -> Element:
         return self.result.type
 
-    def fusion(self) -> Fusion:
-        """The product and its epilogue as statements again."""
+    @property
+    def factors(self) -> tuple[st.Expr, st.Expr]:
+        return self.lhs, self.rhs
+
+    def producer(self) -> st.Statement:
         dot = st.Dot(self.lhs, self.rhs, self.depth, self.sum)
-        producer = replace(self.statement, target=self.result, value=dot, combine=None)
-        return Fusion((producer.without_unused_gathers(),), (self.statement.without_unused_gathers(),))
+        return replace(self.statement, target=self.result, value=dot, combine=None).without_unused_gathers()
+
+    def fusion(self) -> Fusion:
+        return fusion_of([self])
 
     def piece(self, positions: Mapping[str, IndexLike], axes: Axes, limits: list[Index]) -> "Contraction":
         """The product over `axes`, at `positions`, and only where all of `limits` are >= 0."""
@@ -133,6 +149,11 @@ class Contraction:
     def accumulates(self) -> bool:
         """Whether the statement is `target += product`, with no conversion."""
         return self.addend() == self.statement.target
+
+
+def fusion_of(products: Sequence[Contraction]) -> Fusion:
+    """Products and their common epilogue as statements again."""
+    return Fusion(tuple(found.producer() for found in products), (products[0].statement.without_unused_gathers(),))
 
 
 def _is_zero_past(node: st.Expr, limit: Index) -> bool:

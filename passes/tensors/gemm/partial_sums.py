@@ -5,7 +5,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import reduce
 
 from tilekernel.core import statements as st
 from tilekernel.core.elements import Element
@@ -17,9 +16,10 @@ from tilekernel.passes.ir.tiles import clear, whole
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.blocks import STEP, THREAD
 from tilekernel.passes.layout.radix import row_major
-from tilekernel.passes.tensors.axes import length
+from tilekernel.passes.layout.registers import ThreadLayout
+from tilekernel.passes.tensors.axes import Axes, length
 from tilekernel.passes.tensors.gemm.plans import Plan
-from tilekernel.passes.tensors.gemm.problem import Corner
+from tilekernel.passes.tensors.gemm.problem import Corner, Sums
 from tilekernel.passes.threads.matrix.matrix_unit import fit_product
 
 _STRIP_BLOCK = 128
@@ -62,19 +62,19 @@ class Reduction(ABC):
         self.unit, self.plan, self.problem, self.sharing = unit, plan, plan.problem, sharing
         self.element = plan.problem.found.sum
 
-    def end_tile(self, acc: ops.Tile, tile: SharedTile, slot: Index, is_split: Index) -> None:
-        """Builds what follows the loop that summed `acc`, which is the piece `slot` where `is_split` is 1."""
+    def end_tile(self, sums: Sums, tile: SharedTile, slot: Index, is_split: Index) -> None:
+        """Builds what follows the loop that gave `sums`, which are the piece `slot` where `is_split` is 1."""
         if is_split == 1:
-            self.hand_in(acc, tile, slot)
+            self.hand_in(sums, tile, slot)
             return
         branch = ops.If(is_split).create()
         with inside(branch, 0):
-            self.hand_in(acc, tile, slot)
+            self.hand_in(sums, tile, slot)
         with inside(branch, 1):
-            self.problem.finish(acc, tile.corner)
+            self.problem.finish(sums, tile.corner)
 
     @abstractmethod
-    def hand_in(self, acc: ops.Tile, tile: SharedTile, slot: Index) -> None: ...
+    def hand_in(self, sums: Sums, tile: SharedTile, slot: Index) -> None: ...
 
     def conclude(self) -> None:  # noqa: B027 (optional)
         """Builds what must come after the main grid."""
@@ -84,16 +84,14 @@ class Reduction(ABC):
         return length(self.problem.found.rows) - 1 - corner.row - row
 
     @contextmanager
-    def _over_strips(self) -> Iterator[tuple[SharedTile, Index, ops.Tile, Corner]]:
+    def _over_strips(self) -> Iterator[tuple[SharedTile, Index, Sums, Corner]]:
         """A launch over strips of the split tiles. Gives a strip's tile, its first row there, zeros, and its corner."""
         unit, tiling = self.unit, self.plan.tiling
         rows = math.gcd(tiling.m, 1 << max(_STRIP_ELEMENTS // tiling.n, 1).bit_length() - 1)
         axes = st.Axis(unit.fresh("tile"), self.sharing.tiles), st.Axis(unit.fresh("strip"), Index.of(tiling.m // rows))
         with ops.Grid(axes, {"block": _STRIP_BLOCK}, independent=True).build():
             tile, top = self.sharing.locate(symbol(axes[0].name)), symbol(axes[1].name) * rows
-            sums = ops.Tile(unit.fresh("sum"), "reg", self.element, (rows, tiling.n))
-            sums.create()
-            clear(sums)
+            sums = self.problem.zeros(unit, "sum", (rows, tiling.n))
             yield tile, top, sums, Corner(tile.corner.batch, tile.corner.row + top, tile.corner.column)
 
 
@@ -105,41 +103,50 @@ class LastArriver(Reduction):
 
     def __init__(self, unit: Unit, plan: Plan, sharing: Sharing) -> None:
         super().__init__(unit, plan, sharing)
-        tiling = plan.tiling
-        matrix_unit, fitted = fit_product(unit, plan.problem.product(tiling.m, tiling.n, plan.k, tiling.block))
-        self.layout = matrix_unit.arrange(fitted).sums.in_blocks()
-        shape = sharing.slots, self.layout.steps, tiling.block, self.layout.per_step
-        self.partials = unit.add_scratch("partials", self.element, shape)
+        tiling, self.layouts, self.partials = plan.tiling, [], []
+        for number in range(len(self.problem.products)):
+            wanted = self.problem.product(tiling.m, tiling.n, plan.k, tiling.block, number)
+            matrix_unit, fitted = fit_product(unit, wanted)
+            layout = matrix_unit.arrange(fitted).sums.in_blocks()
+            shape = sharing.slots, layout.steps, tiling.block, layout.per_step
+            self.layouts.append(layout)
+            self.partials.append(unit.add_scratch("partials", self.element, shape))
         self.counters = unit.add_scratch("arrivals", Element.I32, (sharing.tiles,), zeroed=True)
 
-    def _piece(self, acc: ops.Tile, tile: SharedTile, slot: Index) -> st.Access:
-        at, blocks = whole(acc)[1].at, self.layout.blocks()
-        point = row_major([position - origin for position, origin in zip(at, blocks.origin)], blocks.sub)
-        limits = (self._row_limit(tile.corner, at[0]),)
-        return st.Access(self.partials, (slot, symbol(STEP), symbol(THREAD), point), limits, self.element)
+    def _pieces(
+        self, sums: Sums, tile: SharedTile, slot: Index
+    ) -> Iterator[tuple[Axes, st.Access, st.Access, ThreadLayout]]:
+        """For each product: the axes of its sums, a sum in its register and in the slot, and their layout."""
+        for acc, layout, partials in zip(sums, self.layouts, self.partials):
+            (axes, held), blocks = whole(acc), layout.blocks()
+            point = row_major([position - origin for position, origin in zip(held.at, blocks.origin)], blocks.sub)
+            at, limits = (slot, symbol(STEP), symbol(THREAD), point), (self._row_limit(tile.corner, held.at[0]),)
+            yield axes, held, st.Access(partials, at, limits, self.element), layout
 
-    def hand_in(self, acc: ops.Tile, tile: SharedTile, slot: Index) -> None:
-        axes, held = whole(acc)
-        build_map(st.Statement(axes, self._piece(acc, tile, slot), held), layout=self.layout)
+    def hand_in(self, sums: Sums, tile: SharedTile, slot: Index) -> None:
+        for axes, held, stored, layout in self._pieces(sums, tile, slot):
+            build_map(st.Statement(axes, stored, held), layout=layout)
 
-    def end_tile(self, acc: ops.Tile, tile: SharedTile, slot: Index, is_split: Index) -> None:
-        unit, (axes, held) = self.unit, whole(acc)
+    def end_tile(self, sums: Sums, tile: SharedTile, slot: Index, is_split: Index) -> None:
+        unit = self.unit
         flag, to_come = ops.Tile(unit.fresh("flag"), "lds", Element.I32, (1,)), unit.fresh("to_come")
         flag.create()
         with _only_if(is_split):
-            self.hand_in(acc, tile, slot)
+            self.hand_in(sums, tile, slot)
             ops.Barrier(global_memory=True).create()
             ops.Arrive(self.counters, tile.number, tile.count, flag.name).create()
             ops.Barrier(global_memory=True).create()
         build_let(to_come, st.Access(flag.name, (Index.of(0),), (is_split - 1,), Element.I32))
         with ops.If(equal(symbol(to_come), 0)).build():
             with _only_if(is_split):
-                clear(acc)
+                for acc in sums:
+                    clear(acc)
                 piece = unit.fresh("piece")
                 with ops.For(piece, tile.count, independent=True).build():
-                    total = st.Apply("add", (held, self._piece(acc, tile, tile.first + symbol(piece))), self.element)
-                    build_map(st.Statement(axes, held, total), layout=self.layout, loose=True)
-            self.problem.finish(acc, tile.corner)
+                    for axes, held, stored, layout in self._pieces(sums, tile, tile.first + symbol(piece)):
+                        total = st.Apply("add", (held, stored), self.element)
+                        build_map(st.Statement(axes, held, total), layout=layout, loose=True)
+            self.problem.finish(sums, tile.corner)
 
 
 class SecondLaunch(Reduction):
@@ -147,29 +154,26 @@ class SecondLaunch(Reduction):
 
     def __init__(self, unit: Unit, plan: Plan, sharing: Sharing) -> None:
         super().__init__(unit, plan, sharing)
-        self.partials = unit.add_scratch("partials", self.element, (sharing.slots, plan.tiling.m, plan.tiling.n))
+        shape = sharing.slots, plan.tiling.m, plan.tiling.n
+        self.partials = [unit.add_scratch("partials", self.element, shape) for _ in self.problem.products]
 
-    def hand_in(self, acc: ops.Tile, tile: SharedTile, slot: Index) -> None:
-        axes, held = whole(acc)
-        piece = st.Access(self.partials, (slot, *held.at), (self._row_limit(tile.corner, held.at[0]),), self.element)
-        build_map(st.Statement(axes, piece, held))
+    def hand_in(self, sums: Sums, tile: SharedTile, slot: Index) -> None:
+        for (axes, held), partials in zip(map(whole, sums), self.partials):
+            piece = st.Access(partials, (slot, *held.at), (self._row_limit(tile.corner, held.at[0]),), self.element)
+            build_map(st.Statement(axes, piece, held))
 
     def conclude(self) -> None:
         with self._over_strips() as (tile, top, sums, corner):
-            (axes, held), turn = whole(sums), self.unit.fresh("turn")
-            row, column = held.at
-
-            def add(total: st.Expr, number: int) -> st.Expr:
-                piece = symbol(turn) * _LOADS_IN_FLIGHT + number
-                at, limits = (
-                    (tile.first + piece, top + row, column),
-                    (tile.count - 1 - piece, self._row_limit(corner, row)),
-                )
-                return st.Apply("add", (total, st.Access(self.partials, at, limits, self.element)), self.element)
-
-            with ops.For(turn, ceildiv(tile.count, _LOADS_IN_FLIGHT), independent=True).build():
-                total: st.Expr = reduce(add, range(1, _LOADS_IN_FLIGHT), add(held, 0))
-                build_map(st.Statement(axes, held, total))
+            turn, together = self.unit.fresh("turn"), _LOADS_IN_FLIGHT // len(sums)
+            with ops.For(turn, ceildiv(tile.count, together), independent=True).build():
+                for (axes, held), partials in zip(map(whole, sums), self.partials):
+                    row, column = held.at
+                    total: st.Expr = held
+                    for piece in (symbol(turn) * together + number for number in range(together)):
+                        limits = tile.count - 1 - piece, self._row_limit(corner, row)
+                        stored = st.Access(partials, (tile.first + piece, top + row, column), limits, self.element)
+                        total = st.Apply("add", (total, stored), self.element)
+                    build_map(st.Statement(axes, held, total))
             self.problem.finish(sums, corner)
 
 
@@ -182,8 +186,8 @@ class Atomics(Reduction):
             with self._over_strips() as (_, _, zeros, corner):
                 self.problem.finish(zeros, corner)
 
-    def hand_in(self, acc: ops.Tile, tile: SharedTile, slot: Index) -> None:
-        self.problem.finish(acc, tile.corner, combine="add")
+    def hand_in(self, sums: Sums, tile: SharedTile, slot: Index) -> None:
+        self.problem.finish(sums, tile.corner, combine="add")
 
 
 REDUCTIONS: dict[str, type[Reduction]] = {"last": LastArriver, "launch": SecondLaunch, "atomic": Atomics}

@@ -1,6 +1,6 @@
 """Chooses a product's tiling and split: the cheapest of the table's that the schedule allows.
 
-Costs are formulas over the sizes, and the choice is guarded by being the least. So two launches share a variant
+Costs are formulas over the sizes, and the variant prefers launches where its own is the least. So two share it
 exactly when they would have made the same choice, and a result's bits do not depend on what ran before.
 """
 
@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from tilekernel.core import statements as st
+from tilekernel.core.elements import Element
 from tilekernel.core.index import Index, IndexLike, at_least, call, ceildiv, maximum, minimum, product
 from tilekernel.core.launch_facts import UNITS
 from tilekernel.core.schedule import MAX_ACCESS_BYTES
@@ -21,7 +22,7 @@ from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.targets.tilings import COSTED_DEPTH_BYTES, VECTOR_UNITS, Machine, Tiling
 from tilekernel.passes.tensors.axes import is_dense, length, offset_of
 from tilekernel.passes.tensors.gemm.problem import Problem
-from tilekernel.passes.threads.matrix.matrix_unit import fit_product
+from tilekernel.passes.threads.matrix.matrix_unit import MatrixUnit, Product, fit_product
 from tilekernel.passes.threads.matrix.multiply_add import MultiplyAdd
 
 _SMALL_TERMS = 1 << 24
@@ -32,7 +33,8 @@ _SLIVER = 32
 _FIT_MARGIN = 2  # the percentage by which it must beat the others
 _THIN = 64  # a tile with a shorter side is only for a result that is as thin
 _STREAM_K_AREA = 128 * 128  # smaller tiles are chosen when there are few, and then split-K does as well
-_MAX_SUM_BYTES = 512  # in one thread, of 8-byte sums
+_MAX_SUM_BYTES = 512  # in one thread, unless a tiling has more with one product in f32
+_NARROWEST = 16
 _MOST_STAGES = 8
 _FLAG_BYTES = 16  # of LDS, in which a workgroup learns that it is the last
 
@@ -60,11 +62,15 @@ def choose_plan(unit: Unit, problem: Problem) -> Plan:
     plans = [plan for tiling in planner.tilings() for plan in planner.plans(tiling)]
     costs = [plan.cost * len(plans) + number for number, plan in enumerate(plans)]
     best = min(range(len(plans)), key=lambda number: unit.hint(costs[number]) or 0)
+    least = costs[best]
     if len(plans) > 1:
         others = abbreviated(unit, costs)
         least = others.pop(best)
-        unit.holds(at_least(_least(others), least))
+        unit.expects(at_least(_least(others), least))
         unit.note(_comparison(unit, plans, best))
+    if plans[best].reduction:  # an empty sum has no parts
+        unit.at_most(1, length(problem.found.depth + problem.outer_depth))
+    unit.estimate(least // (100 * len(plans)))
     return plans[best]
 
 
@@ -97,7 +103,7 @@ class _Planner:
         # A thin result takes the small tiling as long as one that fills its tiles.
         rows, columns = (maximum(length(axes), _THIN) for axes in (found.rows, found.columns))
         padded = rows * columns * length(found.depth + problem.outer_depth)
-        self.small = not unit.at_most(_SMALL_TERMS, maximum(self.terms, padded))
+        self.small = not unit.expects_at_most(_SMALL_TERMS, maximum(self.terms, padded))
 
     def _number(self, key: str) -> int | None:
         value = self.schedule.get(key)
@@ -106,15 +112,9 @@ class _Planner:
     def tilings(self) -> list[Tiling]:
         if isinstance(tile := self.schedule.get("tile"), tuple):
             return [self._scheduled(self._given(*tile), may_shrink=False)]
-        sum_size, block = self.problem.found.sum.whole_bytes, self._number("block")
-
-        def fits(tiling: Tiling) -> bool:
-            held = tiling.m * tiling.n * sum_size
-            if not self._suits_shape(tiling):
-                return False
-            return (sum_size == 4 or held <= _MAX_SUM_BYTES * tiling.block) and (block or tiling.block) == tiling.block
-
-        tilings = [] if self.small else list(filter(fits, self.machine.tilings))
+        sum_size, block = self.problem.sum_bytes(1), self._number("block")
+        table = [] if self.small else [each for each in self.machine.tilings if (block or each.block) == each.block]
+        tilings = [shared for tiling in table if self._suits_shape(tiling) and (shared := self._shared_out(tiling))]
         if not tilings:
             tiling = self.machine.small
             if block and not self.small:
@@ -125,19 +125,50 @@ class _Planner:
             tilings = [tiling]
         return [self._scheduled(tiling, may_shrink=True) for tiling in tilings]
 
+    def _oriented(self, tiling: Tiling) -> Problem:
+        return self.problem.swapped() if tiling.swapped else self.problem
+
+    def _shared_out(self, tiling: Tiling) -> Tiling | None:
+        """A tiling of the table for each of the products. They divide the side along which their operands differ."""
+        problem = self._oriented(tiling)
+        parts, lhs, rhs = 1 << (len(problem.products) - 1).bit_length(), *(len(problem.factors(s)) for s in range(2))
+        narrow = replace(tiling, m=tiling.m // parts) if lhs > rhs else replace(tiling, n=tiling.n // parts)
+        for each in (narrow, tiling) if parts > 1 and self._is_filled(narrow) else (tiling,):
+            room = max(Element.F32.nbytes(_area(tiling)), _MAX_SUM_BYTES * tiling.block)
+            if problem.sum_bytes(_area(each)) <= room:
+                return self._timed_like(tiling, each)
+        return None
+
+    def _is_filled(self, tiling: Tiling) -> bool:
+        """Whether the matrix instructions take it with no padding, and have work for every wave."""
+        if min(tiling.m, tiling.n) < _NARROWEST:
+            return False
+        matrix_unit, fitted = self._fit(tiling)
+        busy = matrix_unit.arrange(fitted).sums.threads
+        return (fitted.lhs.rows, fitted.rhs.rows, busy) == (tiling.m, tiling.n, tiling.block)
+
+    def _timed_like(self, known: Tiling, tiling: Tiling) -> Tiling:
+        """With the cycles of all the products, going by those that one product takes with the `known` tiling."""
+        problem = self._oriented(tiling)
+        if len(problem.products) == 1:
+            return tiling
+        growth = max(_area(tiling) * len(problem.products) / _area(known), problem.rows(tiling) / (known.m + known.n))
+        return replace(tiling, cycles=round(self.machine.cycles(known) * growth))
+
     def _suits_shape(self, tiling: Tiling) -> bool:
         """Leaves out what could hardly win, as every cost that is compared is part of a guard."""
-        found = (self.problem.swapped() if tiling.swapped else self.problem).found
-        sides = (tiling.m, length(found.rows)), (tiling.n, length(found.columns))
-        if tiling.tight and not all(map(self._is_plain, (found.lhs, found.rhs))):
+        problem = self._oriented(tiling)
+        sides = (tiling.m, length(problem.found.rows)), (tiling.n, length(problem.found.columns))
+        if tiling.tight and not all(map(self._is_plain, problem.factors(0) + problem.factors(1))):
             return False
         if not tiling.fits_waves:
-            return all(size >= _THIN or self.unit.at_most(side, _THIN) for size, side in sides)
+            return all(size >= _THIN or self.unit.expects_at_most(side, _THIN) for size, side in sides)
         # An odd width cuts the rows of an operand into slivers, unless they run along the summed axis.
-        plain = self.size == 2 and (self.problem.k_last[not tiling.swapped] or tiling.n % _SLIVER == 0)
+        along_terms = all(problem.k_last[factor] for factor in problem.factors(1))
+        plain = self.size == 2 and (along_terms or tiling.n % (_SLIVER * len(problem.factors(1))) == 0)
         whole = self.schedule.get("split", "auto") in ("auto", "tiles", 1)
         bulky = at_least(self.terms, _LONG_TERMS), *(at_least(side, _LONG_SIDE) for _, side in sides)
-        return plain and whole and self.unit.holds(*bulky) and self._may_split()
+        return plain and whole and self.unit.expects(*bulky) and self._may_split()
 
     def _is_plain(self, operand: st.Expr) -> bool:
         """Whether it is read as it lies, in whole and aligned runs of 16 bytes."""
@@ -158,13 +189,14 @@ class _Planner:
     def _given(self, m: int, n: int, k: int) -> Tiling:
         """The block and the stages of the table's nearest tiling, scaled to this one."""
         machine, m, n = self.machine, max(m, 2), max(n, 2)
-        nearest = min(self._regular, key=lambda tiling: abs(math.log(_area(tiling) / (m * n))))
+        points = m * n * len(self.problem.products)
+        nearest = min(self._regular, key=lambda tiling: abs(math.log(_area(tiling) / points)))
         block = nearest.block
         while block > machine.block_granule and m * n < 8 * block:
             block //= 2
-        while block < self.unit.target.max_block and self.problem.found.sum.nbytes(m * n) >= 2 * _MAX_SUM_BYTES * block:
+        while block < self.unit.target.max_block and self.problem.sum_bytes(m * n) >= 2 * _MAX_SUM_BYTES * block:
             block *= 2
-        cycles = nearest.cycles and max(nearest.cycles * m * n // _area(nearest), 1)
+        cycles = nearest.cycles and max(nearest.cycles * points // _area(nearest), 1)
         stages = (
             max(nearest.stages, nearest.stages * nearest.depth_bytes // (k * self.size)) if cycles else nearest.stages
         )
@@ -187,13 +219,17 @@ class _Planner:
                 break
         return replace(tiling, occupancy=max(min(tiling.occupancy, room // self._lds_bytes(tiling)), 1))
 
+    def _fit(self, tiling: Tiling) -> tuple[MatrixUnit, Product]:
+        k = tiling.depth_bytes // self.size
+        return fit_product(self.unit, self._oriented(tiling).product(tiling.m, tiling.n, k, tiling.block))
+
     def _lds_bytes(self, tiling: Tiling) -> int:
-        wanted = self.problem.product(tiling.m, tiling.n, tiling.depth_bytes // self.size, tiling.block)
-        _, fitted = fit_product(self.unit, wanted)
-        return tiling.stages * sum(factor.element.nbytes(factor.rows * fitted.k) for factor in fitted.factors)
+        problem, (_, fitted) = self._oriented(tiling), self._fit(tiling)
+        sizes = (factor.element.nbytes(factor.rows * fitted.k) for factor in fitted.factors)
+        return tiling.stages * sum(size * len(problem.factors(side)) for side, size in enumerate(sizes))
 
     def plans(self, tiling: Tiling) -> Iterator[Plan]:
-        problem = self.problem.swapped() if tiling.swapped else self.problem
+        problem = self._oriented(tiling)
         costs = _Costs(self.machine, problem, tiling, tiling.depth_bytes // self.size)
         split, unit = self.schedule.get("split", "auto"), self.unit
         units = Index.of(self._number("groups") or UNITS)
@@ -204,7 +240,7 @@ class _Planner:
                 for reduction in self._reductions(tiling):
                     sharers = costs.sharers(reduction)
                     yield costs.split_k(maximum(minimum(units * occupancy // costs.tiles, sharers), 1), reduction)
-                    if _area(tiling) >= _STREAM_K_AREA:
+                    if _area(tiling) * len(problem.products) >= _STREAM_K_AREA:
                         yield costs.stream_k(units, occupancy, reduction)
         elif split in ("tiles", 1) or not unit.at_most(1, length(problem.found.depth + problem.outer_depth)):
             yield costs.whole_tiles()
@@ -216,8 +252,8 @@ class _Planner:
                     yield costs.stream_k(units, occupancy, reduction)
 
     def _may_split(self) -> bool:
-        largest = max(map(_area, self.machine.tilings))
-        return self.unit.at_most(length(self.problem.found.statement.axes), UNITS * _MANY_WAVES * largest)
+        largest = max(map(_area, self.machine.tilings)) // len(self.problem.products)
+        return self.unit.expects_at_most(length(self.problem.found.statement.axes), UNITS * _MANY_WAVES * largest)
 
     def _reductions(self, tiling: Tiling) -> tuple[Reduction, ...]:
         if self.schedule.get("reduce") == "atomic" and writes_each_place_once(self.problem.found.statement):
@@ -239,7 +275,7 @@ class _Costs:
         self.tiles = product(problem.tile_counts(tiling.m, tiling.n))
         self.iterations = maximum(problem.iterations(k), 1)
         self.iteration = max(machine.cycles(tiling) * tiling.depth_bytes // COSTED_DEPTH_BYTES, 1)
-        sums = problem.found.sum.nbytes(_area(tiling))
+        sums = problem.sum_bytes(_area(tiling))
         self.partial = max(sums // (machine.sum_bytes or machine.bytes), 1)  # to store or load one
         # A swapped tile stores short runs.
         self.ends = machine.tile_cycles + sums // machine.bytes * (2 if tiling.swapped else 1) // 2
@@ -251,11 +287,13 @@ class _Costs:
         """Adds what a job of `iterations` loses in the last tile of the result, and waits for main memory."""
         machine, tiling, found = self.machine, self.tiling, self.problem.found
         rows, columns = length(found.rows), length(found.columns)
+        left, right = (len(self.problem.factors(side)) for side in range(2))
         if machine.outside_cycles and min(tiling.m, tiling.n) >= _THIN:
-            loads = tiling.m + tiling.n + machine.outside_cycles * maximum(-rows % tiling.m, -columns % tiling.n)
+            outside = maximum(-rows % tiling.m * left, -columns % tiling.n * right)
+            loads = self.problem.rows(tiling) + machine.outside_cycles * outside
             work += iterations * maximum(loads * (tiling.depth_bytes // COSTED_DEPTH_BYTES) - self.iteration, 0)
         if machine.memory_bytes and not tiling.fits_waves:
-            terms = (rows + columns) * length(found.batch + found.depth + self.problem.outer_depth)
+            terms = (rows * left + columns * right) * length(found.batch + found.depth + self.problem.outer_depth)
             reading = terms * (tiling.depth_bytes // self.k) // (UNITS * machine.memory_bytes)
             # Over a whole sum, workgroups that read the same lines drift apart. The two limits overlap imperfectly.
             whole = iterations == self.iterations
@@ -296,7 +334,7 @@ class _Costs:
         iterations = ceildiv(shared * self.iterations, shares)
         work = self._limited(work + self._run(shares, iterations), iterations)
         if self.machine.memory_bytes:  # the more shares a tile has, the fewer read the same terms at the same time
-            alone = (self.tiling.m + self.tiling.n) * self.tiling.depth_bytes // self.machine.memory_bytes
+            alone = self.problem.rows(self.tiling) * self.tiling.depth_bytes // self.machine.memory_bytes
             work += iterations * maximum(minimum(ceildiv(shares, shared), 4) * (alone // 5) - self.iteration, 0)
         work += self.machine.tile_cycles + self.partial  # a share that spans two tiles starts and ends twice
         cost = self._split(work, partition.slots, ceildiv(shares, shared), reduction)

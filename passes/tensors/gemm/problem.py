@@ -1,4 +1,4 @@
-"""A whole-tensor product as matrices: which of its axes make up M, N and K, and which only repeat the work."""
+"""A statement's products as matrices: which of their axes make up M, N and K, and which only repeat the work."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,9 +10,10 @@ from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dependences import writes_each_place_once
 from tilekernel.passes.ir.limits import restrict
 from tilekernel.passes.ir.maps import build_map
-from tilekernel.passes.ir.tiles import whole
+from tilekernel.passes.ir.tiles import clear, whole
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.radix import digits
+from tilekernel.passes.targets.tilings import Tiling
 from tilekernel.passes.tensors.axes import Axes, is_dense, length, offset_of, unflattened
 from tilekernel.passes.tensors.gemm.contraction import Contraction, End, cut_off
 from tilekernel.passes.threads.matrix.matrix_unit import Factor, Product
@@ -20,7 +21,9 @@ from tilekernel.passes.threads.matrix.matrix_unit import Factor, Product
 # From these lengths on, an axis fills tiles well enough without the axes that do not continue it in memory.
 _LONG_SIDE = 64
 _LONG_DEPTH = 32
-_STORE_KEYS = ("load_cache", "store_cache", "scope")
+_STORE_KEYS = ("load_cache", "store_cache", "scope", "math")
+
+Sums = tuple[ops.Tile, ...]  # a register tile for each product
 
 
 @dataclass(frozen=True)
@@ -34,30 +37,54 @@ class Corner:
 
 @dataclass(frozen=True)
 class Problem:
-    """`found` has the axes that are flattened into M, N and K. The sum also runs over `outer_depth`."""
+    """The `products` share one loop. Each has the axes that are flattened into M, N and K, and the same epilogue.
 
-    found: Contraction
+    The sums also run over `outer_depth`.
+    """
+
+    products: tuple[Contraction, ...]
     outer_depth: Axes
-    k_last: tuple[bool, bool]
+    k_last: Mapping[st.Expr, bool]  # for each factor
     overwritten: frozenset[str]  # the target, and the tensors that may be the target under another name
 
     @staticmethod
-    def of(unit: Unit, found: Contraction) -> "Problem":
-        target, lhs, rhs = found.statement.target, found.reads(found.lhs), found.reads(found.rhs)
+    def of(unit: Unit, products: Sequence[Contraction]) -> "Problem":
+        found, target = products[0], products[0].statement.target
+        lhs, rhs = ([read for each in products for read in each.reads(each.factors[side])] for side in range(2))
         outer_rows, rows = _flattened(unit, found.rows, lhs, _LONG_SIDE)
         outer_columns, columns = _flattened(unit, found.columns, [*rhs, target], _LONG_SIDE)
         outer_depth, depth = _flattened(unit, found.depth, lhs + rhs, _LONG_DEPTH)
         batch = found.batch + outer_rows + outer_columns
-        found = replace(found, batch=batch, rows=rows, columns=columns, depth=depth)
-        k_last = found.is_k_last(unit, found.lhs, rows), found.is_k_last(unit, found.rhs, columns)
+        products = tuple(replace(each, batch=batch, rows=rows, columns=columns, depth=depth) for each in products)
+        k_last = {
+            factor: each.is_k_last(unit, factor, axes)
+            for each in products
+            for factor, axes in zip(each.factors, (rows, columns))
+        }
         volatile = (read.buffer for read in found.statement.reads() if unit.tensor(read.buffer).volatile)
-        return Problem(found, outer_depth, k_last, frozenset((target.buffer, *volatile)))
+        return Problem(products, outer_depth, k_last, frozenset((target.buffer, *volatile)))
+
+    @property
+    def found(self) -> Contraction:
+        """The first product, for what all have in common: axes, types and epilogue."""
+        return self.products[0]
+
+    def factors(self, side: int) -> list[st.Expr]:
+        """The left (0) or the right (1) ones. One that several products have counts once, as it is loaded once."""
+        return list(dict.fromkeys(each.factors[side] for each in self.products))
+
+    def rows(self, tiling: Tiling) -> int:
+        """How many a tile loads, of all the factors."""
+        return tiling.m * len(self.factors(0)) + tiling.n * len(self.factors(1))
+
+    def sum_bytes(self, points: int) -> int:
+        return self.found.sum.nbytes(points) * len(self.products)
 
     def swapped(self) -> "Problem":
-        return replace(self, found=self.found.swapped(), k_last=(self.k_last[1], self.k_last[0]))
+        return replace(self, products=tuple(each.swapped() for each in self.products))
 
-    def product(self, m: int, n: int, k: int, block: int) -> Product:
-        lhs, rhs = Factor(self.found.lhs.type, m, self.k_last[0]), Factor(self.found.rhs.type, n, self.k_last[1])
+    def product(self, m: int, n: int, k: int, block: int, number: int = 0) -> Product:
+        lhs, rhs = (Factor(f.type, rows, self.k_last[f]) for f, rows in zip(self.products[number].factors, (m, n)))
         return Product(lhs, rhs, k, self.found.sum, block)
 
     def tile_counts(self, m: int, n: int) -> list[Index]:
@@ -72,9 +99,21 @@ class Problem:
         """Where a tile starts, given its position along each of `tile_counts`."""
         return Corner(dict(zip([axis.name for axis in self.found.batch], tile)), tile[-2] * m, tile[-1] * n)
 
-    def multiply(self, acc: ops.Tile, corner: Corner, k: int, iteration: Index) -> None:
-        """Builds `acc += lhs @ rhs` for one iteration."""
-        found, (axes, target), term = self.found, whole(acc), st.Axis("axis.k", Index.of(k))
+    def zeros(self, unit: Unit, stem: str, shape: tuple[int, int]) -> Sums:
+        """Builds cleared sums."""
+        sums = tuple(ops.Tile(unit.fresh(stem), "reg", each.sum, shape) for each in self.products)
+        for tile in sums:
+            tile.create()
+            clear(tile)
+        return sums
+
+    def multiply(self, sums: Sums, corner: Corner, k: int, iteration: Index) -> None:
+        """Builds `acc += lhs @ rhs` for one iteration of each product."""
+        for found, acc in zip(self.products, sums):
+            self._multiply(found, acc, corner, k, iteration)
+
+    def _multiply(self, found: Contraction, acc: ops.Tile, corner: Corner, k: int, iteration: Index) -> None:
+        (axes, target), term = whole(acc), st.Axis("axis.k", Index.of(k))
         counts = [*(axis.extent for axis in self.outer_depth), ceildiv(length(found.depth), k)]
         *outer, step = digits(iteration, counts)
         depth = step * k + symbol(term.name)
@@ -92,9 +131,10 @@ class Problem:
         schedule = {key: value for key, value in found.statement.schedule.items() if key in LOAD_KEYS}
         build_map(st.Statement(axes, target, total, tuple(gathers.values()), schedule=schedule))
 
-    def finish(self, sums: ops.Tile, corner: Corner, combine: str | None = None) -> None:
+    def finish(self, sums: Sums, corner: Corner, combine: str | None = None) -> None:
         """Builds the epilogue of a tile of sums. With `combine`, builds only an atomic update of the target."""
-        found, (axes, total) = self.found, whole(sums)
+        found, (axes, total) = self.found, whole(sums[0])
+        totals: dict[st.Expr, st.Expr] = {each.result: whole(tile)[1] for each, tile in zip(self.products, sums)}
         statement = replace(found.statement, value=found.result, combine=combine) if combine else found.statement
         statement = statement.without_unused_gathers()
         row, column = corner.row + total.at[0], corner.column + total.at[1]
@@ -115,7 +155,7 @@ class Problem:
             # A point past an end must not read, even to no purpose, what a point inside writes.
             if isinstance(node, st.Access) and node.buffer in self.overwritten:
                 return restrict(node, [end.limit for end in ends])
-            return total if node == found.result else node
+            return totals.get(node, node)
 
         build_map(moved.transform(rule), unordered=not writes_each_place_once(found.statement))
 
@@ -138,6 +178,6 @@ def _flattened(unit: Unit, axes: Axes, accesses: Sequence[st.Access], long: int)
     while following := next(filter(continues, outer), None):
         outer.remove(following)
         inner.insert(0, following)
-    if outer and not unit.at_most(long, length(inner)):
+    if outer and not unit.expects_at_most(long, length(inner)):
         return (), (*outer, *inner)
     return tuple(outer), tuple(inner)

@@ -1,24 +1,38 @@
-"""Puts each product or reduction in a `tk.fusion`, with the statement that uses its result if that can follow it."""
+"""Puts each product or reduction in a `tk.fusion`, with the statement that uses its result if that can follow it.
 
+Outside a grid, the products that one statement uses go in one fusion if they can share a loop.
+"""
+
+from collections.abc import Iterable
 from dataclasses import replace
 
 from tilekernel.core import statements as st
 from tilekernel.core.index import Index, symbol
+from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import before
 from tilekernel.passes.ir.fusions import Fusion, build_fusion
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.tensors.values.blocks import Block, positions_for
 
+_MOST_PRODUCTS = 4  # in one loop. Their sums share the registers, so more would leave each too small a tile
+
 
 def fuse_reductions(block: Block) -> None:
-    for numbers in _reductions(block):
-        producers, gone = [block.statements[n] for n in numbers], [block.operations[n] for n in numbers]
-        if read := _sole_read(block, numbers):
-            fusion = _with_consumer(block.unit, producers, block.statements[numbers[-1] + 1], read)
-            gone = [*(block.declarations[each.target.buffer] for each in producers), *gone]
-            gone.append(block.operations[numbers[-1] + 1])
+    pending = _reductions(block)
+    while pending:
+        numbers = pending.pop()
+        following = numbers[-1] + 1
+        if read := _sole_read(block, numbers, following):
+            consumer = block.statements[following]
+            moved = {n: _moved(block.statements[n], consumer, read) for n in numbers}
+            moved = _with_siblings(block, moved, following, [others[0] for others in pending])
+            pending = [others for others in pending if others[0] not in moved]
+            fusion = _with_consumer(block.unit, list(moved.values()), consumer)
+            gone = [block.declarations[each.target.buffer] for each in moved.values()]
+            gone += [block.operations[n] for n in (*moved, following)]
         else:
-            fusion = _with_stores(block.unit, producers)
+            fusion = _with_stores(block.unit, [block.statements[n] for n in numbers])
+            gone = [block.operations[n] for n in numbers]
         with before(gone[-1]):
             build_fusion(fusion)
         for operation in gone:
@@ -34,9 +48,9 @@ def _reductions(block: Block) -> list[list[int]]:
     return list(groups.values())
 
 
-def _sole_read(block: Block, numbers: list[int]) -> st.Access | None:
-    """The next statement's read of a result, if nothing else reads one and that statement can be fused."""
-    following, producer = numbers[-1] + 1, block.statements[numbers[0]]
+def _sole_read(block: Block, numbers: list[int], following: int) -> st.Access | None:
+    """A later statement's read of a result, if nothing else reads one and that statement can be fused."""
+    producer = block.statements[numbers[0]]
     consumer, names = block.statements.get(following), {block.statements[n].target.buffer for n in numbers}
     if consumer is None or consumer.reductions() or any(block.readers[name] != [following] for name in names):
         return None
@@ -52,12 +66,55 @@ def _sole_read(block: Block, numbers: list[int]) -> st.Access | None:
     return reads[0] if alike and all(map(block.defines, numbers)) and block.may_move(numbers[0], following) else None
 
 
-def _with_consumer(unit: Unit, producers: list[st.Statement], consumer: st.Statement, read: st.Access) -> Fusion:
+def _moved(producer: st.Statement, consumer: st.Statement, read: st.Access) -> st.Statement:
+    """The producer, at the point of the consumer that reads its result."""
+    return _on_axes(producer, consumer.axes, positions_for(producer, read))
+
+
+def _with_siblings(
+    block: Block, moved: dict[int, st.Statement], following: int, earlier: list[int]
+) -> dict[int, st.Statement]:
+    """Adds to a product those among the `earlier` statements that can share its loop, in the order of the block."""
+    last, found = next(iter(moved.values())), dict(moved)
+    if isinstance(last.value, st.Dot) and ops.Kernel.matches(block.operations[following].parent):
+        for number in reversed(earlier):
+            producer = block.statements[number]
+            read = isinstance(producer.value, st.Dot) and _sole_read(block, [number], following)
+            if read and len(found) < _MOST_PRODUCTS:
+                sibling = _in_step_with(last, _moved(producer, block.statements[following], read))
+                if sibling and _gather_alike([*found.values(), sibling]):
+                    found[number] = sibling
+    return dict(sorted(found.items()))
+
+
+def _in_step_with(model: st.Statement, other: st.Statement) -> st.Statement | None:
+    """A product over the terms of `model`, if its factors have the types and axes of that one's, either way round."""
+    ours, theirs = model.value, other.value
+    assert isinstance(ours, st.Dot)
+    assert isinstance(theirs, st.Dot)
+    if [axis.extent for axis in ours.axes] != [axis.extent for axis in theirs.axes] or ours.type is not theirs.type:
+        return None
+
+    def kinds(statement: st.Statement, dot: st.Dot) -> list[object]:
+        names = {axis.name for axis in statement.axes if axis.extent != 1}
+        return [(each.type, names & st.symbols_through(statement.gathers, each)) for each in (dot.lhs, dot.rhs)]
+
+    renamed = {old.name: symbol(new.name) for old, new in zip(theirs.axes, ours.axes)}
+    for dot in (theirs, replace(theirs, lhs=theirs.rhs, rhs=theirs.lhs)):
+        if kinds(other, dot) == kinds(model, ours) and other.schedule == model.schedule:
+            return replace(other, value=replace(dot, axes=ours.axes)).substitute(renamed)
+    return None
+
+
+def _gather_alike(statements: Iterable[st.Statement]) -> bool:
+    """Whether each gathered position has one meaning in all of them."""
+    gathers = {gather for statement in statements for gather in statement.gathers}
+    return len(gathers) == len({gather.name for gather in gathers})
+
+
+def _with_consumer(unit: Unit, producers: list[st.Statement], consumer: st.Statement) -> Fusion:
     results = {each.target.buffer: _result(unit, each) for each in producers}
-    positions = positions_for(producers[0], read)
-    moved = (
-        replace(_on_axes(each, consumer.axes, positions), target=results[each.target.buffer]) for each in producers
-    )
+    moved = (replace(each, target=results[each.target.buffer]) for each in producers)
     schedule = {**consumer.schedule, **producers[0].schedule}
     return Fusion(tuple(moved), (replace(consumer.reading(results), schedule=schedule),))
 

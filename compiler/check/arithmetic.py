@@ -1,7 +1,8 @@
 """The typing rules: which type an operator works in, what literals become, and which conversions that takes."""
 
-import math
+import cmath
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,8 +16,8 @@ from tilekernel.core.operators import COMPARISONS, OPERATORS, ROUNDINGS, operato
 from tilekernel.core.statements import Apply, Constant, Convert, Expr, IndexValue, Scalar
 from tilekernel.grammar import limits
 
-# A bare number is a literal, which has no type until it meets one.
-Value = Expr | int | float
+Number = int | float | complex  # a literal, which has no type until it meets one
+Value = Expr | Number
 
 BINARY = {
     "+": "add", "-": "sub", "*": "mul", "/": "div", "//": "floordiv", "%": "mod",
@@ -30,11 +31,21 @@ _INTEGER_POWERS, _FLOATING_POWERS = 64, 4  # the largest exponents that become m
 _INTEGER_RANKS = (Element.I32, Element.U32, Element.I64, Element.U64)
 
 
+@dataclass(frozen=True)
+class Widths:
+    """How wide arithmetic is where its operands leave that open."""
+
+    wide: bool = False  # every integer is an i64, as in a subscript
+    double: bool = False  # integers and literals alone make an f64, as the statement reads or writes one
+
+
 def type_of(value: Value) -> Element:
     """For a literal, the type that it has when nothing decides."""
     if isinstance(value, int):
         return next(e for e in (Element.I32, Element.I64, Element.U64) if value in e.integers)
-    return Element.F32 if isinstance(value, float) else value.type
+    if isinstance(value, float | complex):
+        return Element.C64 if isinstance(value, complex) else Element.F32
+    return value.type
 
 
 def truth(index: Index) -> Expr:
@@ -62,19 +73,21 @@ def as_formula(value: Value) -> Index | None:
 
 def opaque(value: Value) -> Value:
     """The same value, which is no formula if it is an i64."""
-    if isinstance(value, int | float) or value.type is not Element.I64:
+    if isinstance(value, Number) or value.type is not Element.I64:
         return value
     return Convert(Convert(value, Element.U64), Element.I64)
 
 
 def converted(value: Value, to: Element, span: Span) -> Expr:
-    if isinstance(value, int | float):
+    if type_of(value).is_complex and not to.is_complex:
+        raise CompileError(f"a {type_of(value)} cannot be converted to {to}, which has no imaginary part", span)
+    if isinstance(value, complex):
+        return Apply("complex", (converted(value.real, to.part, span), converted(value.imag, to.part, span)), to)
+    if isinstance(value, Number):
         exact = convert_number(value, to)
         return Constant(int(exact) if to.is_integer or to is Element.BOOL else float(exact.real), to)
     if value.type is to:
         return value
-    if value.type.is_complex and not to.is_complex:
-        raise CompileError(f"a {value.type} cannot be converted to {to}, which has no imaginary part", span)
     if isinstance(value, Constant):
         return converted(value.value, to, span)
     if to is Element.BOOL and isinstance(value, IndexValue):
@@ -84,63 +97,65 @@ def converted(value: Value, to: Element, span: Span) -> Expr:
     return Convert(value, to)
 
 
-def arithmetic_type(operands: Sequence[Value], wide: bool = False) -> Element:
-    """With `wide`, as in a subscript, every integer is an i64."""
-    types = {operand.type for operand in operands if not isinstance(operand, int | float)}
-    double = Element.F64 in types or Element.C128 in types
-    if any(element.is_complex for element in types):
+def arithmetic_type(operands: Sequence[Value], widths: Widths) -> Element:
+    types = {operand.type for operand in operands if not isinstance(operand, Number)}
+    floating = {element.part.bits for element in types if element.is_float or element.is_complex}
+    double = 64 in floating if floating else widths.double
+    if any(type_of(operand).is_complex for operand in operands):
         return Element.C128 if double else Element.C64
     if any(type_of(operand).is_float for operand in operands):
         return Element.F64 if double else Element.F32
-    if wide:
+    if widths.wide:
         return Element.I64
     types = types or set(map(type_of, operands))
     return max((e if e.bits >= 32 else Element.I32 for e in types), key=_INTEGER_RANKS.index)
 
 
-def unify(branches: Sequence[Value], wanted: Element | None, span: Span, wide: bool = False) -> list[Expr]:
+def unify(branches: Sequence[Value], wanted: Element | None, span: Span, widths: Widths) -> list[Expr]:
     """Gives one type to the branches of a `where`, `join` or `pad`.
 
     That is their own if they share one, so that bits are kept; else the type that the result is `wanted` in.
     """
-    types = {branch.type for branch in branches if not isinstance(branch, int | float)}
-    literals = [branch for branch in branches if isinstance(branch, int | float)]
+    types = {branch.type for branch in branches if not isinstance(branch, Number)}
+    literals = [branch for branch in branches if isinstance(branch, Number)]
     if len(types) == 1 and all(_holds(next(iter(types)), literal, span) for literal in literals):
         wanted = types.pop()
     if wanted:
         return [converted(branch, wanted, span) for branch in branches]
-    return _operands("where", branches, arithmetic_type(branches, wide), span)
+    return _operands("where", branches, arithmetic_type(branches, widths), span)
 
 
-def _holds(element: Element, literal: int | float, span: Span) -> bool:
+def _holds(element: Element, literal: Number, span: Span) -> bool:
+    if isinstance(literal, complex):
+        return element.is_complex and all(_holds(element.part, part, span) for part in (literal.real, literal.imag))
     if isinstance(literal, float) and not (element.is_float or element.is_complex):
         return False
     constant = converted(literal, element, span)
     assert isinstance(constant, Constant)
-    return constant.value == literal or (math.isnan(constant.value) and math.isnan(literal))
+    return constant.value == literal or (cmath.isnan(constant.value) and cmath.isnan(literal))
 
 
-def apply(op: str, operands: Sequence[Value], span: Span, wide: bool = False) -> Value:
+def apply(op: str, operands: Sequence[Value], span: Span, widths: Widths) -> Value:
     """One operator or function. What is known now is folded, and arithmetic on indices stays an index."""
-    element = arithmetic_type(operands, wide)
+    element = arithmetic_type(operands, widths)
     if (op in ("conj", "real") and not element.is_complex) or (op in ROUNDINGS and element.is_integer):
         return operands[0]
     if op == "imag" and not element.is_complex:
         return _constant_beside(0, operands[0], span)
     if op == "clip":
-        return apply("min", [apply("max", operands[:2], span, wide), operands[2]], span, wide)
-    if op == "pow" and (product := _small_power(operands, element, span, wide)) is not None:
+        return apply("min", [apply("max", operands[:2], span, widths), operands[2]], span, widths)
+    if op == "pow" and (product := _small_power(operands, element, span, widths)) is not None:
         return product
     if op == "relu" and element.is_integer:
-        return apply("max", [operands[0], 0], span, wide)
-    element = _type_for(op, element, span)
+        return apply("max", [operands[0], 0], span, widths)
+    element = _type_for(op, element, span, widths)
     on_bools = all(type_of(operand) is Element.BOOL for operand in operands)
     if op == "invert" and on_bools:
         raise CompileError("`~` on a bool is never 0; write `x == 0` for its opposite, or `~i32(x)` for its bits", span)
-    literals = [operand for operand in operands if isinstance(operand, int | float)]
-    if len(literals) == len(operands) and op != "complex":
+    literals = [operand for operand in operands if isinstance(operand, Number)]
+    if len(literals) == len(operands):
         return _fold_literals(op, literals, element, span)
-    if (formula := _fold_formulas(op, operands, element, on_bools, wide)) is not None:
+    if (formula := _fold_formulas(op, operands, element, on_bools, widths)) is not None:
         return formula
     typed = tuple(_operands(op, operands, element, span))
     result = Apply(op, typed, operator_type(op, [element] * len(typed)))
@@ -149,28 +164,29 @@ def apply(op: str, operands: Sequence[Value], span: Span, wide: bool = False) ->
 
 def _constant_beside(number: int, operand: Value, span: Span) -> Value:
     """`number` in the type of `operand`, which still counts as read for a `pad`."""
-    if isinstance(operand, int | float):
+    if isinstance(operand, Number):
         return type(operand)(number)
     constant = converted(number, operand.type, span)
     return Apply("where", (converted(operand, Element.BOOL, span), constant, constant), operand.type)
 
 
-def _small_power(operands: Sequence[Value], element: Element, span: Span, wide: bool) -> Value | None:
+def _small_power(operands: Sequence[Value], element: Element, span: Span, widths: Widths) -> Value | None:
     """A power by multiplications, where its exponent is a literal and they are as accurate as `pow`."""
     base, exponent = operands
     most = _INTEGER_POWERS if element.is_integer else _FLOATING_POWERS
-    if not isinstance(exponent, int | float) or isinstance(base, int | float) or exponent not in range(2, most + 1):
+    if not isinstance(exponent, int | float) or isinstance(base, Number) or exponent not in range(2, most + 1):
         return None
-    power = factor = base if element.is_integer else converted(base, element, span)
+    factor = base if element.is_integer else converted(base, element, span)
+    power: Value = factor
     for bit in f"{int(exponent):b}"[1:]:
-        power = apply("mul", [power, power], span, wide)
-        power = apply("mul", [power, factor], span, wide) if bit == "1" else power
+        power = apply("mul", [power, power], span, widths)
+        power = apply("mul", [power, factor], span, widths) if bit == "1" else power
     return power
 
 
 def bitcast(value: Value, to: Element, span: Span) -> Expr:
     """A literal counts as a number of its kind with that width."""
-    if isinstance(value, int | float):
+    if isinstance(value, Number):
         value = converted(value, _literal_of_width(value, to.bits, span), span)
     if value.type.bits != to.bits:
         hint = "; arithmetic is at least 32 bits wide, so convert its result first" * (
@@ -184,9 +200,10 @@ def bitcast(value: Value, to: Element, span: Span) -> Expr:
     return value if value.type is to else Apply("bitcast", (value,), to)
 
 
-def _literal_of_width(literal: int | float, bits: int, span: Span) -> Element:
-    if isinstance(literal, float):
-        fitting = [element for element in (Element.F32, Element.F64) if element.bits == bits]
+def _literal_of_width(literal: Number, bits: int, span: Span) -> Element:
+    if isinstance(literal, float | complex):
+        kinds = (Element.C64, Element.C128) if isinstance(literal, complex) else (Element.F32, Element.F64)
+        fitting = [element for element in kinds if element.bits == bits]
     else:
         fitting = [each for each in Element if each.is_integer and each.bits == bits and literal in each.integers]
     if not fitting:
@@ -194,28 +211,28 @@ def _literal_of_width(literal: int | float, bits: int, span: Span) -> Element:
     return fitting[0]
 
 
-def _type_for(op: str, element: Element, span: Span) -> Element:
-    """The type that `op` works in, given that of its operands. One that is for reals takes integers as f32."""
+def _type_for(op: str, element: Element, span: Span, widths: Widths) -> Element:
+    """The type that `op` works in, given that of its operands. One that is for reals takes integers as such."""
     _, kinds = OPERATORS[op]
     if element.kind in kinds:
         return element
     if element.is_integer:
-        return Element.F32
+        return Element.F64 if widths.double else Element.F32
     spelling = _SPELLING.get(op, op)
     if "float" in kinds:
         raise CompileError(f"`{spelling}` has no meaning for complex numbers", span)
     raise CompileError(f"`{spelling}` needs integers, but this is {element} arithmetic", span)
 
 
-def where(condition: Value, arms: Sequence[Value], wanted: Element | None, span: Span, wide: bool) -> Value:
+def where(condition: Value, arms: Sequence[Value], wanted: Element | None, span: Span, widths: Widths) -> Value:
     chosen = converted(condition, Element.BOOL, span)
     if isinstance(chosen, Constant) and all(isinstance(arm, int) for arm in arms):
         return arms[not chosen.value]
-    if arithmetic_type(arms, wide) is Element.I64:
-        formula = _fold_formulas("where", [chosen, *arms], Element.I64, False, wide)
+    if arithmetic_type(arms, widths) is Element.I64:
+        formula = _fold_formulas("where", [chosen, *arms], Element.I64, False, widths)
         if formula is not None:
             return formula
-    then, otherwise = unify(arms, wanted, span, wide)
+    then, otherwise = unify(arms, wanted, span, widths)
     return Apply("where", (chosen, then, otherwise), then.type)
 
 
@@ -230,12 +247,15 @@ def _operands(op: str, operands: Sequence[Value], element: Element, span: Span) 
     return [converted(operand, element, span) for operand in operands]
 
 
-def _fold_literals(op: str, literals: Sequence[int | float], element: Element, span: Span) -> Value:
+def _fold_literals(op: str, literals: Sequence[Number], element: Element, span: Span) -> Value:
     if not element.is_integer:
+        double = Element.C128 if element.is_complex else Element.F64
+        operands = [np.array(literal, double.dtype) for literal in literals]
+        result_type = operator_type(op, [double] * len(literals))
         with np.errstate(all="ignore"):
-            real = float(apply_operator(op, [np.array(float(literal)) for literal in literals], Element.F64))
-        return Constant(int(real), Element.BOOL) if op in COMPARISONS else real
-    integers = [int(literal) for literal in literals]
+            number: Number = apply_operator(op, operands, result_type).item()
+        return Constant(int(number.real), Element.BOOL) if op in COMPARISONS else number
+    integers = [int(literal.real) for literal in literals]
     result = Index.of(_exact_power(*integers)) if op == "pow" else formulas.RULES[op](*map(Index.of, integers))
     if result.offset not in limits.INTEGERS:
         raise CompileError("this integer does not fit in 64 bits", span)
@@ -249,7 +269,7 @@ def _exact_power(base: int, exponent: int) -> int:
     return 0 if exponent < 0 else int(base ** min(exponent, 65))
 
 
-def _fold_formulas(op: str, operands: Sequence[Value], element: Element, on_bools: bool, wide: bool) -> Expr | None:
+def _fold_formulas(op: str, operands: Sequence[Value], element: Element, on_bools: bool, widths: Widths) -> Expr | None:
     indices = [index for operand in operands if (index := as_formula(operand)) is not None]
     if len(indices) < len(operands) or op not in formulas.RULES:
         return None
@@ -262,6 +282,8 @@ def _fold_formulas(op: str, operands: Sequence[Value], element: Element, on_bool
     may_wrap = any(abs(factor) >> 32 for factor in formula.terms.values()) or (
         op == "shl" and indices[1].constant is None
     )
-    if not wide and (may_wrap or any(isinstance(operand, Scalar) and operand.type.bits == 64 for operand in operands)):
+    if not widths.wide and (
+        may_wrap or any(isinstance(operand, Scalar) and operand.type.bits == 64 for operand in operands)
+    ):
         return None
     return truth(formula) if op in COMPARISONS else IndexValue(formula)

@@ -35,15 +35,16 @@ def check_assignment(node: syntax.Assignment, names: Namespace, facts: Facts, in
 
 def _statement(node: syntax.Assignment, buffer: Buffer, positions: Positions) -> Statement:
     expressions = Expressions(positions, node.verb)
-    view = expressions.view(node.target, buffer, Context())
+    context = Context.of(node, positions.names)
+    view = expressions.view(node.target, buffer, context)
     axes = tuple(positions.axis(f"axis.{n}", extent, node.target.span) for n, extent in enumerate(view.shape))
     frame = tuple(Slot(symbol(axis.name), axis.extent) for axis in axes)
     target = view.access([slot.position for slot in frame])
     accumulates = node.verb == "gemm" and node.operator.text == "+="
-    value = expressions.value(node.value, frame, Context(), None if accumulates else buffer.type)
+    value = expressions.value(node.value, frame, context, None if accumulates else buffer.type)
     check_depth(value, limits.OPERATION_DEPTH, node.value.span)
     if accumulates:
-        value = arithmetic.apply("add", (target, value), node.operator.span)
+        value = arithmetic.apply("add", (target, value), node.operator.span, context)
     stored = arithmetic.converted(value, buffer.type, node.value.span)
     if node.verb == "gemm" and not any(isinstance(part, Dot) for part in walk(stored)):
         message = "a `gemm` needs a product, `a @ b` or `dot(x, y)`; a `compute` needs none"

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Literal, NoReturn
 
 from tilekernel.compiler.check import schedules
-from tilekernel.compiler.check.arithmetic import as_formula, converted
+from tilekernel.compiler.check.arithmetic import Number, as_formula, converted
 from tilekernel.compiler.check.assignments import check_assignment
 from tilekernel.compiler.check.definitions import check_definition
 from tilekernel.compiler.check.facts import Facts
@@ -196,7 +196,7 @@ class Blocks:
         """A scalar outside a grid. One that reads no tensor is the same wherever it is worked out."""
         with self.names.declaring(node.name.text, node.name.span, "let") as declared:
             value, gathers = self.scalars.value(node.value, in_grid=False)
-            if isinstance(value, int | float) or not (gathers or any(isinstance(n, Access) for n in walk(value))):
+            if isinstance(value, Number) or not (gathers or any(isinstance(n, Access) for n in walk(value))):
                 declared.meaning = value
                 self._statement_settings(node, Place.COMPUTE)
                 return []
@@ -207,7 +207,7 @@ class Blocks:
         self._statement_settings(node, Place.TILE_COMPUTE)
         with self.names.declaring(node.name.text, node.name.span, "let") as declared:
             value, gathers = self.scalars.value(node.value)
-            if isinstance(value, int | float | Constant | Scalar) or as_formula(value) is not None:
+            if isinstance(value, Number | Constant | Scalar) or as_formula(value) is not None:
                 declared.meaning = value
                 return []
             let = self.scalars.shared(self.names.unique(node.name.text), value, gathers, node.span)

@@ -24,7 +24,7 @@ def check_definition(node: syntax.Let, scalars: Scalars, in_grid: bool) -> Defin
         for written in node.variables:
             if isinstance(written, syntax.Range):
                 positions.give_length(variables.written[written.name], _length(written, scalars, in_grid), written)
-        value = Expressions(positions, "let").value(node.value, (), Context())
+        value = Expressions(positions, "let").value(node.value, (), Context.of(node.value, names))
         check_depth(value, limits.OPERATION_DEPTH, node.value.span)
         for variable in variables.written.values():
             if not positions.has_length(variable):

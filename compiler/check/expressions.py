@@ -8,7 +8,7 @@ from functools import reduce
 from itertools import accumulate
 
 from tilekernel.compiler.check import arithmetic, reductions
-from tilekernel.compiler.check.arithmetic import Value, converted, unify
+from tilekernel.compiler.check.arithmetic import Number, Value, converted, unify
 from tilekernel.compiler.check.broadcasting import (
     Frame,
     Shape,
@@ -20,7 +20,7 @@ from tilekernel.compiler.check.broadcasting import (
 )
 from tilekernel.compiler.check.expansion import Application, Expansions
 from tilekernel.compiler.check.facts import Facts
-from tilekernel.compiler.check.functions import callee
+from tilekernel.compiler.check.functions import callee, type_named
 from tilekernel.compiler.check.outline import Buffer, Meaning, Outline
 from tilekernel.compiler.check.positions import Context, Positions
 from tilekernel.compiler.check.variables import is_reduction
@@ -91,7 +91,7 @@ class Expressions:
                 return self._read(node, frame, context)
             case syntax.Unary():
                 operand = self.value(node.operand, frame, context)
-                return arithmetic.apply(arithmetic.UNARY[node.operator], [operand], node.span, context.wide)
+                return arithmetic.apply(arithmetic.UNARY[node.operator], [operand], node.span, context)
             case syntax.Chain():
                 result = self.value(node.first, frame, context)
                 for count, (operator, right) in enumerate(node.rest):
@@ -106,11 +106,11 @@ class Expressions:
 
     def _binary(self, op: str, operands: tuple[Value, Value], span: Span, context: Context) -> Value:
         """Outside a subscript, an operator whose formula could overflow is carried out as written."""
-        result = arithmetic.apply(op, operands, span, context.wide)
+        result = arithmetic.apply(op, operands, span, context)
         formula = None if context.in_subscript else arithmetic.as_formula(result)
         if formula is None or not self.facts.overflows_inside(formula):
             return result
-        return arithmetic.apply(op, list(map(arithmetic.opaque, operands)), span, context.wide)
+        return arithmetic.apply(op, list(map(arithmetic.opaque, operands)), span, context)
 
     def _read(self, node: syntax.Read, frame: Frame, context: Context) -> Value:
         meaning: Meaning
@@ -154,10 +154,13 @@ class Expressions:
         if function == "where":
             condition = self.value(arguments[0], frame, context)
             arms = [self.value(arm, frame, replace(context, in_arm=True), wanted) for arm in arguments[1:]]
-            return arithmetic.where(condition, arms, wanted, node.span, context.wide)
+            return arithmetic.where(condition, arms, wanted, node.span, context)
+        if function == "bitcast":
+            operand = self.value(arguments[1], frame, replace(context, wide=False))
+            return arithmetic.bitcast(operand, type_named(arguments[0], self.names), node.span)
         values = [self.value(argument, frame, context) for argument in arguments]
-        if len(values) == 1:
-            return arithmetic.apply(function, values, node.span, context.wide)
+        if len(values) == 1 or function == "clip":
+            return arithmetic.apply(function, values, node.span, context)
         return reduce(lambda a, b: self._binary(node.name, (a, b), node.span, context), values)
 
     def _pad(self, node: syntax.Call, frame: Frame, context: Context, wanted: Element | None) -> Expr:
@@ -171,7 +174,7 @@ class Expressions:
             self.value(node.arguments[0], grown, inner, wanted),
             self.value(node.arguments[1], frame, context, wanted),
         )
-        operand, fill = unify(branches, wanted, node.span, context.wide)
+        operand, fill = unify(branches, wanted, node.span, context)
         return Pad(operand, fill, tuple(slot.extent - 1 - slot.position for slot in grown if slot.overruns), fill.type)
 
     def _join(self, node: syntax.Call, frame: Frame, context: Context, wanted: Element | None) -> Expr:
@@ -184,7 +187,7 @@ class Expressions:
         for piece, start, extent in zip(node.arguments, [Index.of(0), *ends], lengths):
             slot = Slot(position - start, extent, slots[axis].overruns)
             values.append(self.value(piece, (*slots[:axis], slot, *slots[axis + 1 :]), inner, wanted))
-        pieces = unify(values, wanted, node.span)
+        pieces = unify(values, wanted, node.span, replace(context, wide=False))
         return Join(position, tuple(ends), tuple(pieces), pieces[0].type) if ends else pieces[0]
 
     def _join_pieces(self, node: syntax.Call, context: Context) -> tuple[list[Shape], int]:
@@ -225,7 +228,7 @@ class Expressions:
         axes = self.positions.reduced_axes(node)
         if node.name == "dot":
             return reductions.product(values[0], values[1], axes, node.span)
-        return reductions.reduction(node.name, values[0], axes, node.span, context.wide)
+        return reductions.reduction(node.name, values[0], axes, node.span, context)
 
     def _matmul(self, node: syntax.MatMul, frame: Frame, context: Context) -> Expr:
         inner = self._enter(node, context)
@@ -266,6 +269,8 @@ class Expressions:
                     shapes, axis = self._join_pieces(node, context)
                     shape = common_shape([shape[:axis] + shape[axis + 1 :] for shape in shapes], node)
                     return (*shape[:axis], total(shape[axis] for shape in shapes), *shape[axis:])
+                if function == "bitcast":
+                    return self.shape(node.arguments[1], context)
                 if function == "pad":
                     return self.shape(node.arguments[0], replace(context, padded=True))
                 if is_reduction(node, self.names):
@@ -288,7 +293,7 @@ def misplaced(node: syntax.Call | syntax.MatMul) -> CompileError:
 def check_depth(value: Value, most: int, span: Span) -> None:
     """Passes recurse through an expression, so its depth has a limit."""
     depths: dict[int, int] = {}
-    for node in () if isinstance(value, int | float) else post_order(value):
+    for node in () if isinstance(value, Number) else post_order(value):
         depths[id(node)] = max((1 + depths[id(child)] for child in children(node)), default=0)
     if depths.get(id(value), 0) > most:
         hint = "name the result of the first ones with `let`, and go on from it"

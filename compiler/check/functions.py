@@ -12,10 +12,12 @@ from tilekernel.grammar import limits, syntax
 # The least and the most arguments of each built-in function.
 FUNCTIONS = {
     **dict.fromkeys(("abs", "sqrt", "exp", "log", "tanh", "relu", "gelu", "silu", "conj"), (1, 1)),
+    **dict.fromkeys(("round", "floor", "ceil", "rsqrt", "exp2", "log2", "sigmoid", "erf", "sin", "cos"), (1, 1)),
+    **dict.fromkeys(("real", "imag"), (1, 1)),
     **dict.fromkeys(("sum", "argmax", "argmin"), (1, 1)),
-    **dict.fromkeys(("ceildiv", "pad", "dot"), (2, 2)),
+    **dict.fromkeys(("ceildiv", "pad", "dot", "pow", "atan2", "complex", "bitcast"), (2, 2)),
     **dict.fromkeys(("min", "max"), (1, limits.OPERATION_DEPTH)),
-    "where": (3, 3),
+    **dict.fromkeys(("where", "clip"), (3, 3)),
     "join": (1, limits.INPUTS),
 }
 
@@ -59,6 +61,13 @@ def _named(node: syntax.Call, names: Namespace) -> Callee:
         raise CompileError(message, name_span)
     hint = advice.for_unknown_function(node.name, [*FUNCTIONS, *names.of_kind("function")], TYPES)
     raise CompileError(f"there is no function `{node.name}`{hint}", name_span)
+
+
+def type_named(node: syntax.Expr, names: Namespace) -> Element:
+    """The first argument of `bitcast`."""
+    if not isinstance(node, syntax.Read) or node.brackets:
+        raise CompileError(f"`bitcast` takes a type first, as in `bitcast(u32, x)`, and `{node}` is none", node.span)
+    return names.element(syntax.Word(node.span, node.name))
 
 
 def check_function(node: syntax.Function, file: Namespace) -> None:

@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from tilekernel.compiler.check import formulas
-from tilekernel.compiler.check.arithmetic import Value, as_formula, converted, type_of
+from tilekernel.compiler.check.arithmetic import Number, Value, Widths, as_formula, converted, type_of
 from tilekernel.compiler.check.facts import Facts
 from tilekernel.compiler.check.namespace import Namespace
-from tilekernel.compiler.check.outline import Symbol
+from tilekernel.compiler.check.outline import Buffer, Symbol
 from tilekernel.compiler.check.variables import Variable, Variables
 from tilekernel.compiler.check.views import limits_within
 from tilekernel.core.elements import Element
@@ -37,7 +37,7 @@ from tilekernel.grammar import syntax
 
 
 @dataclass(frozen=True)
-class Context:
+class Context(Widths):
     """Where in its statement an expression stands."""
 
     padded: bool = False
@@ -45,7 +45,13 @@ class Context:
     within: tuple[syntax.Expr, ...] = ()  # the products and reductions around it
     in_join: bool = False
     in_subscript: bool = False
-    wide: bool = False  # every integer is an i64
+
+    @staticmethod
+    def of(statement: syntax.Node, names: Namespace) -> Context:
+        """At the top of a statement."""
+        meanings = (names.peek(part.name) for part in statement.walk() if isinstance(part, syntax.Read))
+        types = {meaning.type.part for meaning in meanings if isinstance(meaning, Buffer | Expr)}
+        return Context(double=Element.F64 in types)
 
 
 class Positions:
@@ -70,7 +76,7 @@ class Positions:
         if element.is_float or element.is_complex:
             hint = "; `/` gives a real, while `//` rounds the quotient down" if "/" in str(node).split() else ""
             raise CompileError(f"`{node}` must be an integer, but is {element}{hint}", node.span)
-        index = as_formula(value) if isinstance(value, int | float) else self._split(value, node.span)
+        index = as_formula(value) if isinstance(value, Number) else self._split(value, node.span)
         if index is None:
             raise CompileError(formulas.TOO_LARGE, node.span)
         return index

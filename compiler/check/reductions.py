@@ -1,7 +1,7 @@
 """The typing rules of products and reductions."""
 
 from tilekernel.compiler.check import advice
-from tilekernel.compiler.check.arithmetic import Value, arithmetic_type, converted, type_of
+from tilekernel.compiler.check.arithmetic import Value, Widths, arithmetic_type, converted, type_of
 from tilekernel.core import combiners
 from tilekernel.core.elements import Element
 from tilekernel.core.errors import CompileError, Span
@@ -11,6 +11,8 @@ from tilekernel.core.statements import Apply, Axis, Constant, Convert, Dot, Expr
 _SUM_TYPES = {
     **{element: Element.F32 for element in Element if element.is_float},
     Element.F64: Element.F64,
+    Element.C64: Element.C64,
+    Element.C128: Element.C128,
     Element.I8: Element.I32,
 }
 
@@ -21,12 +23,12 @@ def product(lhs: Value, rhs: Value, axes: tuple[Axis, ...], span: Span) -> Dot:
         message = f"a product's operands must have one type, but are {left} and {right}"
         raise CompileError(message + advice.for_product_operands((left, right)), span)
     if left not in _SUM_TYPES:
-        raise CompileError(f"a product's operands must be floating or i8, but are {left}", span)
+        raise CompileError(f"a product's operands must be floating, complex or i8, but are {left}", span)
     return Dot(converted(lhs, left, span), converted(rhs, right, span), axes, _SUM_TYPES[left])
 
 
-def reduction(name: str, value: Value, axes: tuple[Axis, ...], span: Span, wide: bool) -> Expr:
-    element = arithmetic_type([value], wide)
+def reduction(name: str, value: Value, axes: tuple[Axis, ...], span: Span, widths: Widths) -> Expr:
+    element = arithmetic_type([value], widths)
     term = converted(value, element, span)
     if name == "sum":
         return Reduce((term,), axes, combiners.summing(element))

@@ -1,8 +1,9 @@
 """Expressions that stand outside any assignment: constants, shapes, bounds, conditions and `let`s."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
-from tilekernel.compiler.check.arithmetic import Value, as_formula
+from tilekernel.compiler.check.arithmetic import Number, Value, as_formula
 from tilekernel.compiler.check.expressions import Expressions, check_depth
 from tilekernel.compiler.check.facts import Facts
 from tilekernel.compiler.check.functions import FUNCTIONS
@@ -30,19 +31,19 @@ class Scalars:
 
         Unless it reads a u64, an integer formula is worked out in i64, and with `wide` so is arithmetic on data.
         """
-        context = Context()
+        context = Context.of(node, self.names)
         if not self.reads_u64(node):
             value, formula = self._as_formula(node)
             if formula is not None and not self.facts.overflows_inside(formula):
                 return value, ()
             if wide or formula is not None:
-                context = Context(wide=True)
+                context = replace(context, wide=True)
         variables = Variables(self.names, value=node if reductions_in(node, self.names) else None)
         positions = Positions(self.names, self.facts, in_grid, variables)
         with positions.outlined(node.span):
             value = Expressions(positions, "let").value(node, (), context)
             check_depth(value, limits.OPERATION_DEPTH, node.span)
-            if isinstance(value, int | float):
+            if isinstance(value, Number):
                 return value, ()
             (value,), gathers = positions.finished(positions.own_axes(), value)
         return value, gathers

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Mapping
 
 from tilekernel.compiler.check import advice
-from tilekernel.compiler.check.arithmetic import Value, converted, type_of
+from tilekernel.compiler.check.arithmetic import Number, Value, converted, type_of
 from tilekernel.compiler.check.facts import Facts
 from tilekernel.compiler.check.functions import check_function
 from tilekernel.compiler.check.kernels import check_kernel
@@ -108,7 +108,7 @@ def _constant(node: syntax.Expr, constants: Namespace) -> Element | Value:
         if isinstance(meaning, Element):
             return meaning
     value, _ = Scalars(constants, Facts()).value(node)
-    if not isinstance(value, int | float | Constant):
+    if not isinstance(value, Number | Constant):
         raise CompileError("a `const` must be a type, or a number that can be worked out now", node.span)
     return value
 
@@ -126,7 +126,7 @@ def _defined(name: syntax.Word, default: Element | Value, given: object) -> Elem
     number = _defined_number(name, given, is_real=type_of(default).is_float or type_of(default).is_complex)
     if isinstance(default, Constant):
         return converted(number, default.type, name.span)
-    return float(number) if isinstance(default, float) else number
+    return type(default)(number) if isinstance(default, float | complex) else number
 
 
 def _defined_number(name: syntax.Word, given: object, is_real: bool) -> int | float:

@@ -200,10 +200,11 @@ class Points:
         return [part[0] for part in states]
 
     def _dot(self, node: Dot) -> Array:
-        """One batched matrix product in f64, which is exact for i8."""
+        """One batched matrix product in f64 or c128, which is exact for i8."""
         names, rank = list(self._box), len(self._box)
         summed = [names.index(axis.name) for axis in node.axes]
-        lhs, rhs = (self._over_all(convert(self.value(side), Element.F64), summed) for side in (node.lhs, node.rhs))
+        double = Element.C128 if node.type.is_complex else Element.F64
+        lhs, rhs = (self._over_all(convert(self.value(side), double), summed) for side in (node.lhs, node.rhs))
         kept = [axis for axis in range(rank) if axis not in summed]
         rows = [axis for axis in kept if rhs.shape[axis] == 1]
         columns = [axis for axis in kept if lhs.shape[axis] == 1 and axis not in rows]

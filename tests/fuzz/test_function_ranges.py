@@ -34,6 +34,13 @@ REAL = {
     "log(abs(a))": lambda x: mp.log(abs(x)),
     "sqrt(abs(a))": lambda x: mp.sqrt(abs(x)),
     "tanh(a)": lambda x: complex_tanh(mp.mpc(x)).real,
+    "exp2(a)": lambda x: exp(x * mp.ln2),
+    "log2(abs(a))": lambda x: mp.log(abs(x), 2),
+    "rsqrt(abs(a))": lambda x: 1 / mp.sqrt(abs(x)),
+    "sigmoid(a)": lambda x: 1 / (1 + exp(-x)),
+    "erf(a)": lambda x: mp.erf(max(min(x, 99), -99)),
+    "sin(a)": mp.sin,
+    "cos(a)": mp.cos,
     "silu(a)": lambda x: x / (1 + exp(-x)),
     "gelu(a)": lambda x: x * mp.ncdf(max(min(x, 99), -99)),
 }

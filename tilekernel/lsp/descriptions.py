@@ -25,7 +25,7 @@ def declaration(symbol: Symbol, analysis: Analysis) -> str:
     head = {"constant": "const ", "let": "let "}.get(symbol.kind, "") + name
     if meaning is None:
         return head
-    if isinstance(meaning, Element | int | float):
+    if isinstance(meaning, Element | int | float | complex):
         return f"{head} = {meaning}"
     return f"{head}: {meaning.type}{_values(symbol, meaning)}"
 

@@ -223,3 +223,8 @@ def test_an_sm_reserves_lds_for_each_workgroup():
         "LDS": 3,
         "registers": 6,
     }
+
+
+def test_a_main_loop_is_estimated(tkc):
+    printed = tkc(f"explain {CORE} --kernel matmul --target gfx942 --with tile=[64,64,32] --with block=256")
+    assert re.search(r"main loop +about [1-9]\d% busy: an estimated \d+ clocks an iteration; idle for \d+% ", printed)

@@ -61,6 +61,7 @@ def _launch(report: Report, launch: LaunchReport) -> dict[str, Any]:
     body, target = launch.body, report.target
     gauges = {"LDS": launch.lds_bytes / target.lds_bytes, "occupancy": launch.residents / launch.room["wave slots"]}
     gauges |= {"registers": launch.registers.vector / target.register_limit(launch.block)} if launch.registers else {}
+    gauges |= {"main loop": launch.loop.busy} if launch.loop else {}
     return {
         "symbol": launch.symbol,
         "source": body.source,

@@ -1,8 +1,10 @@
 """Compiles a kernel once, watching the passes, and gathers all that there is to tell."""
 
+import statistics
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from tilekernel.compiler.codegen.timing import LoopEstimate, estimate_main_loop
 from tilekernel.compiler.pipeline import emit_stage
 from tilekernel.core.index import Index
 from tilekernel.core.launch_facts import UNITS
@@ -53,6 +55,7 @@ class LaunchReport:
     room: dict[str, int]  # for workgroups on one unit, by resource
     instructions: list[Instruction]
     body: Body
+    loop: LoopEstimate | None = None
 
     @property
     def limiter(self) -> str:
@@ -149,7 +152,8 @@ def build_report(
             "llvm": listings.llvm_lines(source.stage(name, target_name, example, "llvm")),
             "asm": assembly,
         }
-    registers = registers_of("\n".join(line.text for line in assembly), target)
+    text = "\n".join(line.text for line in assembly)
+    registers = registers_of(text, target)
     launches = [
         LaunchReport(
             launch.symbol,
@@ -163,7 +167,16 @@ def build_report(
         )
         for launch, body in zip((s for s in watcher.steps if isinstance(s, Launch)), watcher.bodies, strict=True)
     ]
+    if target.vendor == "amdgpu":
+        launches = [_timed(launch, text, target, watcher.facts[str(UNITS)]) for launch in launches]
     serves = describe_guards(watcher.guards, kernel.interface)
     return Report(
         kernel.interface, target, watcher.facts, general, serves, watcher.notes, watcher.steps, launches, watcher.stages
     )
+
+
+def _timed(launch: LaunchReport, assembly: str, target: Target, units: int) -> LaunchReport:
+    residents = max(min(launch.residents, -(-launch.groups // units)), 1)
+    slowdowns = [access.slowdown for tile in launch.body.lds for access in tile.accesses if "product" in access.what]
+    loop = estimate_main_loop(assembly, launch.symbol, target.name, residents, statistics.mean(slowdowns or [1]))
+    return replace(launch, loop=loop)

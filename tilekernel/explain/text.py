@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 
+from tilekernel.compiler.codegen.timing import LoopEstimate
 from tilekernel.core.spelling import counted
 from tilekernel.explain.advice import advise
 from tilekernel.explain.costs import hidden_costs
@@ -41,7 +42,15 @@ def figures(report: Report, launch: LaunchReport) -> dict[str, tuple[str, str]]:
             f"{registers.vector} a thread",
             f"of {target.register_limit(launch.block)}{scalar}; {spills}",
         )
+    if launch.loop:
+        found["main loop"] = f"about {launch.loop.busy:.0%} busy", _how_idle(launch.loop)
     return found
+
+
+def _how_idle(loop: LoopEstimate) -> str:
+    causes = ", ".join(f"{share:.0%} {cause}" for cause, share in loop.idle if share >= 0.005)
+    doubt = "" if loop.validated else ", by rates that no measured loop confirms"
+    return f"an estimated {loop.clocks:.0f} clocks an iteration{doubt}" + f"; idle for {causes}" * bool(causes)
 
 
 def how_moved(move: Move) -> str:

@@ -36,7 +36,7 @@ def _left_by(instruction: Instruction, engine: str) -> int | None:
 
 def _in_loops(function: Function, engine: str) -> Iterator[Problem]:
     """A loop that copies, passes a barrier and uses LDS must wait for copies too."""
-    for loop in function.loops():
+    for loop in function.loops().values():
         code = [function.code[number] for number in loop]
         traits = frozenset().union(*{instruction.traits for instruction in code})
         if "barrier" in traits and all(_left_by(instruction, engine) is None for instruction in code):

@@ -84,19 +84,26 @@ class Function:
                         heapq.heappush(waiting, successor)
         return [problem for found in problems.values() for problem in found]
 
-    def loops(self) -> Iterator[list[int]]:
-        """Gives the instructions of each natural loop, those of its inner loops included."""
-        predecessors: dict[int, list[int]] = {block: [] for block in self.blocks}
+    @cached_property
+    def predecessors(self) -> dict[int, list[int]]:
+        """The blocks that can come straight before each."""
+        found: dict[int, list[int]] = {block: [] for block in self.blocks}
         for block in self.blocks:
             for successor in self.after(block):
-                predecessors[successor].append(block)
+                found[successor].append(block)
+        return found
+
+    def loops(self) -> dict[int, list[int]]:
+        """The instructions of each natural loop, those of its inner loops included, by its head."""
+        found = {}
         for head, latches in self._back_edges().items():
             body = {head}
             while latches:
                 if (block := latches.pop()) not in body:
                     body.add(block)
-                    latches += predecessors[block]
-            yield [number for block in sorted(body) for number in self.blocks[block]]
+                    latches += self.predecessors[block]
+            found[head] = [number for block in sorted(body) for number in self.blocks[block]]
+        return found
 
     def _back_edges(self) -> dict[int, list[int]]:
         """For each block, those that lead back to it in a depth-first search."""

@@ -19,6 +19,7 @@ class Probe:
 
     at: tuple[Positions, ...]
     weight: float = 1  # how often it happens
+    writes: bool = False
 
 
 def accesses(probe: Probe, layout: LdsLayout, shape: tuple[int, ...], element_size: int) -> tuple[Positions, int]:
@@ -36,9 +37,14 @@ def accesses(probe: Probe, layout: LdsLayout, shape: tuple[int, ...], element_si
     return addresses, width
 
 
-def served_together(width: int, lanes: int, target: Target) -> int:
-    """Such lanes move one word for each bank at most."""
-    return min(target.lds_banks // max(width // 4, 1), lanes)
+def served_together(probe: Probe, width: int, target: Target) -> Positions:
+    """The lanes in rows, each of which moves one word for each bank at most. A short row repeats its last lane."""
+    order = target.wide_read_order if width == MAX_ACCESS_BYTES and not probe.writes else range(8)
+    lanes = (np.arange(0, target.wave, 32)[:, None, None] + np.array(order)[:, None] * 4 + np.arange(4)).ravel()
+    rows = lanes.reshape(-1, min(target.lds_banks // max(width // 4, 1), target.wave))
+    present = rows < len(probe.at[0])
+    last = np.where(present, rows, 0).max(axis=1, keepdims=True)
+    return np.where(present, rows, last).compress(present.any(axis=1), axis=0)
 
 
 def cycles(
@@ -46,8 +52,8 @@ def cycles(
 ) -> tuple[int, int]:
     """The cycles taken, and those it would take with no conflicts."""
     addresses, width = accesses(probe, layout, shape, element_size)
-    words, together = max(width // 4, 1), served_together(width, len(addresses), target)
-    served = addresses[: len(addresses) // together * together].T.reshape(-1, together) // (4 * words)
+    words, together = max(width // 4, 1), served_together(probe, width, target)
+    served = addresses.T[:, together].reshape(-1, together.shape[1]) // (4 * words)
     served = np.sort(served, axis=1)
     new = np.concatenate([np.ones((len(served), 1), bool), served[:, 1:] != served[:, :-1]], axis=1)
     banks = target.lds_banks // words

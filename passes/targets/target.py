@@ -75,6 +75,7 @@ class Target:
     packing: Packing | None = None
     grid_shaping: GridShaping | None = None
     stages: int = 2  # of a pipeline, unless the schedule says
+    wide_read_order: tuple[int, ...] = tuple(range(8))  # in which LDS serves 16-byte reads to 32 lanes, by fours
     preloaded_dwords: int = 0  # of kernel arguments, handed to a wave in scalar registers
     unaligned_access: bool = True  # a global vector access needs only its element's alignment
     max_block: int = 1024

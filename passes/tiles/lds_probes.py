@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -42,7 +43,8 @@ def _map_probes(unit: Unit, operation: Operation, lanes: int) -> Iterator[tuple[
             block = Blocks((Index.of(0),) * len(layout.sub), layout.sub, 2 * layout.steps)
             yield access.buffer, probe(unit, straddled[0].at, points.names, block, lanes)
         else:
-            yield access.buffer, probe(unit, access.at, [axis.name for axis in statement.axes], layout, lanes)
+            found = probe(unit, access.at, [axis.name for axis in statement.axes], layout, lanes)
+            yield access.buffer, replace(found, writes=access is statement.target)
 
 
 def _mma_probes(unit: Unit, operation: Operation, lanes: int) -> Iterator[tuple[str, Probe]]:

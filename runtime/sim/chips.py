@@ -34,6 +34,13 @@ class Chip:
     direct_load_sizes: tuple[int, ...] = ()  # bytes for each lane of a load straight to LDS
     max_cluster: int = 1  # workgroups
 
+    @property
+    def wide_read_cycles(self) -> str | None:
+        """For each of 32 lanes, the cycle in which LDS serves its 16-byte read. `None` if neighbours go together."""
+        if Has.GFX12 in self.features:
+            return None
+        return "00001111111100001111000000001111" if self.lds_banks == 64 else "00001111222233331111000033332222"
+
 
 _GFX9 = Has.GFX9 | Has.WAITCNT
 _CDNA3 = _GFX9 | Has.CDNA3 | Has.FP8

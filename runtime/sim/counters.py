@@ -40,23 +40,25 @@ class Counters:
         if space == LDS:
             traffic.lds_read += read
             traffic.lds_written += written
-            traffic.bank_conflicts += _bank_conflicts(access, chip)
+            traffic.bank_conflicts += _bank_conflicts(access, is_write, chip)
         else:
             traffic.global_read += read
             traffic.global_written += written
             traffic.transactions += len(_distinct(access.lanes // chip.wave, access, LINE_BYTES)[0])
 
 
-def _bank_conflicts(access: Access, chip: Chip) -> int:
-    """Neighbouring lanes are served together, as many as fill the banks once. A bank gives one dword in a cycle."""
+def _bank_conflicts(access: Access, is_write: bool, chip: Chip) -> int:
+    """As many lanes are served together as fill the banks once. A bank gives one dword in a cycle."""
     if access.is_bulk:
         return 0
     dwords = min(1 << ((access.width - 1) // _BANK_BYTES).bit_length(), 4)
-    served_together = min(chip.lds_banks // dwords, chip.wave)
+    groups = access.lanes // min(chip.lds_banks // dwords, chip.wave)
+    if dwords == 4 and not is_write and (table := chip.wide_read_cycles):
+        groups = access.lanes // 32 * 4 + np.array(list(map(int, table)))[access.lanes % 32]
     conflicts = 0
     for start in range(0, access.width, 16):  # a wider access is several instructions
         piece = Access(access.op, access.lanes, access.stamps, access.addresses + start, min(access.width - start, 16))
-        cycles, words = _distinct(access.lanes // served_together, piece, _BANK_BYTES)
+        cycles, words = _distinct(groups, piece, _BANK_BYTES)
         bins = (cycles.max() + 1) * chip.lds_banks
         load = np.bincount(cycles * chip.lds_banks + words % chip.lds_banks, minlength=bins)
         conflicts += int(np.maximum(load.reshape(-1, chip.lds_banks).max(axis=1) - 1, 0).sum())

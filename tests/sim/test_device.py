@@ -106,6 +106,27 @@ def test_counters(type, stride, transactions, conflicts):
     assert counters.total == Traffic(nbytes, 0, 3 * transactions, 0, nbytes, 3 * conflicts)
 
 
+@pytest.mark.parametrize(
+    ("target", "other", "conflicts"),
+    [("gfx942", 20, 1), ("gfx942", 4, 0), ("gfx950", 12, 1), ("gfx950", 4, 0), ("gfx1100", 20, 1), ("gfx1201", 4, 1)],
+)
+def test_a_wide_read_conflicts_only_within_the_chips_own_groups(target, other, conflicts):
+    """Only lanes 0 and `other` read the first banks."""
+    device = SimDevice(target)
+    body = f"""
+        %own = getelementptr <4 x i32>, LDS @lds, i32 %t
+        store <4 x i32> zeroinitializer, LDS %own
+        %odd = icmp eq i32 %t, {other}
+        %usual = call i32 @llvm.umin.i32(i32 %t, i32 1)
+        %n = select i1 %odd, i32 16, i32 %usual
+        %from = getelementptr <4 x i32>, LDS @lds, i32 %n
+        %v = load <4 x i32>, LDS %from ; 1
+    """
+    with device.counting() as counters:
+        run(body, device, block=32)
+    assert counters.total.bank_conflicts == conflicts
+
+
 @pytest.mark.parametrize("is_terminal", [False, True])
 def test_progress_shows_only_on_a_terminal(monkeypatch, capsys, is_terminal):
     monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)

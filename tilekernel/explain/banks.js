@@ -27,14 +27,21 @@ function tilePicture(tile, banks, access) {
 
 // For each group of lanes that are served together, and each bank: the words asked of it, each with its lanes.
 function bankStacks(access, banks) {
-  const groups = [];
-  access.addresses.forEach((address, lane) => {
-    const group = (groups[Math.floor(lane / access.together)] ??= Array.from({ length: banks }, () => new Map()));
-    for (let word = Math.floor(address / WORD); word * WORD < address + access.width; word++) {
-      group[word % banks].set(word, [...(group[word % banks].get(word) ?? []), lane]);
+  return access.together.map((lanes) => {
+    const group = Array.from({ length: banks }, () => new Map());
+    for (const lane of lanes) {
+      const address = access.addresses[lane];
+      for (let word = Math.floor(address / WORD); word * WORD < address + access.width; word++) {
+        group[word % banks].set(word, [...(group[word % banks].get(word) ?? []), lane]);
+      }
     }
+    return group;
   });
-  return groups;
+}
+
+function laneRange(lanes) {
+  const gap = lanes.findIndex((lane, n) => lane !== lanes[0] + n);
+  return gap < 0 ? `lanes ${lanes[0]}-${lanes.at(-1)}` : `${lanes[0]}-${lanes[gap - 1]}, ${lanes[gap]}-\u2026`;
 }
 
 // One row is one cycle, so a conflict shows as a group that needs several.
@@ -54,8 +61,8 @@ function cyclePicture(access, banks) {
   canvas.text(LABEL, "bank", left / 2, top / 2);
   for (let bank = 0; bank < banks; bank += width < 16 ? 4 : 1) canvas.text(LABEL, bank, left + (bank + 0.5) * width, top / 2);
   cycles.forEach(({ number, repeat, cells }, row) => {
-    const [y, first] = [top + row * height, number * access.together];
-    const label = repeat ? "conflict" : `lanes ${first}-${first + access.together - 1}`;
+    const y = top + row * height;
+    const label = repeat ? "conflict" : laneRange(access.together[number]);
     canvas.text(repeat ? "#e5533d" : LABEL, label, left / 2, y + height / 2);
     cells.forEach((cell, bank) => {
       const [lane, x] = [cell?.[1][0], left + bank * width];

@@ -5,7 +5,7 @@ All of it is for the first workgroup in its first iteration.
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,7 +51,7 @@ class BankAccess:
     what: str
     width: int
     addresses: list[int]  # by lane, in bytes from the tile's start
-    together: int  # lanes that are served in one cycle, unless they conflict
+    together: list[list[int]]  # the groups of lanes that are served in one cycle, unless they conflict
     slowdown: float  # over all of the statement's instructions
 
 
@@ -148,13 +148,14 @@ def _bank_access(unit: Unit, tile: ops.Tile, probe: bank_conflicts.Probe, source
     placed = tile.lds_layout or LdsLayout(), tile.shape, tile.element.whole_bytes
     addresses, width = bank_conflicts.accesses(probe, *placed)
     taken, ideal = bank_conflicts.cycles(probe, *placed, unit.target)
-    together = bank_conflicts.served_together(width, len(addresses), unit.target)
+    together = bank_conflicts.served_together(probe, width, unit.target)
 
-    def deepest(lanes: Iterable[int]) -> int:
-        words = np.unique(np.array(list(lanes)[:together]) // 4)
+    def deepest(lanes: Sequence[int]) -> int:
+        words = np.unique(np.array(lanes)[together[0]] // 4)
         return int(np.bincount(words % unit.target.lds_banks).max())
 
-    return BankAccess(source, what, width, max(addresses.T.tolist(), key=deepest), together, taken / ideal)
+    groups = [sorted(set(lanes)) for lanes in together.tolist()]
+    return BankAccess(source, what, width, max(addresses.T.tolist(), key=deepest), groups, taken / ideal)
 
 
 def lds_tiles(grid: Operation, accesses: dict[str, list[BankAccess]]) -> Iterator[LdsTile]:

@@ -14,6 +14,9 @@ _GLC, _SLC, _DLC = 1, 2, 4
 _SC0, _NT, _SC1 = 1, 2, 16
 _TH_NT, _TH_HT, _TH_LU, _DEVICE, _SYSTEM = 1, 2, 3, 2 << 3, 3 << 3
 
+# Measured on MI300X, MI350X and W7900: docs/empirical-lds in github.com/nod-ai/amd-shark-ai.
+_ORDER_OF_32_BANKS, _ORDER_OF_64_BANKS = (0, 5, 1, 4, 2, 7, 3, 6), (0, 3, 5, 6, 1, 2, 4, 7)
+
 # An estimate, which docs/gemm.md works out. A chip that loads through registers anyway gains too little from packing.
 _PACKING = Packing("buffer", "amdgcn", least_uses=4096, least_terms=1 << 37)
 
@@ -37,6 +40,7 @@ CDNA2 = Target(
     wave=64,
     lds_bytes=64 * KIB,
     lds_banks=32,
+    wide_read_order=_ORDER_OF_32_BANKS,
     engines=("async", "buffer", "vector"),
     typical_units=104,
     compute_unit=ComputeUnit(registers=512, granule=8, addressable=512, waves=8, lds_bytes=64 * KIB),
@@ -68,6 +72,7 @@ CDNA4 = replace(
     name="gfx950",
     lds_bytes=160 * KIB,
     lds_banks=64,
+    wide_read_order=_ORDER_OF_64_BANKS,
     typical_units=256,
     compute_unit=replace(CDNA3.compute_unit, lds_bytes=160 * KIB, lds_granule=1280),
     matrix_instructions=instructions.CDNA4,
@@ -95,6 +100,7 @@ RDNA3 = Target(
     wave=32,
     lds_bytes=64 * KIB,
     lds_banks=32,
+    wide_read_order=_ORDER_OF_32_BANKS,
     engines=("vector",),
     typical_units=48,
     compute_unit=ComputeUnit(
@@ -112,6 +118,7 @@ RDNA4 = replace(
     RDNA3,
     name="gfx1201",
     generation=12,
+    wide_read_order=tuple(range(8)),
     typical_units=32,
     matrix_instructions=instructions.RDNA4,
     gemm=Machine(_RDNA_TILINGS, Tiling(64, 64, 64, 128, 2), 1024, block_granule=32),

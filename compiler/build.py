@@ -33,7 +33,8 @@ def build_module(kernel: program.Kernel, target: str, example: Mapping[str, int]
                     ops.Parameter(name, parameter.type).create()
                 else:
                     strides = tuple(launch_facts.stride(name, axis) for axis in range(len(shape)))
-                    ops.Tensor(name, parameter.type, shape, strides, launch_facts.misalignment(name)).create()
+                    one, misalignment = (Index.of(1),), launch_facts.misalignment(name)
+                    ops.Tensor(name, parameter.type, shape or one, strides or one, misalignment).create()
             _build(kernel.body)
     return module
 

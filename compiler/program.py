@@ -2,6 +2,7 @@
 
 Constants are folded in and names are resolved. Within a kernel, no two tiles, definitions, `let`s, gathers or
 variables of a `grid` or `for` have one name, and none has that of a parameter, a size or a statement's axis.
+A tensor or tile of rank 0 is accessed as if it had one axis, of length 1.
 """
 
 from __future__ import annotations

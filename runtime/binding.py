@@ -2,14 +2,14 @@
 
 import numbers
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from tilekernel.core.errors import LaunchError
-from tilekernel.core.index import Index
+from tilekernel.core.index import Index, symbol
 from tilekernel.core.records import Interface, Parameter
 from tilekernel.core.spelling import suggestion
 from tilekernel.runtime.arrays import describe
@@ -104,6 +104,9 @@ def settle_shapes(
     for name, size, axis in lone_sizes(interface):
         if name in given and size not in values:
             values[size], origins[size] = given[name][axis], f"from axis {axis} of {name}"
+    for each in solvable_sizes(interface, values, given):
+        if (value := each.solution(given[each.tensor.name], values)) is not None:
+            values[each.size], origins[each.size] = value, f"from axis {each.axis} of {each.tensor.name}"
     if unbound := [size for size in interface.sizes if size not in values]:
         raise LaunchError(
             f"no tensor passed to {signature_text(interface)} settles {', '.join(unbound)}: "
@@ -146,6 +149,45 @@ def lone_sizes(interface: Interface) -> list[tuple[str, str, int]]:
         for axis, length in enumerate(parameter.shape or ())
         if length.atom in sizes
     ]
+
+
+@dataclass(frozen=True)
+class SolvableSize:
+    """The length of `axis` is `factor * size + rest`, where neither holds `size`."""
+
+    size: str
+    tensor: Parameter
+    axis: int
+    factor: Index
+    rest: Index
+
+    def solution(self, shape: Sequence[int], values: Mapping[str, int]) -> int | None:
+        """`None` if every size would do, or if it rests on one of which that is so."""
+        others = self.factor.symbols | self.rest.symbols
+        if not others <= values.keys() or not (factor := self.factor.evaluate(values)):
+            return None
+        size, remainder = divmod(shape[self.axis] - self.rest.evaluate(values), factor)
+        if remainder or size < 0:
+            known = "".join(f", with {name} = {values[name]}" for name in sorted(others))
+            raise LaunchError(
+                f"{self.tensor.name} has shape {tuple(shape)}, but no {self.size} gives axis {self.axis} of "
+                f"`{declaration(self.tensor)}` that length{known}"
+            )
+        return int(size)
+
+
+def solvable_sizes(interface: Interface, known: Collection[str], tensors: Collection[str]) -> list[SolvableSize]:
+    """The sizes that follow from the `known` names and an axis such as `G + 1`, each after those that it needs."""
+    unknown, found = set(interface.sizes).difference(known), []
+    axes = [(p, axis) for p in interface.parameters if p.name in tensors for axis in enumerate(p.shape or ())]
+    for _ in range(len(unknown)):
+        for tensor, (axis, length) in axes:
+            if len(sizes := length.symbols & unknown) == 1:
+                (size,) = sizes
+                if (factor := length.coefficient(size)) is not None:
+                    found.append(SolvableSize(size, tensor, axis, factor, length - factor * symbol(size)))
+                    unknown.remove(size)
+    return found
 
 
 def _size(name: str, value: Any) -> int:

@@ -89,7 +89,8 @@ def _require_bound(records: Any, symbols: set[str]) -> None:
 def _check_interface(interface: Interface) -> None:
     names = [*interface.sizes, *(parameter.name for parameter in interface.parameters)]
     _require(len(set(names)) == len(names), f"{interface.name} has two parameters of one name")
-    _require(all(p.shape or p.mode == "in" for p in interface.parameters), f"{interface.name} writes a scalar")
+    scalars = (p for p in interface.parameters if p.shape is None)
+    _require(all(p.mode == "in" for p in scalars), f"{interface.name} writes a scalar")
     integers = set(integer_names(interface))
     _require_bound((interface.parameters, interface.requirements), integers)
     for check in interface.bounds:

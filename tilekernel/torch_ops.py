@@ -3,7 +3,7 @@
 import keyword
 import operator
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Any
 
@@ -11,7 +11,7 @@ from tilekernel.core.errors import Error, LaunchError
 from tilekernel.core.index import OPERATORS, Atom, Index
 from tilekernel.core.records import Parameter
 from tilekernel.kernel import Kernel
-from tilekernel.runtime.binding import declaration, lone_sizes
+from tilekernel.runtime.binding import declaration, lone_sizes, solvable_sizes
 from tilekernel.torch_autograd import guard_derivatives
 
 _SCHEMA_TYPES = {"bool": "bool", "signed": "SymInt", "unsigned": "SymInt", "float": "float", "complex": "Scalar"}
@@ -20,7 +20,8 @@ _SCHEMA_TYPES = {"bool": "bool", "signed": "SymInt", "unsigned": "SymInt", "floa
 def register_torch_op(kernel: Kernel, name: str) -> Any:
     """Registers `name`, such as "mylib::linear", and returns the operator. It has no gradient until you add one.
 
-    It takes every parameter but the `out` ones, then each size that no input's axis gives, and returns the outputs.
+    It takes every parameter but the `out` ones, then each size that no input's axis holds alone, and returns the
+    outputs. A size that can be solved from an input's axis is optional.
     """
     import torch
 
@@ -29,24 +30,32 @@ def register_torch_op(kernel: Kernel, name: str) -> Any:
     outputs = [parameter for parameter in interface.parameters if parameter.mode == "out"]
     if not re.fullmatch(r"[A-Za-z_]\w*::[A-Za-z_]\w*", name, re.ASCII):
         raise Error(f"an operator's name has the form namespace::name, not {name!r}")
-    if not any(parameter.shape for parameter in inputs):
+    tensor_inputs = {parameter.name: parameter for parameter in inputs if parameter.shape is not None}
+    if not tensor_inputs:
         raise Error(f"{kernel.name} reads no tensor, so PyTorch could not tell which device its outputs belong on")
-    lone = [(tensor, size, axis) for tensor, size, axis in lone_sizes(interface) if tensor in {p.name for p in inputs}]
+    lone = [(tensor, size, axis) for tensor, size, axis in lone_sizes(interface) if tensor in tensor_inputs]
     free_sizes = [size for size in interface.sizes if size not in {size for _, size, _ in lone}]
+    solved = {each.size: each for each in solvable_sizes(interface, [size for _, size, _ in lone], tensor_inputs)}
     names = [*(parameter.name for parameter in inputs), *free_sizes]
     # Compiled graphs are Python text, in which an argument's name may appear.
     labels = {n: n if n.isascii() and not keyword.iskeyword(n) else f"argument_{at}" for at, n in enumerate(names)}
 
+    def named(arguments: Sequence[Any]) -> dict[str, Any]:
+        return {name: value for name, value in zip(names, arguments) if value is not None}
+
     def launch(*arguments: Any) -> Any:
-        return kernel(**dict(zip(names, arguments)))
+        return kernel(**named(arguments))
 
     def outputs_like(*arguments: Any) -> Any:
-        values = dict(zip(names, arguments))
-        for parameter in inputs:
-            if parameter.shape and values[parameter.name].dim() != len(parameter.shape):
+        values = named(arguments)
+        for parameter in tensor_inputs.values():
+            if values[parameter.name].dim() != len(parameter.shape or ()):
                 raise LaunchError(f"{parameter.name} does not have the rank of `{declaration(parameter)}`")
         values |= {size: values[tensor].shape[axis] for tensor, size, axis in reversed(lone)}
-        tensors = [values[parameter.name] for parameter in inputs if parameter.shape]
+        for each in (each for each in solved.values() if each.size not in values):
+            length = values[each.tensor.name].shape[each.axis]
+            values[each.size] = (length - _symbolic(each.rest, values)) // (_symbolic(each.factor, values) or 1)
+        tensors = [values[name] for name in tensor_inputs]
         like = next((tensor for tensor in tensors if tensor.device.type != "cpu"), tensors[0])
         if like.device.type == "meta":
             for parameter in inputs:
@@ -61,7 +70,9 @@ def register_torch_op(kernel: Kernel, name: str) -> Any:
         return results[0] if len(results) == 1 else results or None
 
     arguments = [f"{_schema_type(p, number)} {labels[p.name]}" for number, p in enumerate(inputs)]
-    arguments += [f"SymInt {labels[size]}" for size in free_sizes]
+    for number, size in enumerate(free_sizes):
+        default = "=None" if solved.keys() >= set(free_sizes[number:]) else ""
+        arguments.append(f"SymInt{'?' * (size in solved)} {labels[size]}{default}")
     returns = "Tensor" if len(outputs) == 1 else f"({', '.join(['Tensor'] * len(outputs))})"
     operation = torch.library.custom_op(
         name,

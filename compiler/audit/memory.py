@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from tilekernel.compiler.program import Tile
 from tilekernel.compiler.reference.evaluation import Array, Points
 from tilekernel.core.statements import Access
 
@@ -25,10 +24,10 @@ class _Buffer:
 class Memory:
     """Holds copies of a call's tensors, which overlap as the originals do. A cell is as wide as the narrowest element.
 
-    The cells of the tiles follow those of the tensors.
+    The cells of the tiles and named values, whose shapes are `locals_`, follow those of the tensors.
     """
 
-    def __init__(self, tensors: Mapping[str, Array], tiles: Iterable[Tile]) -> None:
+    def __init__(self, tensors: Mapping[str, Array], locals_: Mapping[str, tuple[int, ...]]) -> None:
         cell = min((tensor.itemsize for tensor in tensors.values()), default=1)
         offsets, nbytes = _pack(tensors)
         arena = np.zeros(nbytes, np.uint8)
@@ -40,10 +39,10 @@ class Memory:
             strides = tuple(stride // cell for stride in tensor.strides)
             self._buffers[name] = _Buffer(offsets[name] // cell, tensor.shape, strides, tensor.itemsize // cell)
         self.size = self.tensor_cells = nbytes // cell
-        for tile in tiles:
-            strides = tuple(math.prod(tile.shape[axis + 1 :]) for axis in range(len(tile.shape)))
-            self._buffers[tile.name] = _Buffer(self.size, tile.shape, strides, 1)
-            self.size += math.prod(tile.shape)
+        for name, shape in locals_.items():
+            strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+            self._buffers[name] = _Buffer(self.size, shape, strides, 1)
+            self.size += math.prod(shape)
 
     def notes(self) -> Array:
         """A zero for each cell, and for one more, which stands for every position outside its buffer."""
@@ -64,7 +63,7 @@ class Memory:
     def element_at(self, name: str, cell: int) -> str:
         """Spells the element of a buffer that has this cell."""
         position = np.argwhere(self.all_cells(name) == cell)[0, :-1]
-        return f"{name}[{', '.join(map(str, position))}]"
+        return f"{name}[{', '.join(map(str, position))}]" if len(position) else name
 
 
 def _cells_at(buffer: _Buffer, positions: Iterable[Array]) -> Array:

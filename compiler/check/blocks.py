@@ -22,8 +22,10 @@ from tilekernel.core.elements import Element
 from tilekernel.core.errors import CompileError, Span
 from tilekernel.core.index import Index, symbol
 from tilekernel.core.schedule import KEYS, Place, Schedule
-from tilekernel.core.statements import Access, Constant, Scalar, Statement, walk
+from tilekernel.core.statements import Access, Constant, Expr, Scalar, Statement, walk
 from tilekernel.grammar import limits, syntax
+
+_SHORT = 32  # nodes of an expression
 
 
 class Blocks:
@@ -179,7 +181,7 @@ class Blocks:
                 message = f"this tile has {elements} elements; the limit is {limits.TILE_ELEMENTS}"
                 raise CompileError(message, node.name.span)
             space: Literal["lds", "reg"] = "lds" if node.space == "lds" else "reg"
-            tile = Tile(self.names.unique(node.name.text), space, element, shape, node.span)
+            tile = Tile(self.names.unique(node.name.text), space, element, shape or (1,), node.span)
             declared.meaning = Buffer(tile.name, element, tuple(map(Index.of, shape)), space)
         if node.value is None:
             return [tile]
@@ -193,10 +195,10 @@ class Blocks:
         return [self._scheduled(node, definition, in_grid)]
 
     def _outer_let(self, node: syntax.Let) -> list[Definition]:
-        """A scalar outside a grid. One that reads no tensor is the same wherever it is worked out."""
+        """A scalar outside a grid. A short one that reads no tensor is worked out wherever it is used."""
         with self.names.declaring(node.name.text, node.name.span, "let") as declared:
             value, gathers = self.scalars.value(node.value, in_grid=False)
-            if isinstance(value, Number) or not (gathers or any(isinstance(n, Access) for n in walk(value))):
+            if isinstance(value, Number) or (not gathers and _is_short_and_pure(value)):
                 declared.meaning = value
                 self._statement_settings(node, Place.COMPUTE)
                 return []
@@ -227,3 +229,8 @@ class Blocks:
             condition = formula
         then, otherwise = self._tile_body(node.then, node.before_else), self._tile_body(node.otherwise, node.span)
         return [*nodes, If(condition, then, otherwise, node.span)]
+
+
+def _is_short_and_pure(value: Expr) -> bool:
+    nodes = list(walk(value))
+    return len(nodes) <= _SHORT and not any(isinstance(node, Access) for node in nodes)

@@ -49,7 +49,7 @@ def _signature(
             names.declare(node.name, node.span, "parameter")
             names.unique(node.name)
             if node.mode and node.shape is None:
-                raise CompileError(f"a scalar cannot be `{node.mode}`; give `{node.name}` the shape `[1]`", node.span)
+                raise CompileError(f"a scalar cannot be `{node.mode}`; give `{node.name}` the shape `[]`", node.span)
             if parameter:
                 declared[node] = parameter
                 if node.shape is None:
@@ -60,7 +60,7 @@ def _signature(
         names.declare_guesses(broken.declared, "parameter")
         report.add(CompileError([]))
     sizes = _declare_sizes(written, names, facts)
-    tensors = {node.name for node in nodes if node.shape}
+    tensors = {node.name for node in nodes if node.shape is not None}
     for node, parameter in declared.items():
         if node.shape is not None:
             with report.recovering():

@@ -12,7 +12,7 @@ from tilekernel.compiler.check.arithmetic import Number, Value, Widths, as_formu
 from tilekernel.compiler.check.facts import Facts
 from tilekernel.compiler.check.namespace import Namespace
 from tilekernel.compiler.check.outline import Buffer, Symbol
-from tilekernel.compiler.check.variables import Variable, Variables
+from tilekernel.compiler.check.variables import Variable, Variables, check_count
 from tilekernel.compiler.check.views import limits_within
 from tilekernel.core.elements import Element
 from tilekernel.core.errors import CompileError, Span
@@ -171,6 +171,7 @@ class Positions:
         """The axis that an `@` sums over. Neighbours of one length share it."""
         key = len(context.within), extent
         if key not in self._matmul_axes:
+            check_count(len(self._matmul_axes) + 1, node.span)
             self._matmul_axes[key] = self.axis(f"axis.k{len(self._matmul_axes) or ''}", extent, node.span)
         self._reduced[node] = (self._matmul_axes[key],)
         return self._matmul_axes[key]
@@ -232,6 +233,7 @@ class Positions:
         for variable, name in self.symbols.items():
             if (same := first.setdefault((variable.name, self._extents[variable][0]), name)) != name:
                 renamed[name] = symbol(same)
+            check_count(len(first), variable.span)
         return renamed
 
     def _check_bounds(self, axes: tuple[Axis, ...], renamed: Mapping[str, Index]) -> None:

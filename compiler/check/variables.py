@@ -87,6 +87,11 @@ class Variables:
         return visible
 
 
+def check_count(variables: int, span: Span) -> None:
+    if variables > limits.INDEX_VARIABLES:
+        raise CompileError(f"a statement may have at most {limits.INDEX_VARIABLES} index variables", span)
+
+
 def _undeclared_subscripts(names: Namespace, roots: Iterable[syntax.Node]) -> dict[str, Span]:
     """With the place where each first stands."""
     found: dict[str, Span] = {}
@@ -99,6 +104,5 @@ def _undeclared_subscripts(names: Namespace, roots: Iterable[syntax.Node]) -> di
                     found.setdefault(node.name, node.span)
                 in_subscript = True
             pending.extend((child, in_subscript) for child in reversed(node.children))
-        if len(found) > limits.INDEX_VARIABLES:
-            raise CompileError(f"a statement may have at most {limits.INDEX_VARIABLES} index variables", root.span)
+        check_count(len(found), root.span)
     return found

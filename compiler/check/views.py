@@ -86,7 +86,8 @@ class View:
         for axis, position in zip(self.axes, positions, strict=True):
             at[axis.buffer_axis], clipping = axis.locate(position, self.read.span)
             found += clipping
-        return Access(self.buffer.name, tuple(at[number] for number in sorted(at)), tuple(found), self.buffer.type)
+        place = tuple(at[number] for number in sorted(at)) or (Index.of(0),)
+        return Access(self.buffer.name, place, tuple(found), self.buffer.type)
 
     def _subscript(self, axis: ViewAxis, node: syntax.Expr | syntax.Slice | syntax.Window) -> ViewAxis | None:
         if isinstance(node, syntax.Slice | syntax.Window):

@@ -1,7 +1,7 @@
 """One statement: reads everything, then writes."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from tilekernel.compiler.reference.evaluation import Array, Points, State, ranges_of
 from tilekernel.core.conversion import convert
 from tilekernel.core.elements import Element
-from tilekernel.core.statements import Statement
+from tilekernel.core.statements import Reduce, Statement, symbols_through
 
 _POINTS_AT_ONCE = 1 << 22
 
@@ -21,7 +21,7 @@ _COMBINE: dict[str, np.ufunc] = {
 
 
 def assign(statement: Statement, state: State) -> None:
-    target, boxes = state.buffers[statement.target.buffer], list(_parts(ranges_of(statement.axes, state)))
+    target, boxes = state.buffers[statement.target.buffer], _boxes(statement, state)
     if len(boxes) > 1:  # so a later part could read what an earlier one wrote
         read = {node.buffer: state.buffers[node.buffer] for node in statement.reads()}
         state = replace(state, buffers={n: b.copy() if np.may_share_memory(b, target) else b for n, b in read.items()})
@@ -37,14 +37,25 @@ def assign(statement: Statement, state: State) -> None:
             target[at] = values
 
 
-def _parts(box: dict[str, range]) -> Iterator[dict[str, range]]:
-    """Boxes that cover `box`, each small enough to hold its positions in memory."""
-    count = math.prod(map(len, box.values()))
-    if count > _POINTS_AT_ONCE:
-        name = max(box, key=lambda name: len(box[name]))
+def _boxes(statement: Statement, state: State) -> list[dict[str, range]]:
+    """Boxes that cover the statement, each small enough to hold its positions, and any reduction's terms, in memory."""
+    whole = ranges_of(statement.axes, state)
+    boxes = list(_parts(whole, whole.keys(), 1))
+    for node in (node for node in statement.nodes() if isinstance(node, Reduce)):
+        names = symbols_through(statement.gathers, node)
+        terms = math.prod(map(len, ranges_of(node.axes, state).values()))
+        boxes = [part for box in boxes for part in _parts(box, [name for name in box if name in names], terms)]
+    return boxes
+
+
+def _parts(box: dict[str, range], names: Collection[str], weight: int) -> Iterator[dict[str, range]]:
+    """Halves `box` along the axes `names`, at each point of which there are `weight` values."""
+    count = math.prod(len(box[name]) for name in names)
+    if count > 1 and count * weight > _POINTS_AT_ONCE:
+        name = max(names, key=lambda name: len(box[name]))
         half = len(box[name]) // 2
-        yield from _parts(box | {name: box[name][:half]})
-        yield from _parts(box | {name: box[name][half:]})
+        yield from _parts(box | {name: box[name][:half]}, names, weight)
+        yield from _parts(box | {name: box[name][half:]}, names, weight)
     elif count:
         yield box
 

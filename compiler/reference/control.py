@@ -31,7 +31,7 @@ def run_reference(
                 value = convert_number(arguments[parameter.name], parameter.type)
                 state.set_scalar(parameter.name, value, parameter.type)
             else:
-                state.buffers[parameter.name] = arguments[parameter.name]
+                state.buffers[parameter.name] = np.atleast_1d(arguments[parameter.name])
         state.at_launch = {name: int(value) for name, value in state.symbols.items()}
         _run(kernel.body, state, observe)
 

@@ -24,6 +24,18 @@ def join_of(count):
     return f"kernel f({parameters}, out y: i32[{lengths}]) {{ copy y = join({inputs}) }}"
 
 
+def lets(first, step, count, head=""):
+    """`v0` to `v{count}`, each of which has the one before it at every `?`."""
+    steps = (step.replace("?", f"v{n}{head}") for n in range(count))
+    return "".join(f"let v{n}{head} = {value} " for n, value in enumerate([first, *steps]))
+
+
+def functions(step, count, first="x + 1"):
+    """`f0` to `f{count}`, each of which calls the one before it at every `?`."""
+    steps = (step.replace("?", f"f{n}") for n in range(count))
+    return "".join(f"fn f{n}(x) = {value}\n" for n, value in enumerate([first, *steps]))
+
+
 def calls_to_check(text):
     """Work is counted in function calls, as a clock would also measure the machine's load."""
     check_source(kernel(""), "warm.tk")
@@ -54,16 +66,13 @@ PAST = {
     "power": (kernel("copy b = 2" + " * 2" * 3000), "64 bits"),
     "polynomial": (kernel("copy b = a[" + "*".join(f"(s{n} + 1)" for n in range(40)) + "]", SCALARS), "too large"),
     "quotients": (kernel("copy b = a[N" + " // s0" * 3000 + "]", SCALARS), "feed one another"),
-    "squares": (
-        kernel("let v0 = N + 1 " + "".join(f"let v{n + 1} = v{n} * v{n} " for n in range(60))),
-        "too large",
-    ),
-    "doubling": (
-        kernel("let v0 = N " + "".join(f"let v{n + 1} = v{n} // s0 + v{n} % s1 " for n in range(60)), SCALARS),
-        "too large",
-    ),
+    "squares": (kernel(lets("N + 1", "? * ?", 5) + "copy b = a[v5]"), "too large"),
+    "doubling": (kernel(lets("N", "? // s0 + ? % s1", 60) + "require v60", SCALARS), "known at launch"),
     "slices": (kernel("copy b = a" + "".join(f"[s{n}::s{n + 1}]" for n in range(60)), SCALARS), "too large"),
     "broadcasts": (kernel("copy b = join(a" + "".join(f" + a[{n}:]" for n in range(1000)) + "*a[::2])"), "large|feed"),
+    "calls": (functions("?(x + 1) + ?(x * 3)", 40) + kernel("copy b = f40(a)"), "written out"),
+    "composed": (functions("?(?(x))", 9) + kernel("copy b = f9(a)"), "feed one another"),
+    "namesakes": (kernel("compute b[i] = 0" + "".join(f" + sum(a[0:+{n}][j])" for n in range(99))), "index variables"),
     "errors": (kernel("copy b = = \n" * 50_000), "expected"),
     "wrong_names": (kernel("".join(f"copy b = x{n}\n" for n in range(2000))), "not declared"),
 }
@@ -119,6 +128,26 @@ def nested(level, innermost):
 def test_work_grows_with_the_nesting(body, inside):
     (small, _), (large, program) = (calls_to_check(kernel(body.replace("?", inside(n)))) for n in (7, 56))
     assert program.kernels and large < 8 * small
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        lambda count: functions("min(?(x), -?(x))", count) + kernel(f"copy b = f{count}(a)"),
+        lambda count: functions("?(min(x, x))", count // 3) + kernel(f"reorder b[i] = a[f{count // 3}(a[i])]"),
+        lambda count: kernel(lets("a[i]", "? - ? * ?", count, "[i]") + "copy b = v9"),
+        lambda count: kernel(lets("sum(a[i])", "? * ?", count) + f"copy b = v{count}"),
+        lambda count: kernel(lets("f32(N)", "? * ?", count) + f"copy b = v{count}"),
+    ],
+    ids=["fn", "fn in a subscript", "let", "scalar let", "pure let"],
+)
+def test_work_grows_with_the_chain_of_names(source):
+    (small, _), (large, program) = (calls_to_check(source(count)) for count in (24, 120))
+    assert program.kernels and large < 6 * small
+
+
+def test_calls_nest_deeper_than_the_stack():
+    assert run(functions("?(x)", 2000) + kernel("copy b = f2000(a)"), a=np.arange(2, dtype=np.int32)).tolist() == [1, 2]
 
 
 def test_many_requirements_on_one_size():

@@ -42,7 +42,8 @@ def make_inputs(
 ) -> Inputs:
     """Sizes that nothing settles are small, or else as near the `preferred` ones as the kernel allows."""
     texts = dict(values)
-    arrays = {p.name: read_tensor(p, texts[p.name]) for p in interface.parameters if p.shape and p.name in texts}
+    tensors = (parameter for parameter in interface.parameters if parameter.shape is not None)
+    arrays = {p.name: read_tensor(p, texts[p.name]) for p in tensors if p.name in texts}
     given = given_integers(interface, values)
     integers, shapes = choose_integers(interface, given, {name: a.shape for name, a in arrays.items()}, preferred)
     rng = np.random.default_rng(seed)

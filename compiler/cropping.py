@@ -53,7 +53,7 @@ def _accesses(
                 axes = [Axis(each.name, each.count) for each in ranges]
                 axes += [axis for part in parts if isinstance(part, Dot | Reduce) for axis in part.axes]
                 if isinstance(node, Statement):
-                    parts, axes = [node.target, *parts], [*axes, *node.axes]
+                    parts, axes = [*node.writes(), *parts], [*axes, *node.axes]
                 yield from ((part, axes, ranges) for part in parts if isinstance(part, Access))
 
 
@@ -84,5 +84,5 @@ def _moved(node: TileNode | Grid, boxes: Mapping[str, Box]) -> Any:
         case Statement() | Let():
             gathers = tuple(Gather(gather.name, transform(gather.value, rule)) for gather in node.gathers)
             node = replace(node, value=transform(node.value, rule), gathers=gathers)
-            return replace(node, target=rule(node.target)) if isinstance(node, Statement) else node
+            return node.with_writes(rule) if isinstance(node, Statement) else node
     return node

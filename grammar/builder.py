@@ -78,6 +78,9 @@ class Builder(Transformer[Token, syntax.Source]):
     def assignment(self, verb: Token, *parts: Any) -> syntax.Assignment:
         return syntax.Assignment(_since(verb), str(verb), *parts)
 
+    def into(self, _keyword: Token, target: syntax.Read) -> syntax.Read:
+        return target
+
     def assign(self, operator: Token) -> syntax.Word:
         return _word(operator)
 

@@ -155,6 +155,7 @@ class Assignment(Node):
     target: Read
     operator: Word
     value: Expr
+    into: Read | None
     schedule: tuple[Setting, ...]
 
 

@@ -34,6 +34,8 @@ class RaceCheck:
             self._touch(access, points, needed, Event("read", node.span, point))
         if isinstance(node, Statement):
             self._touch(node.target, points, written, Event("atomic" if node.combine else "write", node.span, point))
+            if node.into:
+                self._touch(node.into, points, written, Event("write", node.span, point))
 
     def _touch(self, access: Access, points: Points, needed: Array, event: Event) -> None:
         if access.buffer not in self._memory.tensors:

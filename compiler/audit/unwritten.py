@@ -72,11 +72,19 @@ class UnwrittenCheck:
     def _write(self, statement: Statement, points: Points, taint: Array, event: Event) -> None:
         target = statement.target
         if statement.combine:
-            taint = np.maximum(taint, self._of_element(target, points, event.span, event.point))
+            old = self._of_element(target, points, event.span, event.point)
+            taint = np.maximum(taint, old)
+            if statement.into:  # where the update is skipped, it keeps what it held
+                kept = self._taints[self._memory.cells(statement.into, points)].max(axis=-1)
+                self._store(statement.into, points, np.where(points.inside(target), old, kept), event)
+        self._store(target, points, taint, event)
+
+    def _store(self, target: Access, points: Points, taint: Array, event: Event) -> None:
         cells, taint = np.broadcast_arrays(self._memory.cells(target, points), taint[..., None])
         self._taints[cells] = 0
         if taint.any():
-            np.maximum.at(self._taints, cells, taint)  # where a scatter writes one place twice, either may win
+            self._taints[cells[taint == _FRESH]] = _FRESH
+            np.maximum.at(self._taints, cells[taint > 0], taint[taint > 0])  # of two that meet, either may win
             self._writers[cells[taint != 0]] = self._number(event)
             self._taints[self._memory.size] = 0
         if stray := self._of_position(target, points).max():  # it may have written anywhere

@@ -1,7 +1,10 @@
 """A `copy`, `reorder`, `compute`, `gemm` or `atomic` to a `Statement`."""
 
+from collections.abc import Iterator
+from typing import cast
+
 from tilekernel.compiler.check import arithmetic
-from tilekernel.compiler.check.broadcasting import Slot
+from tilekernel.compiler.check.broadcasting import Frame, Slot
 from tilekernel.compiler.check.expressions import Expressions, check_depth, misplaced
 from tilekernel.compiler.check.facts import Facts
 from tilekernel.compiler.check.namespace import Namespace
@@ -10,7 +13,7 @@ from tilekernel.compiler.check.positions import Context, Positions
 from tilekernel.compiler.check.variables import Variables, reductions_in
 from tilekernel.core.errors import CompileError
 from tilekernel.core.index import symbol
-from tilekernel.core.spelling import one_of
+from tilekernel.core.spelling import counted, one_of
 from tilekernel.core.statements import Access, Axis, Dot, Statement, walk
 from tilekernel.grammar import limits, syntax
 
@@ -20,11 +23,14 @@ _OPERATORS = {"copy": ("=",), "reorder": ("=",), "compute": ("=",), "gemm": ("="
 
 def check_assignment(node: syntax.Assignment, names: Namespace, facts: Facts, in_grid: bool) -> Statement:
     """The statement, as yet with no schedule."""
-    for reduction in reductions_in(node.target, names):
+    if node.into and node.verb != "atomic":
+        raise CompileError("`into` keeps the old value of an `atomic`, so it follows only that", node.into.span)
+    targets = [node.target, node.into] if node.into else [node.target]
+    for reduction in (reduction for target in targets for reduction in reductions_in(target, names)):
         raise CompileError(f"`{reduction.name}` cannot stand in a target; name it with `let` first", reduction.span)
     for reduction in reductions_in(node.value, names) if node.verb in ("copy", "reorder") else ():
         raise misplaced(reduction)
-    variables = Variables(names, [node.target], node.value, accumulates=node.verb == "atomic")
+    variables = Variables(names, targets, node.value, accumulates=node.verb == "atomic")
     if variables and node.verb == "copy":
         name, span = next(iter(variables.names.items()))
         raise CompileError(f"`{name}` is not declared{_why_undeclared(name, node, names)}", span)
@@ -49,28 +55,48 @@ def _statement(node: syntax.Assignment, buffer: Buffer, positions: Positions) ->
     if node.verb == "gemm" and not any(isinstance(part, Dot) for part in walk(stored)):
         message = "a `gemm` needs a product, `a @ b` or `dot(x, y)`; a `compute` needs none"
         raise CompileError(message, node.value.span)
+    into = _into(node.into, buffer, expressions, frame, context) if node.into else None
     if positions.variables:
         axes = _variable_axes(positions, target, accumulates=node.verb == "atomic")
-    (finished_target, stored), gathers = positions.finished(axes, target, stored)
-    assert isinstance(finished_target, Access)
+    (stored, *written), gathers = positions.finished(axes, stored, target, *([into] if into else []))
+    target, *old = cast(list[Access], written)
     combine = _COMBINE[node.operator.text] if node.verb == "atomic" else None
-    return Statement(axes, finished_target, stored, gathers, combine, span=node.span)
+    return Statement(axes, target, stored, gathers, combine, span=node.span, into=old[0] if old else None)
+
+
+def _into(node: syntax.Read, updated: Buffer, expressions: Expressions, frame: Frame, context: Context) -> Access:
+    """Where an atomic keeps the old value of each update."""
+    buffer, variables = _writable(node, expressions.names), expressions.positions.variables
+    if buffer is updated:
+        raise CompileError(f"`{node.name}` is being updated, so it cannot also take the old values", node.name_span)
+    if updated.type.is_complex and not buffer.type.is_complex:
+        raise CompileError(f"the old value is a {updated.type}, which cannot be converted to {buffer.type}", node.span)
+    view, used = expressions.view(node, buffer, context), set(map(variables.by_use.get, _reads(node)))
+    for variable in (variable for variable in variables.by_reduction[None] if variable not in used):
+        raise CompileError(f"`{node}` needs a place for each update, but lacks `{variable.name}`", node.span)
+    if len(view.shape) != len(frame):
+        axes = counted(len(view.shape), "axis", "axes")
+        raise CompileError(f"`{node}` needs a place for each update, but has {axes}, not {len(frame)}", node.span)
+    for slot, extent in zip(frame, view.shape):
+        message = f"an axis of `{node}` has length {extent}, which must match the {slot.extent} that are updated"
+        expressions.facts.require_equal(extent, slot.extent, message, node.span)
+    return view.access([slot.position for slot in frame])
+
+
+def _reads(root: syntax.Node) -> Iterator[syntax.Read]:
+    return (part for part in root.walk() if isinstance(part, syntax.Read))
 
 
 def _why_undeclared(name: str, node: syntax.Assignment, names: Namespace) -> str:
     """A subscript `n` beside a size `N` is an index variable, and no misspelling."""
-    reads = (part for part in node.walk() if isinstance(part, syntax.Read))
-    subscripts = (subscript for read in reads for bracket in read.brackets for subscript in bracket)
+    subscripts = (subscript for read in _reads(node) for bracket in read.brackets for subscript in bracket)
     if not any(isinstance(subscript, syntax.Read) and subscript.name == name for subscript in subscripts):
         return names.suggestion(name)
     return names.suggestion(name, but="size") or "; for an index variable, write `reorder` in place of `copy`"
 
 
-def _target_buffer(node: syntax.Assignment, names: Namespace) -> Buffer:
-    name, span, operator = node.target.name, node.target.name_span, node.operator.text
-    if operator not in _OPERATORS[node.verb]:
-        allowed = one_of(f"`{text}`" for text in _OPERATORS[node.verb])
-        raise CompileError(f"`{node.verb}` takes {allowed}, not `{operator}`", node.operator.span)
+def _writable(node: syntax.Read, names: Namespace) -> Buffer:
+    name, span = node.name, node.name_span
     buffer = names.lookup(name, span)
     if name in names.of_kind("let"):
         raise CompileError(f"`{name}` is a `let`, which keeps its value; give the new value a new name", span)
@@ -79,6 +105,15 @@ def _target_buffer(node: syntax.Assignment, names: Namespace) -> Buffer:
     if buffer.kind == "in":
         hint = "declare it `inout`, or `out` if what it holds is not needed"
         raise CompileError(f"`{name}` is only read; to write it, {hint}", span)
+    return buffer
+
+
+def _target_buffer(node: syntax.Assignment, names: Namespace) -> Buffer:
+    name, span, operator = node.target.name, node.target.name_span, node.operator.text
+    if operator not in _OPERATORS[node.verb]:
+        allowed = one_of(f"`{text}`" for text in _OPERATORS[node.verb])
+        raise CompileError(f"`{node.verb}` takes {allowed}, not `{operator}`", node.operator.span)
+    buffer = _writable(node.target, names)
     if node.verb == "atomic":
         element = buffer.type
         if buffer.kind == "reg":

@@ -17,12 +17,13 @@ from tilekernel.compiler.check.ranges import Ranges
 from tilekernel.compiler.check.report import Report
 from tilekernel.compiler.check.scalars import Scalars
 from tilekernel.compiler.check.schedule_fit import fit_schedule
+from tilekernel.compiler.check.variables import reductions_in
 from tilekernel.compiler.program import Definition, For, Grid, If, Tile, TileNode
 from tilekernel.core.elements import Element
 from tilekernel.core.errors import CompileError, Span
 from tilekernel.core.index import Index, symbol
 from tilekernel.core.schedule import KEYS, Place, Schedule
-from tilekernel.core.statements import Access, Constant, Expr, Scalar, Statement, walk
+from tilekernel.core.statements import Access, Constant, Expr, Reduction, Scalar, Statement, walk
 from tilekernel.grammar import limits, syntax
 
 _SHORT = 32  # nodes of an expression
@@ -186,7 +187,8 @@ class Blocks:
         if node.value is None:
             return [tile]
         target, equals = syntax.Read(node.name.span, node.name.text, ()), syntax.Word(node.span, "=")
-        return [tile, self._assignment(syntax.Assignment(node.span, "copy", target, equals, node.value, ()), True)]
+        verb = "compute" if reductions_in(node.value, self.names) else "copy"
+        return [tile, self._assignment(syntax.Assignment(node.span, verb, target, equals, node.value, None, ()), True)]
 
     def _definition(self, node: syntax.Let, in_grid: bool) -> list[Definition]:
         with self.names.declaring(node.name.text, node.name.span, "let") as declared:
@@ -233,4 +235,4 @@ class Blocks:
 
 def _is_short_and_pure(value: Expr) -> bool:
     nodes = list(walk(value))
-    return len(nodes) <= _SHORT and not any(isinstance(node, Access) for node in nodes)
+    return len(nodes) <= _SHORT and not any(isinstance(node, Access | Reduction) for node in nodes)

@@ -45,12 +45,15 @@ def check_bounds(check: BoundsCheck, values: Mapping[str, int]) -> None:
             )
 
 
+def witnesses_of(margin: Index, where: Sequence[Index]) -> list[Index]:
+    """If any of these is never negative, neither is `margin` where none of `where` is. The first is `margin`."""
+    witnesses = [margin, *(margin - condition for condition in where)]
+    return witnesses + [_without_quotients(witness) for witness in witnesses]
+
+
 def _find_negative(margin: Index, where: Sequence[Index], whole: Box, subject: str) -> dict[str, int] | None:
     """A point at which `margin` is negative and none of `where` is."""
-    # If any of these is never negative, neither is `margin` where it counts.
-    witnesses = [margin, *(margin - condition for condition in where)]
-    witnesses += [_without_quotients(witness) for witness in witnesses]
-    boxes = [whole]
+    witnesses, boxes = witnesses_of(margin, where), [whole]
     for _ in range(_MOST_BOXES):
         if not boxes:
             return None

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from ctypes.util import find_library
 from pathlib import Path
 
 import pytest
@@ -106,7 +107,7 @@ def test_a_second_runtime_is_refused(standin, tmp_path):
     assert "has loaded two HIP runtimes" in said and str(other) in said and str(standin) in said
 
 
-@pytest.mark.skipif(Path("/opt/rocm").exists(), reason="ROCm is installed")
+@pytest.mark.skipif(Path("/opt/rocm").exists() or bool(find_library("amdhip64")), reason="ROCm is installed")
 def test_missing_rocm_says_so():
     from tilekernel import LaunchError
     from tilekernel.runtime.devices import open_device

@@ -19,6 +19,7 @@ from tilekernel.cli.options import (
 from tilekernel.core.errors import Error, LaunchError
 from tilekernel.core.records import Interface
 from tilekernel.core.spelling import one_of
+from tilekernel.header import HEADER_SUFFIXES, write_header
 from tilekernel.module import BUNDLE_SUFFIX
 from tilekernel.outputs import write_output
 from tilekernel.runtime.devices import DEFAULT_TARGET, TARGETS
@@ -27,6 +28,7 @@ from tilekernel.source import Source
 _TEXT_STAGES = ("tensors", "tiles", "threads", "llvm", "asm")
 _PTX_TARGET = "sm_90"
 _STAGE_OF_SUFFIX = {BUNDLE_SUFFIX: "bundle", ".hsaco": "bin", ".co": "bin", ".ll": "llvm", ".mlir": "tensors"}
+_STAGE_OF_SUFFIX |= dict.fromkeys(HEADER_SUFFIXES, "header")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,7 +39,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"{one_of(TARGETS)}; by default {DEFAULT_TARGET}. A bundle takes several, with commas, or `all`",
     )
     parser.add_argument(
-        "--emit", choices=(*_TEXT_STAGES, "bin", "bundle"), help="by default asm, or what the suffix of OUT implies"
+        "--emit",
+        choices=(*_TEXT_STAGES, "bin", "bundle", "header"),
+        help="by default asm, or what the suffix of OUT implies",
     )
     parser.add_argument("--general", action="store_true", help="compile the variant that takes any arguments")
     parser.add_argument("-o", dest="output", type=Path, metavar="OUT", help="by default, text goes to standard output")
@@ -56,6 +60,9 @@ def run(options: argparse.Namespace) -> int:
     given = {interface.name: _example_sizes(source, interface, targets[0], options) for interface in interfaces}
     if stage == "bundle":
         _write_bundle(source, given, targets, output or Path(Path(options.file).stem + BUNDLE_SUFFIX))
+        return 0
+    if stage == "header":
+        print(write_header(source.bundle(given, targets), output or Path(Path(options.file).stem + ".h")))
         return 0
     if len(targets) > 1:
         raise Error(f"--emit {stage} takes one target; only a bundle holds several")

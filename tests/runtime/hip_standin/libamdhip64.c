@@ -2,6 +2,7 @@
  * the metadata in its code object, and every address against the live allocations. The test supplies memory and
  * execution through standin_connect. It has the faults of docs/rocm.md, and none of the calls that those rule out. */
 #include <elf.h>
+#include <pthread.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -22,10 +23,13 @@ typedef struct { Cursor image, metadata; size_t size; int device; } Module;
 typedef struct { Module *module; Cursor metadata; char *name; } Function;
 
 static Allocation allocations[MOST];
-static int current, last_error, peer_enabled[DEVICES];
-static __thread int capture_mode;
-static char reason[200];
-static void *(*obtain)(size_t) = malloc;
+static pthread_mutex_t allocating = PTHREAD_MUTEX_INITIALIZER;
+static int peer_enabled[DEVICES], stream_count;
+static char stream_devices[1 << 16]; /* a stream is the address of its device's number */
+static __thread int current, last_error, capture_mode;
+static __thread char reason[200];
+static void *aligned(size_t size) { return aligned_alloc(256, size + -size % 256); }
+static void *(*obtain)(size_t) = aligned;
 static void (*release)(void *) = free;
 static int (*execute)(Cursor image, size_t size, const char *name, unsigned groups, void *arguments, size_t nbytes);
 
@@ -111,9 +115,12 @@ static int allocate(void **result, size_t size, int type, unsigned flags) {
   if (spoils_capture()) return last_error;
   if (size > MEMORY - used) return fail(OUT_OF_MEMORY, "out of memory");
   Allocation *a = allocations;
+  *result = obtain(size);
+  pthread_mutex_lock(&allocating);
   while (a->start) a++;
-  *a = (Allocation){*result = obtain(size), size, type, current, flags};
+  *a = (Allocation){*result, size, type, current, flags};
   standin_allocations++;
+  pthread_mutex_unlock(&allocating);
   return OK;
 }
 
@@ -139,6 +146,15 @@ int hipGetDevicePropertiesR0600(char *properties, int device) {
   return OK;
 }
 
+/* What programs that were built with the headers of ROCm 5 call, with the same fields at other offsets. */
+int hipGetDeviceProperties(char *properties, int device) {
+  memset(properties, 0, 792);
+  *(size_t *)(properties + 256) = MEMORY;
+  *(int *)(properties + 336) = 6 + device;
+  strcpy(properties + 396, chip(device));
+  return OK;
+}
+
 int hipMalloc(void **result, size_t size) { return allocate(result, size, DEVICE, 0); }
 int hipExtMallocWithFlags(void **result, size_t size, unsigned flags) { return allocate(result, size, DEVICE, flags); }
 int hipHostMalloc(void **result, size_t size, unsigned flags) { return allocate(result, size, HOST, flags); }
@@ -148,9 +164,11 @@ int hipFree(void *address) {
   Allocation *a = holder(address, 1);
   if (spoils_capture()) return last_error;
   if (!a || a->start != address) return fail(INVALID_VALUE, "not the start of an allocation");
-  release(a->start);
-  a->start = NULL;
+  pthread_mutex_lock(&allocating);
+  *a = (Allocation){0};
   standin_frees++;
+  pthread_mutex_unlock(&allocating);
+  release(address);
   return OK;
 }
 
@@ -201,6 +219,8 @@ int hipModuleLoadData(Module **result, Cursor image) {
   return OK;
 }
 
+int hipModuleUnload(Module *module) { return free(module), OK; }
+
 int hipModuleGetFunction(Function **result, Module *module, const char *name) {
   Cursor kernels = field(module->metadata, "amdhsa.kernels");
   for (uint64_t n = 0; n < number(kernels); n++)
@@ -241,11 +261,16 @@ int hipModuleLaunchKernel(Function *f, unsigned gx, unsigned gy, unsigned gz, un
   size_t size = *(size_t *)extra[3];
   if (check_arguments(field(f->metadata, ".args"), extra[1], size)) return last_error;
   standin_launches++, standin_stream = (uintptr_t)stream;
+  if (!execute) return OK;
   unsigned groups = gx * bx / bx; /* the real runtime also wraps at 2^32 work-items */
   return execute(f->module->image, f->module->size, f->name, groups, extra[1], size) ? fail(LAUNCH_FAILURE, "fault") : OK;
 }
 
-int hipStreamCreateWithFlags(void **stream, unsigned flags) { return *stream = malloc(1), OK; }
+int hipStreamCreateWithFlags(char **stream, unsigned flags) {
+  return *(*stream = &stream_devices[__atomic_fetch_add(&stream_count, 1, __ATOMIC_RELAXED)]) = current, OK;
+}
+
+int hipGetStreamDeviceId(char *stream) { return stream >= stream_devices && stream < stream_devices + stream_count ? *stream : -1; }
 int hipStreamDestroy(void *stream) { return OK; }
 int hipStreamSynchronize(void *stream) { return captured(stream) ? fail(CAPTURE_UNSUPPORTED, "captured") : spoils_capture(); }
 int hipDeviceSynchronize(void) { return standin_capture ? fail(CAPTURE_UNSUPPORTED, "not during a capture") : OK; }

@@ -1,34 +1,61 @@
 """The orders in which workgroups take the points of a grid."""
 
-from tilekernel.core.index import Index, equal, minimum, product, select
+from tilekernel.core.index import Index, IndexLike, ceildiv, equal, maximum, minimum, product, select
+from tilekernel.core.launch_facts import UNITS
 from tilekernel.core.statements import Axis
 from tilekernel.passes.ir.names import define
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.radix import digits
 
-_SHARES = 8  # of an interleaved walk: consecutive workgroups go to the eight dies of a CDNA chip in turn
-
-
+_DIES = 8  # of most CDNA chips, to which consecutive workgroups go in turn
 _BAND = 8  # rows of a grouped walk
-
-
 _PRIME = 4194301
 
 
-def walk(unit: Unit, number: Index, axes: tuple[Axis, ...], order: str) -> list[Index]:
-    """The point that comes `number`th in `order`. May define names at the insertion point."""
+def walk(unit: Unit, number: Index, axes: tuple[Axis, ...], order: str, products: int = 0) -> list[Index]:
+    """The point that comes `number`th in `order`. May define names at the insertion point.
+
+    If the points are tiles of a product, a compute unit works on `products` of them at once.
+    """
     extents = [axis.extent for axis in axes]
     points = product(extents)
     if order == "interleaved":
-        share = number % _SHARES
-        start = share * (points // _SHARES) + minimum(share, points % _SHARES)
-        number = define(unit.fresh("point"), start + number // _SHARES, points)
+        number = _in_shares(unit, number, points, _DIES)
     elif order == "random":
         stride = select(equal(points % _PRIME, 0), 1, _PRIME)
         number = define(unit.fresh("point"), number * stride % points, points)
     elif order == "grouped" and len(axes) > 1:
+        by_dies = products and unit.target.die_units
+        number = _in_shares(unit, number, points, _dies(unit)) if by_dies else number
         *outer, within = digits(number, [*extents[:-2], extents[-2] * extents[-1]])
+        if by_dies:
+            return [*outer, *_winding(unit, within, extents[-2], extents[-1], band=4 if products == 1 else 6)]
         band, rest = digits(within, [0, extents[-1] * _BAND])
         rows = define(unit.fresh("rows"), minimum(extents[-2] - band * _BAND, _BAND) - 1, Index.of(_BAND)) + 1
         return [*outer, band * _BAND + rest % rows, rest // rows]
     return digits(number, extents)
+
+
+def _dies(unit: Unit) -> IndexLike:
+    dies = ceildiv(UNITS, unit.target.die_units or 1)
+    return maximum(dies, 1) if unit.expects(equal(equal(dies, _DIES), 0)) else _DIES
+
+
+def _in_shares(unit: Unit, number: Index, points: Index, shares: IndexLike) -> Index:
+    """Renumbers the points, so that those `shares` apart become neighbours."""
+    share = number % shares
+    start = share * (points // shares) + minimum(share, points % shares)
+    return define(unit.fresh("point"), start + number // shares, points)
+
+
+def _winding(unit: Unit, number: Index, rows: Index, columns: Index, band: int) -> list[Index]:
+    """Goes along bands of rows, to and fro, so that any stretch of the walk keeps to few rows and columns.
+
+    The last band takes the rows that are left over, as a thin one would be a long one.
+    """
+    last = maximum(rows // band - 1, 0)
+    current = define(unit.fresh("band"), minimum(number // (columns * band), last), last + 1)
+    rest = define(unit.fresh("point"), number - current * band * columns, rows * columns)
+    height = define(unit.fresh("rows"), select(equal(current, last), rows - last * band, band) - 1, Index.of(2 * band))
+    column, row = rest // (height + 1), rest % (height + 1)
+    return [current * band + row, select(current % 2, columns - 1 - column, column)]

@@ -44,7 +44,7 @@ def served_together(probe: Probe, width: int, target: Target) -> Positions:
     rows = lanes.reshape(-1, min(target.lds_banks // max(width // 4, 1), target.wave))
     present = rows < len(probe.at[0])
     last = np.where(present, rows, 0).max(axis=1, keepdims=True)
-    return np.where(present, rows, last).compress(present.any(axis=1), axis=0)
+    return np.asarray(np.where(present, rows, last)[present.any(axis=1)], np.int64)
 
 
 def cycles(

@@ -17,6 +17,7 @@ from tilekernel.passes.ir.names import define
 from tilekernel.passes.ir.scope import block_size
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.blocks import GROUP
+from tilekernel.passes.tiles.residency import residents, sum_registers
 
 
 def run(unit: Unit) -> None:
@@ -46,15 +47,16 @@ def _flatten(unit: Unit, grid: Operation) -> None:
             groups = minimum(points, minimum(UNITS * occupancy // cluster, most))
         case _:
             groups = points if unit.at_most(points, most) else minimum(points, most)
+    sums = sum_registers(unit, ops.Mma.within(grid))
+    products = residents(unit, grid, block_size(grid), sums) if sums else 0
     with inside(grid), grid.location, ExitStack() as stack:
         number, parent = symbol(GROUP) // cluster, grid
         if groups != points:
             turn, turns = unit.fresh("turn"), (points - 1 - number) // groups + 1
             parent = stack.enter_context(ops.For(turn, turns, independent=True).build())
             number = define(unit.fresh("point"), number + symbol(turn) * groups, points)
-        for axis, position in zip(
-            head.axes, walk(unit, number, head.axes, str(head.schedule.get("order", "sequential")))
-        ):
+        order = str(head.schedule.get("order", "sequential"))
+        for axis, position in zip(head.axes, walk(unit, number, head.axes, order, products)):
             define(axis.name, position, axis.extent)
     move_into(body, parent)
     ops.Grid.update(grid, axes=(Axis(GROUP, groups * cluster),))

@@ -40,7 +40,8 @@ def _stream_operands(unit: Unit, shaping: GridShaping, grid: Operation, found: P
 
 def _shape(unit: Unit, shaping: GridShaping, grid: Operation, found: PipelineLoads) -> None:
     head = ops.Grid.of(grid)
-    schedule = {"order": "grouped", **head.schedule} if shaping.in_step else {**head.schedule}
+    grouped = shaping.in_step or (unit.target.die_units and _shares_strips(head, found))
+    schedule = {"order": "grouped", **head.schedule} if grouped else {**head.schedule}
     points = product(axis.extent for axis in head.axes)
     if schedule.keys().isdisjoint(("groups", "occupancy")):
         if shaping.in_step and unit.expects_at_most(points, UNITS):
@@ -50,6 +51,13 @@ def _shape(unit: Unit, shaping: GridShaping, grid: Operation, found: PipelineLoa
             schedule["occupancy"] = 1
             unit.note("the workgroups are persistent, as only one fits on a compute unit")
     ops.Grid.update(grid, schedule=schedule)
+
+
+def _shares_strips(head: ops.Grid, found: PipelineLoads) -> bool:
+    """Whether the points take equally long, and those of a row share one operand and those of a column another."""
+    plane = {axis.name for axis in head.axes[-2:]}
+    strips = {frozenset(plane & found.sources(load.names)) for load in found.loads}
+    return len(plane) == 2 and plane.isdisjoint(found.control) and strips == {frozenset([name]) for name in plane}
 
 
 def _persistence_pays(unit: Unit, shaping: GridShaping, found: PipelineLoads) -> bool:

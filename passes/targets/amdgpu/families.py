@@ -56,6 +56,7 @@ CDNA3 = replace(
     CDNA2,
     name="gfx942",
     typical_units=304,
+    die_units=38,
     # A loop over tiles costs about eight registers, which the largest tile has not got to spare.
     grid_shaping=GridShaping(cached_bytes=32 << 20, persistent_iterations=0),
     matrix_instructions=instructions.CDNA3,
@@ -74,6 +75,7 @@ CDNA4 = replace(
     lds_banks=64,
     wide_read_order=_ORDER_OF_64_BANKS,
     typical_units=256,
+    die_units=32,
     compute_unit=replace(CDNA3.compute_unit, lds_bytes=160 * KIB, lds_granule=1280),
     matrix_instructions=instructions.CDNA4,
     transposing_reads=instructions.CDNA4_READS,

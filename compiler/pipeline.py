@@ -48,9 +48,9 @@ STAGES: dict[str, tuple[str, ...]] = {
         *("bound-tiles", "hoist-tile-values", "branch-masks"),
         *("fuse-tile-statements", "expand-reductions", "form-mmas"),
         *("share-operands", "pipeline-loops", "select-engines", "nvidia.describe-copies"),
-        *("shape-grids", "nvidia.form-clusters", "flatten-grids"),
+        *("balance-grids", "shape-grids", "nvidia.form-clusters", "flatten-grids"),
         *("assign-layouts", "split-folds", "layout-lds", "nvidia.split-roles", "nvidia.stage-stores", "allocate-lds"),
-        *("expand-pipelines", "schedule-loops", "place-waits", "place-barriers"),
+        *("expand-pipelines", "schedule-loops", "place-waits", "place-barriers", "nvidia.take-turns"),
     ),
     "threads": (
         *("lower-pipelines", "lower-arrivals", "lower-mmas", "lower-conversions", "lower-folds"),

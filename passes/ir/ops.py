@@ -107,6 +107,7 @@ class Grid(Op, regions=("body",), within=Within.KERNEL, body=Within.GRID):
     producers: int = 0  # threads launched besides the block's own; see `Roles`
     early: bool = False  # see `records.Launch`
     partition: Partition | None = None  # of a Stream-K grid, whose points are its jobs
+    uneven: bool = False  # its points differ in how long they take
     fusable: bool = False  # `fuse-launches` may give it one launch with its neighbours
     launch: str | None = None  # see `Map`
 

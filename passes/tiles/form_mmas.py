@@ -290,5 +290,5 @@ class _Former:
         value, gathers = found.part(operand, positions, last_row, last_term)
         if value.type is not factor.element:
             value = st.Convert(value, factor.element)
-        schedule = {key: setting for key, setting in found.statement.schedule.items() if key in LOAD_KEYS}
+        schedule = {key: setting for key, setting in found.statement.schedule.items() if key in (*LOAD_KEYS, "math")}
         build_map(st.Statement(axes, target, value, gathers, None, schedule, found.statement.span))

@@ -95,6 +95,7 @@ class PipelineLoads:
         return self.control | self.sources(name for load in self.loads for name in load.names)
 
     @property
-    def reads_data(self) -> bool:
-        """Whether any of those comes from memory."""
-        return any(ops.Let.matches(self.scalars[name]) for name in self.needed & self.scalars.keys())
+    def is_uneven(self) -> bool:
+        """Whether the points differ in how long they take, as they may if any of those names comes from memory."""
+        reads_data = any(ops.Let.matches(self.scalars[name]) for name in self.needed & self.scalars.keys())
+        return reads_data or ops.Grid.of(self.grid).uneven

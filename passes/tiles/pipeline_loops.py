@@ -34,6 +34,7 @@ from tilekernel.passes.ir.names import name_declared, rename, scalars_for
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.tiles import dense_bytes, whole
 from tilekernel.passes.ir.unit import Unit
+from tilekernel.passes.tiles.rings import in_ring, index_rings
 
 
 def run(unit: Unit) -> None:
@@ -137,7 +138,7 @@ class _Former:
         live = [name for name in shared if is_read_after(self.scope, self.loop, name, self.grid.read_after[name])]
         rings = {name: self._declare_ring(tile, stages, name in shared) for name, tile in tiles.items()}
         self.scope.bounds[stage] = Index.of(stages)
-        _index_rings(self.loop, rings, symbol(stage))
+        index_rings(self.loop, rings, symbol(stage))
         with before(self.loop):
             ring = tuple(each.name for each in rings.values())
             pipeline = ops.Pipeline(head.name, head.count, stage, stages, ring, head.independent, bool(live)).create()
@@ -177,25 +178,6 @@ def _count_uses(root: Operation) -> Counter[str]:
     return Counter(name for op in map(read, find(root)) if op for name, _ in op.uses())
 
 
-def _in_ring(ring: ops.Tile, stage: Index, at: tuple[Index, ...]) -> tuple[Index, ...]:
-    return stage, *[Index.of(0)] * (len(ring.shape) - 1 - len(at)), *at
-
-
-def _index_rings(loop: Operation, rings: dict[str, ops.Tile], stage: Index) -> None:
-    def operand(old: ops.Operand) -> ops.Operand:
-        return replace(old, tile=rings[old.tile].name, at=(stage, *old.at)) if old.tile in rings else old
-
-    for operation in find(loop, ops.Read.OP_NAME, ops.Write.OP_NAME, ops.LoadOperand.OP_NAME, ops.Mma.OP_NAME):
-        match op := read(operation):
-            case ops.Read() | ops.Write() if op.buffer in rings:
-                ring = rings[op.buffer]
-                replace(op, buffer=ring.name, at=_in_ring(ring, stage, op.at)).store(operation)
-            case ops.LoadOperand():
-                replace(op, source=operand(op.source)).store(operation)
-            case ops.Mma():
-                replace(op, lhs=operand(op.lhs), rhs=operand(op.rhs)).store(operation)
-
-
 def _copy_out(ring: ops.Tile, stage: Index, tile: ops.Tile) -> None:
     axes, target = whole(tile)
-    build_map(st.Statement(axes, target, st.Access(ring.name, _in_ring(ring, stage, target.at), (), tile.element)))
+    build_map(st.Statement(axes, target, st.Access(ring.name, in_ring(ring, stage, target.at), (), tile.element)))

@@ -62,7 +62,7 @@ def _shares_strips(head: ops.Grid, found: PipelineLoads) -> bool:
 
 def _persistence_pays(unit: Unit, shaping: GridShaping, found: PipelineLoads) -> bool:
     """Where data decides how long a point takes, the hardware deals the points out better."""
-    if shaping.persistent_iterations == 0 or found.residents() > 1 or found.reads_data:
+    if shaping.persistent_iterations == 0 or found.residents() > 1 or found.is_uneven:
         return False
     counts = (ops.Pipeline.of(pipeline).count for pipeline in found.pipelines)
     return shaping.persistent_iterations is None or unit.expects_at_most(total(counts), shaping.persistent_iterations)

@@ -8,16 +8,14 @@ Loads that follow each other share one op, and so one mbarrier and one wait.
 
 from dataclasses import replace
 
-from tilekernel.core.elements import Element
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Operation, children, replacing
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.layout.lds import LdsLayout
 from tilekernel.passes.targets.nvidia import swizzles
 from tilekernel.passes.targets.nvidia.ops import Copy, TensorLoad, TensorStore
 from tilekernel.passes.targets.nvidia.tensor_maps import describe_copy, preferred_layout
-from tilekernel.passes.targets.nvidia.tma import copied_shape
+from tilekernel.passes.targets.nvidia.tma import copied_shape, declare_barriers
 from tilekernel.passes.threads.copies.transfers import transfer_of
 
 
@@ -39,9 +37,7 @@ def run(unit: Unit) -> None:
                     replace(load, copies=(*load.copies, copy)).create()
                     earlier.erase()
                 elif transfer.loads:
-                    barriers = unit.fresh("mbarriers")
-                    ops.Tile(barriers, "lds", Element.U64, (1,), LdsLayout()).create()
-                    TensorLoad((copy,), barriers).create()
+                    TensorLoad((copy,), declare_barriers(unit)).create()
                 else:
                     TensorStore(copy).create()
 

@@ -20,13 +20,14 @@ from tilekernel.passes.ir.scope import block_size
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.blocks import WAVE
 from tilekernel.passes.targets.nvidia import ptx
-from tilekernel.passes.targets.nvidia.ops import AwaitMma, ReleaseStage, TakeStage
+from tilekernel.passes.targets.nvidia.ops import AwaitMma, PassTurn, ReleaseStage, TakeStage, TakeTurn
 from tilekernel.passes.targets.nvidia.wgmma import await_products
 from tilekernel.passes.threads.code import emit
 from tilekernel.passes.threads.code.chip import Chip
 from tilekernel.passes.threads.code.fragments import Fragments
 
 _CONSUMERS_BARRIER = 1
+_FIRST_TURN_BARRIER = 2  # each warpgroup waits for its turn at a barrier of its own
 _BARRIER_BYTES = 8
 
 
@@ -119,10 +120,14 @@ class _Lowering:
         if self.head.registers:
             emit.intrinsic(f"nvvm.setmaxnreg.{change}.sync.aligned.u32", None, emit.i32(self.head.registers[role]))
 
+    def _turn_barrier(self, later: int) -> Value:
+        warpgroup = symbol(WAVE) // (ptx.WARPGROUP // ptx.WARP) + later
+        return emit.index(_FIRST_TURN_BARRIER + warpgroup % (self.block // ptx.WARPGROUP))
+
     def _adopt(self, role: int, parent: Operation, region: int, cursors: dict[str, _Cursor], thread: Value) -> None:
         body = children(self.roles, role)
         move_into(body, parent, region)
-        kinds = (TakeStage, ReleaseStage, AwaitMma, ops.Barrier)
+        kinds = (TakeStage, ReleaseStage, AwaitMma, TakeTurn, PassTurn, ops.Barrier)
         for operation in [found for child in body for found in find(child, *(kind.OP_NAME for kind in kinds))]:
             with replacing(operation):
                 match read(operation):
@@ -134,6 +139,11 @@ class _Lowering:
                     case AwaitMma(pending=pending, accumulators=accumulators):
                         await_products(fragments := Fragments(self.unit), pending, accumulators)
                         fragments.store()
+                    case TakeTurn():
+                        ptx.run(f"bar.sync $0, {2 * ptx.WARPGROUP};", self._turn_barrier(0))
+                    case PassTurn(limits=limits):
+                        when = emit.test(limits) if limits else None
+                        ptx.run(f"bar.arrive $0, {2 * ptx.WARPGROUP};", self._turn_barrier(1), when=when)
                     case _:
                         barrier, threads = emit.i32(_CONSUMERS_BARRIER), emit.i32(self.block)
                         emit.intrinsic("nvvm.barrier.cta.sync.aligned.count", None, barrier, threads)

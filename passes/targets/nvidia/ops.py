@@ -82,6 +82,16 @@ class ReleaseStage(Op, stages=Stage.FROM_TILES):
     limits: tuple[Index, ...] = ()
 
 
+class TakeTurn(Op, stages=Stage.FROM_TILES):
+    """Each warpgroup waits until the one before it, or for the first the last, has passed it the turn."""
+
+
+class PassTurn(Op, stages=Stage.FROM_TILES):
+    """Each warpgroup for which all of `limits` are >= 0 passes the turn to the next, and goes on."""
+
+    limits: tuple[Index, ...] = ()
+
+
 class AwaitMma(Op, stages=Stage.FROM_TILES):
     """Until all but the latest `pending` asynchronous products are done. Then `accumulators` may be read."""
 

@@ -29,8 +29,11 @@ class Producers(PipelineLoads):
     def _loads_of(self, pipeline: Operation) -> Iterator[Load]:
         operation = load_of(pipeline)
         for number, copy in enumerate(() if operation is None else TensorLoad.of(operation).copies):
-            view, nbytes = copy.view, self.unit.tile(copy.tile).element.nbytes(product(copy.view.extents))
-            yield Load(operation, view.buffer, nbytes, _position_names(copy), bool(view.cache), number)
+            yield self.load_for(operation, copy, number)
+
+    def load_for(self, operation: Operation, copy: Copy, number: int = 0) -> Load:
+        nbytes = self.unit.tile(copy.tile).element.nbytes(product(copy.view.extents))
+        return Load(operation, copy.view.buffer, nbytes, _position_names(copy), bool(copy.view.cache), number)
 
     @property
     def copies(self) -> list[Copy]:

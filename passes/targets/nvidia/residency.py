@@ -20,6 +20,12 @@ def wgmma_registers(unit: Unit, grid: Operation) -> int:
     return sum_registers(unit, (operation for operation in ops.Mma.within(grid) if on_wgmma(unit, operation)))
 
 
+def operand_registers(unit: Unit, grid: Operation) -> int:
+    """The registers that the largest left factor of a `wgmma` takes, of those that it does not read from LDS."""
+    tiles = (unit.tile(ops.Mma.of(each).lhs.tile) for each in ops.Mma.within(grid) if on_wgmma(unit, each))
+    return max((tile.element.nbytes(tile.layout.registers) // 4 for tile in tiles if tile.space == "reg"), default=0)
+
+
 def residents_with_producer(unit: Unit, grid: Operation) -> int:
     """How many workgroups fit on an SM, each with a producer warp and one staging slot for each other warp."""
     block = block_size(grid)

@@ -7,32 +7,32 @@
       epilogue
     }
 
-The ring outlives the loop, so the next tile's loads overlap this tile's epilogue. A loop of nothing but `wgmma`
-keeps one iteration's products in flight, and so releases each stage one iteration late.
+The ring outlives the loop, so the next tile's loads overlap this tile's epilogue. `consumers.py` says where a stage is
+taken and released.
 """
 
 from dataclasses import replace
 
-from tilekernel.core.index import at_least, maximum, symbol
+from tilekernel.core.index import symbol
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import (
     Operation,
-    before,
     children,
     inside,
     move_into,
-    replacing,
     substitute,
 )
 from tilekernel.passes.ir.names import name_declared
 from tilekernel.passes.ir.scope import block_size
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.blocks import RANK
-from tilekernel.passes.targets.nvidia.ops import AwaitMma, ReleaseStage, TakeStage, TensorLoad
+from tilekernel.passes.targets.nvidia.consumers import as_loop, consume_stages
+from tilekernel.passes.targets.nvidia.loop_constants import give_rings
+from tilekernel.passes.targets.nvidia.ops import TakeStage, TensorLoad
 from tilekernel.passes.targets.nvidia.producers import Producers, load_of
 from tilekernel.passes.targets.nvidia.ptx import WARP, WARPGROUP
 from tilekernel.passes.targets.nvidia.registers import AMPLE_REGISTERS, traded_registers
-from tilekernel.passes.targets.nvidia.residency import on_wgmma, wgmma_registers
+from tilekernel.passes.targets.nvidia.residency import operand_registers, wgmma_registers
 from tilekernel.passes.tiles.residency import SPARE_REGISTERS, spare_lds
 
 
@@ -44,7 +44,7 @@ def run(unit: Unit) -> None:
         block, sums = block_size(grid), wgmma_registers(unit, grid)
         even_share = unit.target.register_limit(block + WARP)
         trade = block % WARPGROUP == 0 and even_share < min(
-            sums + AMPLE_REGISTERS, traded_registers(unit.target, block)[1]
+            sums + operand_registers(unit, grid) + AMPLE_REGISTERS, traded_registers(unit.target, block)[1]
         )
         registers = traded_registers(unit.target, block) if trade else ()
         obstacle = producers.obstacle()
@@ -58,7 +58,8 @@ def run(unit: Unit) -> None:
             for pipeline in producers.pipelines:
                 _run_in_step(pipeline)
         else:
-            _split(unit, grid, producers, registers)
+            give_rings(unit, grid, producers.pipelines)
+            _split(unit, grid, Producers(unit, grid), registers)
             ops.Grid.update(grid, producers=WARPGROUP if trade else WARP)
 
 
@@ -78,17 +79,9 @@ def _fit_rings(unit: Unit, grid: Operation, pipelines: list[Operation]) -> str |
     return None
 
 
-def _as_loop(pipeline: Operation) -> Operation:
-    head = ops.Pipeline.of(pipeline)
-    with replacing(pipeline):
-        loop = ops.For(head.name, head.count, independent=head.independent).create()
-        move_into(children(pipeline, 0) + children(pipeline, 1), loop)
-    return loop
-
-
 def _run_in_step(pipeline: Operation) -> None:
     head = ops.Pipeline.of(pipeline)
-    substitute(_as_loop(pipeline), {head.stage: symbol(head.name) % head.stages})
+    substitute(as_loop(pipeline), {head.stage: symbol(head.name) % head.stages})
 
 
 def _split(unit: Unit, grid: Operation, producers: Producers, registers: tuple[int, ...]) -> None:
@@ -101,13 +94,14 @@ def _split(unit: Unit, grid: Operation, producers: Producers, registers: tuple[i
     owned: list[str] = []
     for pipeline in producers.pipelines:
         head, operation = ops.Pipeline.of(pipeline), load_of(pipeline)
-        load = TensorLoad.of(operation)
-        copies = tuple(replace(copy, shares=shares[copy]) for copy in load.copies)
+        copies = tuple(replace(copy, shares=shares[copy]) for copy in TensorLoad.of(operation).copies)
         TensorLoad.update(operation, copies=copies, stage=symbol(head.stage))
-        unit.update_buffer(load.barriers, shape=(2 * head.stages,))
-        rings.append(ops.BarrierRing(load.barriers, head.stages, max(copy.shares for copy in copies)))
+        loop, loads = consume_stages(unit, pipeline)
+        for load in loads:
+            unit.update_buffer(load.barriers, shape=(2 * head.stages,))
+            rings.append(ops.BarrierRing(load.barriers, head.stages, max(copy.shares for copy in load.copies)))
         owned += head.ring
-        needed |= ops.For.of(_take_and_release(unit, pipeline, load.barriers)).count.symbols
+        needed |= ops.For.of(loop).count.symbols
     owned += [ring.barriers for ring in rings]
     declarations = [operation for operation in ops.Tile.within(grid) if ops.Tile.of(operation).name in owned]
     with inside(grid), grid.location:
@@ -122,37 +116,6 @@ def _split(unit: Unit, grid: Operation, producers: Producers, registers: tuple[i
     for operation in children(roles, 1):
         for load_operation in filter(_is_staged, TensorLoad.within(operation)):
             load_operation.erase()
-
-
-def _take_and_release(unit: Unit, pipeline: Operation, barriers: str) -> Operation:
-    """Gives the loop that takes the place of the pipeline."""
-    head, first = ops.Pipeline.of(pipeline), children(pipeline)[0]
-    work = [op for op in children(pipeline, 1) if not (ops.Define.matches(op) or ops.Tile.matches(op))]
-    sums = tuple(dict.fromkeys(ops.Mma.of(op).acc for op in work if on_wgmma(unit, op)))
-    in_flight = 0 < len(sums) == len(work)
-    with before(first):
-        TakeStage(barriers, head.stage).create()
-    loop = _as_loop(pipeline)
-    if not in_flight:
-        with inside(loop), loop.location:
-            ReleaseStage(barriers).create()
-        return loop
-    for operation in work:
-        ops.Mma.update(operation, asynchronous=True)
-    with inside(loop), loop.location:
-        AwaitMma(len(work)).create()
-        ReleaseStage(barriers, 1, (symbol(head.name) - 1,)).create()
-    # The assembler serialises `wgmma` if a path that skips the loop brings other values of the sums to the last wait.
-    count = unit.fresh("count")
-    with before(loop):
-        AwaitMma(0, sums).create()
-        ops.Define(count, maximum(head.count, 0), maximum(head.count, 0) + 1).create()
-        with ops.If(at_least(symbol(count), 1)).build() as entered:
-            move_into([loop], entered)
-            AwaitMma(0, sums).create()
-            ReleaseStage(barriers).create()
-    ops.For.update(loop, count=symbol(count))
-    return loop
 
 
 def _is_staged(load: Operation) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tilekernel.core import statements as st
+from tilekernel.core.elements import Element
 from tilekernel.core.index import Index, product, symbol
 from tilekernel.core.records import TensorMapArgument
 from tilekernel.passes.ir import ops
@@ -55,6 +56,12 @@ class Tma(Engine):
         moved = replace(moved, limits=(*moved.limits, *(axis.extent - 1 - symbol(axis.name) for axis in flat)))
         scope = self.scope.within(st.Axis(axis.name, axis.extent + 1) for axis in flat)
         return describe_view(scope, moved, flat, store=False) is not None
+
+
+def declare_barriers(unit: Unit) -> str:
+    """Builds the tile for the mbarrier of a `tk.tensor_load`. A ring later lengthens it."""
+    ops.Tile(name := unit.fresh("mbarriers"), "lds", Element.U64, (1,), LdsLayout()).create()
+    return name
 
 
 def copied_shape(unit: Unit, copy: Copy) -> tuple[int, ...]:

@@ -116,12 +116,15 @@ class Wgmma(MatrixUnit):
         lhs, rhs = _Matrix(scope, mma.lhs, first_row) if in_lds else None, _Matrix(scope, mma.rhs, first_column)
         # Naming the registers keeps whatever last set them ahead of the fence.
         held = [mma.acc] if in_lds else [mma.acc, mma.lhs.tile]
+        if mma.overwrites:  # what the registers held need not stay alive
+            fragments.write(mma.acc, [emit.op("mlir.undef", each.type) for each in fragments.read(mma.acc)])
         sums, *words = _naming("wgmma.fence.sync.aligned;", fragments, held)
         for step, k in enumerate(range(0, rhs.tile.shape[-1 if mma.rhs.k_last else -2], row.k)):
             for band in range(groups.bands):
                 part, first = slice(band * count, (band + 1) * count), (step * groups.bands + band) * _WORDS
                 a = [lhs.descriptor(band * ROWS, k)] if lhs else words[0][first : first + _WORDS]
-                sums[part] = ptx.update(_text(row, mma, in_lds), sums[part], *a, rhs.descriptor(0, k))
+                text = _text(row, mma, in_lds, adds=step > 0 or not mma.overwrites)
+                sums[part] = ptx.update(text, sums[part], *a, rhs.descriptor(0, k))
         emit.intrinsic("nvvm.wgmma.commit_group.sync.aligned", None)
         _write_sums(fragments, mma.acc, sums)
         if not mma.asynchronous:
@@ -136,11 +139,11 @@ def _from_lds(factor: Factor, k: int, rows: int) -> Feed:
     return Feed(lds_layout=layout, alignment=swizzles.alignment(layout))
 
 
-def _text(row: MatrixInstruction, mma: ops.Mma, in_lds: bool) -> str:
+def _text(row: MatrixInstruction, mma: ops.Mma, in_lds: bool, adds: bool) -> str:
     count, turns = row.c.sizes[REGISTER], [int(not each.k_last) for each in (mma.lhs, mma.rhs)[not in_lds :]]
     a, b = (f"${2 * count}", 1) if in_lds else (f"{{{ptx.numbered(2 * count, _WORDS)}}}", _WORDS)
     signs_and_turns = f", 1, 1, {', '.join(map(str, turns))}" * row.elements[0].is_float
-    return f"{row.name} {{{ptx.numbered(0, count)}}}, {a}, ${2 * count + b}, 1{signs_and_turns};"
+    return f"{row.name} {{{ptx.numbered(0, count)}}}, {a}, ${2 * count + b}, {int(adds)}{signs_and_turns};"
 
 
 class _Matrix:

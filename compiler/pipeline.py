@@ -54,14 +54,9 @@ STAGES: dict[str, tuple[str, ...]] = {
     ),
     "threads": (
         *("lower-pipelines", "lower-arrivals", "lower-mmas", "lower-conversions", "lower-folds"),
-        *(
-            "nvidia.overlap-launches",
-            "nvidia.fence-proxies",
-            "nvidia.lower-tensor-copies",
-            "nvidia.lower-staged-stores",
-        ),
-        *("lower-maps", "lower-transfers", "gfx9.relax-barriers", "gfx12.limit-tensor-dma", "nvidia.lower-roles"),
-        "outline-launches",
+        *("nvidia.overlap-launches", "nvidia.fence-proxies", "nvidia.lower-tensor-copies"),
+        *("nvidia.lower-staged-stores", "lower-maps", "lower-transfers"),
+        *("gfx9.relax-barriers", "gfx12.limit-tensor-dma", "nvidia.lower-roles", "outline-launches"),
     ),
 }
 _VENDORS = {"nvidia": "nvidia", "gfx9": "amdgpu", "gfx12": "amdgpu"}

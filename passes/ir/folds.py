@@ -98,9 +98,8 @@ class TileReduction:
 
     def _fold(self, sources: list[ops.Tile], results: list[ops.Tile], axes: tuple[int, ...], reach: Reach) -> None:
         names = (tuple(tile.name for tile in tiles) for tiles in (sources, results))
-        schedule = {key: value for key, value in self.schedule.items() if key == "math"}
         with location(self.span):
-            build_fold(ops.Fold(next(names), next(names), axes, reach, schedule), self.combiner)
+            build_fold(ops.Fold(next(names), next(names), axes, reach), self.combiner)
 
     def _results(self, sources: list[ops.Tile], axes: tuple[int, ...]) -> list[st.Expr]:
         tiles, at = self._tiles("result", self._shape(1)), (*(symbol(axis.name) for axis in self.own), Index.of(0))

@@ -230,14 +230,12 @@ class Fold(Op, regions=("body",), body=Within.MAP):
     results: tuple[str, ...]
     axes: tuple[int, ...]
     reach: Reach
-    schedule: Schedule = field(default_factory=dict)
 
     def uses(self) -> list[tuple[str, str]]:
         read = self.sources + (self.results if self.reach == "thread" else ())
         return [(name, "read") for name in read] + [(name, "write") for name in self.results]
 
     def verify(self, site: Site) -> None:
-        check_schedule(self.schedule)
         require(len(self.sources) == len(self.results) > 0, "it must have a source and a result for each part")
         require(self.reach != "workgroup" or site.stages & Stage.BEFORE_THREADS, "its waves must have met by now")
         for names in zip(self.sources, self.results):

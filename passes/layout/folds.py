@@ -111,7 +111,7 @@ def layout_for_folding(
     """Lanes cover a cache line along `fastest`, `width` elements each. Beyond that, few threads share a result."""
     sub = [width if axis == fastest else 1 for axis in range(len(extents))]
     pieces, threads = [-(-extent // size) for extent, size in zip(extents, sub)], [1] * len(extents)
-    wishes = sorted(reversed(range(len(extents))), key=lambda axis: (axis in reduced, axis == fastest))
+    wishes = sorted(range(len(extents)), key=lambda axis: (axis in reduced, axis == fastest, -axis))
 
     def give(axis: int, most: int) -> None:
         room = 1 << (block // math.prod(threads)).bit_length() - 1

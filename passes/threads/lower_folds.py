@@ -44,7 +44,7 @@ class _Lowering:
         self.scope, self.fold, self.combiner, self.fragments = scope, fold, combiner, Fragments(scope.unit)
         self.source, self.count = scope.unit.tile(fold.sources[0]), scope.unit.tile(fold.results[0]).layout.registers
         axes, target = (st.Axis("result.id", Index.of(self.count)),), st.Access("", (), (), self.source.element)
-        statement = st.Statement(axes, target, combiner.identity[0], schedule=fold.schedule)
+        statement = st.Statement(axes, target, combiner.identity[0])
         self.code = MapCode(scope, set(), statement, ops.Map(()), Blocks((Index.of(0),), (self.count,), 1))
 
     def run(self, lanes: int) -> None:

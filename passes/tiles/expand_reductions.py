@@ -1,4 +1,4 @@
-"""Turns each reduction in a grid into `tk.fold`s, of all its terms at once if they fit in registers, and else in a loop.
+"""Turns each reduction in a grid into `tk.fold`s, of all terms at once if they fit in registers, and else in a loop.
 
 y[r] = sum(x[r, j])   ->   reg state = 0
                            for turn: reg terms[r, t] = x[r, 4096 * turn + t];  tk.fold terms into state

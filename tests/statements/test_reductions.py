@@ -47,7 +47,7 @@ def test_sums_and_argmax_on_each_chip(device):
 def test_a_reduction_compiles_for_sm_90():
     checked = kernel("x: f32[M, N], inout y: f32[M]", assign(at("y", "m"), total(X, j="N"), m="M"))
     assembly = pipeline.emit_stage(checked, "sm_90", None, "asm")
-    assert "st.shared" in assembly and "atom" not in assembly
+    assert "shfl.sync.bfly" in assembly and "atom" not in assembly
 
 
 @pytest.mark.parametrize("op", ["min", "max"])
@@ -90,7 +90,7 @@ def test_a_softmax_in_one_pass_is_one_reduction(one_device, at_height):
     want = np.exp(x - x.max(1, keepdims=True))
     run(checked, one_device, rtol=1e-5, x=x)
     np.testing.assert_allclose(x, want / want.sum(1, keepdims=True), rtol=1e-4)
-    assert pipeline.emit_stage(checked, "gfx942", None, "tiles").count('"tk.for"') == 1
+    assert pipeline.emit_stage(checked, "gfx942", None, "tiles").count('"tk.fold"') == 1
 
 
 def test_both_parts_of_a_state_are_fused_with_their_user(one_device):

@@ -68,8 +68,8 @@ class Orientation:
         if lead is None or not lead.at:
             return Orientation(unit, None, None, True, 1, invariant)
         if invariant:
-            last = [axis for axis in axes if axis.name in lead.at[-1].symbols]
-            return Orientation(unit, lead, (last or [None])[-1], bool(lead.at[-1].symbols & names), _WIDEST, True)
+            last = next((axis for axis in reversed(axes) if axis.name in lead.at[-1].symbols), None)
+            return Orientation(unit, lead, last, bool(lead.at[-1].symbols & names), _WIDEST, True)
         axis, width = dense_axis(unit, lead, axes), min(lead.type.count_in(MAX_ACCESS_BYTES), _WIDEST)
         return Orientation(unit, lead, axis, axis not in statement.axes, width if axis else 1, False)
 
@@ -83,9 +83,9 @@ class Orientation:
         return tuple(sorted(by_step, key=lambda axis: axis == self.axis))
 
     def flattened(self, axes: Sequence[st.Axis], statements: Sequence[st.Statement]) -> Flattened:
-        """Needs no runs if the axes continue each other in all accesses, or if the fastest is too short for a vector."""
+        """Needs no runs if the axes continue each other in all accesses, or if the last is too short for a vector."""
         plain = Flattened(self.ordered(axes))
-        if len(axes) < 2 or self.axis not in axes or self.unit.at_most(plain.axes[-1].extent, self.width - 1):
+        if len(axes) < 2 or self.axis not in axes or self.unit.expects_at_most(plain.axes[-1].extent, self.width - 1):
             return plain
         return plain if self.merges(plain.axes, statements) else Flattened(plain.axes, self.width)
 

@@ -14,7 +14,7 @@ from tilekernel.passes.ir.maps import build_let, build_map, read_let, read_map, 
 from tilekernel.passes.ir.unit import Unit
 
 _PRODUCT_KEYS = ("tile", "stages", "split", "reduce", "cluster")  # on a statement with products, they mean only those
-_INHERITED_KEYS = ("block", "load_cache", "scope")
+_INHERITED_KEYS = ("block", "load_cache", "scope", "math")
 
 
 def hoist(unit: Unit, operation: Operation) -> None:
@@ -96,7 +96,9 @@ class _Hoister:
 
     def _schedule(self, value: st.Expr) -> Schedule:
         given = self.statement.schedule
-        return given if isinstance(value, st.Dot) else {key: given[key] for key in _INHERITED_KEYS if key in given}
+        if isinstance(value, st.Dot):
+            return given
+        return {key: each for key, each in given.items() if key in _INHERITED_KEYS or each == "invariant"}
 
 
 def _shared_by_parts(statement: st.Statement) -> set[int]:

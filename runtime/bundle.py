@@ -1,7 +1,7 @@
 """Kernels compiled ahead of time, as a `.tkb` file holds them."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tilekernel.core import launch_facts
@@ -33,13 +33,15 @@ def best_variant(variants: Iterable[Variant], facts: Mapping[str, int]) -> Varia
 @dataclass(frozen=True)
 class BundledKernel:
     interface: Interface
-    variants: tuple[Variant, ...]  # for each target, the most special first and the general one last
+    variants: tuple[Variant, ...]  # the last for each target is the general one
 
 
 @dataclass(frozen=True)
 class Bundle:
     filename: str  # of the source
     kernels: tuple[BundledKernel, ...]
+    options: tuple[str, ...] = ()  # those of `tkc compile` that make it again; none in version 1
+    path: str = field(default="", compare=False)  # that it was loaded from
 
     @staticmethod
     def from_bytes(data: bytes, name: str) -> "Bundle":
@@ -51,20 +53,23 @@ class Bundle:
                     _check_variant(kernel.interface, variant)
         except storage.FormatError as reason:
             raise CompileError(f"{name} {reason}") from None
-        return bundle
+        return replace(bundle, path=name)
 
     def to_bytes(self) -> bytes:
         return storage.dumps(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Bundle.from_bytes, (self.to_bytes(), self.filename)
+        return Bundle.from_bytes, (self.to_bytes(), self.path)
 
     @property
     def interfaces(self) -> dict[str, Interface]:
         return {kernel.interface.name: kernel.interface for kernel in self.kernels}
 
+    def variants(self, name: str) -> tuple[Variant, ...]:
+        return next(kernel.variants for kernel in self.kernels if kernel.interface.name == name)
+
     def variant_for(self, name: str, device: Device, facts: Mapping[str, int]) -> Variant:
-        variants = next(kernel.variants for kernel in self.kernels if kernel.interface.name == name)
+        variants = self.variants(name)
         variant = best_variant((variant for variant in variants if variant.target == device.target), facts)
         if variant is None:
             require_supported(device)

@@ -2,11 +2,12 @@
 
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 
-from tilekernel.core.errors import LaunchError
+from tilekernel.core.errors import Error, LaunchError
 from tilekernel.core.interrupts import deferring_interrupts
+from tilekernel.core.spelling import one_of, suggestion
 from tilekernel.runtime import cuda, hip
 from tilekernel.runtime.device import Device
 from tilekernel.runtime.forking import EXCLUSIVE
@@ -24,6 +25,19 @@ DRIVERS: dict[str, tuple[Callable[[], int], Callable[[int], Gpu]]] = {
     "cuda": (cuda.device_count, cuda.CudaDevice),
 }
 _NAME = re.compile(r"(hip|cuda|sim:\w+)(?::([0-9]{1,4}))?")
+
+
+def require_target(name: str, *others: str) -> None:
+    if name not in (*TARGETS, *others):
+        raise Error(f"unknown target {name!r}: use {one_of(TARGETS)}{suggestion(name, TARGETS)}")
+
+
+def targets_named(lists: Iterable[str]) -> list[str]:
+    """Each of `lists` has one target, several with commas, or `all`."""
+    names = [name.strip() for name in ",".join(lists).split(",")]
+    for name in names:
+        require_target(name, "all")
+    return list(TARGETS if "all" in names else dict.fromkeys(names))
 
 
 def split_name(name: str) -> tuple[str, int | None]:

@@ -7,6 +7,7 @@ y = module.linear(x, w, bias)
 """
 
 from tilekernel import _startup, ops  # noqa: F401
+from tilekernel.bundling.saving import save
 from tilekernel.core.errors import CompileError, Error, LaunchError
 from tilekernel.kernel import Kernel
 from tilekernel.module import Module, load, loads
@@ -23,5 +24,6 @@ __all__ = [
     "loads",
     "ops",
     "register_torch_op",
+    "save",
     "time_on_device",
 ]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tilekernel.bundling.fallback import WatchedKernel
 from tilekernel.core.errors import LaunchError
 from tilekernel.core.records import Interface
 from tilekernel.runtime.arrays import INSPECTORS, is_host_scalar
@@ -18,6 +19,7 @@ from tilekernel.runtime.call import Call
 from tilekernel.runtime.device import Device
 from tilekernel.runtime.fast_paths import FastPaths
 from tilekernel.runtime.overlap import Footprint, may_share
+from tilekernel.runtime.placement import VariantFinder
 from tilekernel.source import Source
 from tilekernel.tracing import dynamo_is_imported, dynamo_is_watching, hidden_from_dynamo, intercept
 
@@ -34,6 +36,9 @@ class Kernel:
         self.name = name
         self.interface: Interface = origin.interfaces[name]
         self._origin, self._device = origin, device
+        self._find: VariantFinder = (
+            WatchedKernel(origin, name).variant_for if isinstance(origin, Bundle) else partial(origin.variant_for, name)
+        )
         self._stream: int | None = None
         self._calls: dict[Hashable, Call] = {}
         self._fast_paths = FastPaths()
@@ -70,7 +75,7 @@ class Kernel:
         if copied := [name for name, value in named.items() if is_irregular(value)]:
             return self._call_on_copies(named, copied)
         cropping = self._origin.cropping(self.name) if isinstance(self._origin, Source) else None
-        call = Call(self.interface, named, self._device, partial(self._origin.variant_for, self.name), None, cropping)
+        call = Call(self.interface, named, self._device, self._find, None, cropping)
         if len(self._calls) >= _SIGNATURES_KEPT:
             self._calls.clear()
         self._calls[signature] = call

@@ -68,6 +68,11 @@ class Module:
         return Module, (self.__origin, device_name(self.__device))
 
 
+def origin_of(module: Module) -> Source | Bundle:
+    origin: Source | Bundle = vars(module)["_Module__origin"]
+    return origin
+
+
 @never_traced
 def load(
     path: str | os.PathLike[str],

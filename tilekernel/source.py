@@ -21,7 +21,6 @@ from tilekernel.core.errors import CompileError, Diagnostic
 from tilekernel.core.records import Interface, Variant
 from tilekernel.core.schedule import Clauses, ScheduleValue
 from tilekernel.runtime.arrays.library import element_spelled
-from tilekernel.runtime.bundle import Bundle, BundledKernel
 from tilekernel.runtime.cache import Shelf, digest
 from tilekernel.runtime.description import Description
 from tilekernel.runtime.device import Device
@@ -268,13 +267,16 @@ class Source:
             return variant
 
     def _general_variant(self, name: str, target: str) -> Variant:
-        """It is kept apart from the others, as it would serve large calls too."""
         if (name, target) not in self._general:
-            shelf = Shelf(self._key, name, target, "general")
-            if (variant := shelf.read("general", Variant)) is None:
-                shelf.write("general", variant := self.compile(name, target, None))
-            self._general[name, target] = variant
+            self._general[name, target] = self.variant_like(name, target, None)
         return self._general[name, target]
+
+    def variant_like(self, name: str, target: str, example: Mapping[str, int] | None) -> Variant:
+        """As `compile`, through the cache. Calls never find it there: it may be the general one."""
+        shelf, entry = Shelf(self._key, name, target, "examples"), digest(example)
+        if (variant := shelf.read(entry, Variant)) is None:
+            shelf.write(entry, variant := self.compile(name, target, example))
+        return variant
 
     def compile(self, name: str, target: str, example: Mapping[str, int] | None) -> Variant:
         """The variant for calls like `example`, or with `None` the general one. Uses no cache."""
@@ -298,19 +300,6 @@ class Source:
 
             kernel, facts = self.program.kernels[name], None if example is None else dict(example)
             return str(call_pipeline("emit_stage", kernel, target, facts, stage, self.preload))
-
-    def bundle(self, given: Mapping[str, Mapping[str, int]], targets: Sequence[str]) -> Bundle:
-        """For each kernel in `given` and each target: variants for the given sizes, for large tensors, and for any."""
-        kernels = []
-        for name, sizes in given.items():
-            variants: dict[Any, Variant] = {}
-            for target in targets:
-                examples = [self.typical_example(name, target, part) for part in ([sizes, {}] if sizes else [{}])]
-                for example in (*examples, None):
-                    variant = self.compile(name, target, example)
-                    variants.setdefault((target, variant.conditions), variant)
-            kernels.append(BundledKernel(self.interfaces[name], tuple(variants.values())))
-        return Bundle(self.filename, tuple(kernels))
 
 
 _shared = lru_cache(maxsize=256)(Source)

@@ -21,7 +21,7 @@ from typing import Any, Literal, TypeVar
 from tilekernel.core.elements import Element
 from tilekernel.core.index import Index, IndexLike, at_least, equal, product, symbol
 from tilekernel.core.intervals import UNBOUNDED, Interval, interval
-from tilekernel.core.launch_facts import ALIASED, ALIGNMENT, UNITS
+from tilekernel.core.launch_facts import ALIASED, ALIGNMENT, UNALIGNED, UNITS
 from tilekernel.core.records import Abbreviation, Scratch
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.attributes import decode, encode
@@ -132,7 +132,7 @@ class Unit:
         self.abbreviations[name] = index
         if not self._generic.isdisjoint(index.symbols):
             self._generic.add(name)
-        self._ranges[name] = interval(index, lambda part: self.host_range(part) or UNBOUNDED)
+        self._ranges[name] = self._interval(index)
         if self.example is not None:
             self.example[name] = index.evaluate(self.example, self._known)
 
@@ -214,6 +214,9 @@ class Unit:
             return self._ranges[name]
         return _range_of_fact(name)
 
+    def _interval(self, index: Index) -> Interval:
+        return interval(index, lambda name: self.host_range(name) or UNBOUNDED)
+
     def on_host(self, index: Index | str) -> bool:
         names = index.symbols if isinstance(index, Index) else getattr(index, "symbols", (index,))
         return all(self.host_range(name) is not None for name in names)
@@ -235,8 +238,11 @@ class Unit:
 
     def decides(self, truth: Index) -> bool:
         """As `holds`, for code that relies on a "no" as well. The example must know the answer."""
-        assert self.hint(truth) is not None
-        return self._decide((truth,), relied_on=True) or not self._decide((equal(truth, 0),), relied_on=True)
+        value, (low, high) = self.hint(truth), self._interval(truth)
+        assert value is not None
+        if low <= 0 <= high and low != high:
+            self.guards[truth if value else equal(truth, 0)] = None
+        return bool(value)
 
     def _answer(self, truths: tuple[Index, ...], relied_on: bool) -> bool:
         if (truths, relied_on) not in self._answers:
@@ -256,7 +262,7 @@ class Unit:
     def _decide(self, truths: tuple[Index, ...], relied_on: bool) -> bool:
         undecided = []
         for truth in truths:
-            low, high = interval(truth, lambda name: self.host_range(name) or UNBOUNDED)
+            low, high = self._interval(truth)
             if low == high == 0:
                 return False
             if low <= 0 <= high:
@@ -264,11 +270,18 @@ class Unit:
         values = [self.hint(truth) for truth in undecided]
         if None in values:
             return False
-        if all(values):
+        answer = all(values) and not (UNALIGNED in (self.example or ()) and any(map(self._is_luck, undecided)))
+        if answer:
             (self.guards if relied_on else self.preferences).update(dict.fromkeys(undecided))
         else:  # this keeps a plain variant from serving launches that deserve a faster one
             self.preferences[equal(product(undecided), 0)] = None
-        return all(values)
+        return answer
+
+    def _is_luck(self, truth: Index) -> bool:
+        """Whether it says that anything but a lone size is a multiple, as the sum of two odd ones is."""
+        test, sizes = truth.atom, ops.Kernel.of(self.kernel).sizes
+        remainders = (atom for atom in truth.atoms() if atom.op == "mod")
+        return bool(test and test.op == "zero") and any(atom.args[0].atom not in sizes for atom in remainders)
 
     def pin(self, index: Index) -> int | None:
         """The value in the example, which the variant is then limited to."""

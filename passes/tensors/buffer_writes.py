@@ -45,7 +45,8 @@ def _pays(unit: Unit, statement: st.Statement) -> bool:
     if unit.example is None:  # positions from data tend to pick a few places of many
         return bool(statement.gathers)
     needed = statement.target.type.nbytes(product(axis.extent for axis in statement.axes))
-    return unit.holds(at_least(copied, _LEAST_SAVING * needed + 1))
+    # Either way is right, but the wrong one may copy many times what the statement needs.
+    return unit.decides(at_least(copied, _LEAST_SAVING * needed + 1))
 
 
 def _span_bytes(tensor: ops.Tensor) -> Index:

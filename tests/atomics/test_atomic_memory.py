@@ -32,7 +32,7 @@ def test_one_kernel_serves_every_kind_of_memory_in_turn():
 def test_a_bundle_is_safe_on_every_kind_of_memory(tmp_path):
     source, bundle = tmp_path / "k.tk", tmp_path / "k.tkb"
     source.write_text(SOURCE)
-    assert main(["compile", str(source), "--target", "gfx90a", "--emit", "bundle", "-o", str(bundle)]) == 0
+    assert main(["compile", str(source), "--target", "gfx90a", "--no-family", "-o", str(bundle)]) == 0
     for kind in Memory:
         assert run_on(tk.load(bundle, "sim:gfx90a"), kind) == (-X.sum(), -5)
 

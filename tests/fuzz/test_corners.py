@@ -8,6 +8,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tilekernel as tk
+from tilekernel.bundling.build import build_bundle
+from tilekernel.bundling.request import Request
 from tilekernel.cli import main
 from tilekernel.compiler import pipeline
 from tilekernel.core.records import ArgumentTable, Launch
@@ -105,7 +107,7 @@ def test_a_join_whose_arguments_do_not_fit_a_launch(one_device, monkeypatch, tmp
     target = open_device(one_device).target
     monkeypatch.setitem(TARGETS, target, dataclasses.replace(TARGETS[target], argument_bytes=256))
     source = Source.of(join_source(18), "join.tk")
-    bundle = Bundle.from_bytes(source.bundle({"k": {}}, [target]).to_bytes(), "join.tkb")
+    bundle = Bundle.from_bytes(build_bundle(source, Request({"k": []}, [target], family=False)).to_bytes(), "join.tkb")
     for variant in bundle.kernels[0].variants:
         assert [type(step) for step in variant.steps if isinstance(step, Launch | ArgumentTable)] == [
             ArgumentTable,

@@ -36,7 +36,7 @@ main(["run", sys.argv[2]])
 @pytest.fixture(scope="module")
 def bundle(tmp_path_factory):
     path = tmp_path_factory.mktemp("bundle") / "flip.tkb"
-    assert main(["compile", str(SOURCE), "--target", "gfx942,gfx1201", "-o", str(path)]) == 0
+    assert main(["compile", str(SOURCE), "--target", "gfx942,gfx1201", "--no-family", "-o", str(path)]) == 0
     return path
 
 

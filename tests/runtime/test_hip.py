@@ -69,7 +69,7 @@ for command in ("run", "bench", "tune", "explain"):
 assert main(["selftest", "--device", "hip"]) == main(["transfer", "--device", "hip"]) == 1
 assert main(["run", "{tmp_path}/k.tk"]) == 0
 tk.load("{tmp_path}/k.tk").k()
-assert main(["compile", "{tmp_path}/k.tk", "-o", "{tmp_path}/k.tkb"]) == 0
+assert main(["compile", "{tmp_path}/k.tk", "--no-family", "-o", "{tmp_path}/k.tkb"]) == 0
 try: tk.load("{tmp_path}/k.tkb", "hip").k()
 except tk.LaunchError as error: print(error)
 """

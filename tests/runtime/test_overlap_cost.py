@@ -5,6 +5,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tilekernel as tk
+from tilekernel.bundling.build import build_bundle
+from tilekernel.bundling.request import Request
 from tilekernel.runtime.sim import SimDevice
 from tilekernel.source import Source
 
@@ -60,4 +62,6 @@ def test_scratch_is_as_large_as_what_is_written(case):
 
 
 def test_a_bundle_copies_only_the_pages_too():
-    check(Source.of(SOURCE, "<string>").bundle({"pages": {}}, ["gfx942"]), *CASES["pages"])
+    check(
+        build_bundle(Source.of(SOURCE, "<string>"), Request({"pages": []}, ["gfx942"], family=False)), *CASES["pages"]
+    )

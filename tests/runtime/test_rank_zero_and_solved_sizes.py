@@ -46,7 +46,7 @@ def test_rank_0(module):
 
 def test_rank_0_in_a_bundle(path, tmp_path):
     bundle = str(tmp_path / "sizes.tkb")
-    assert main(["compile", str(path), "--kernel", "scaled", "--target", "gfx942", "-o", bundle]) == 0
+    assert main(["compile", str(path), "--kernel", "scaled", "--target", "gfx942", "--no-family", "-o", bundle]) == 0
     check_scaled(tk.load(bundle, device="sim:gfx942"))
 
 

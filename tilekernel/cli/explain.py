@@ -1,21 +1,17 @@
 """`tkc explain`."""
 
 import argparse
-from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
 
 from tilekernel.cli import layout_facts
-from tilekernel.cli.inputs import choose_integers
 from tilekernel.cli.options import (
-    MOST_UNITS,
     add_source_arguments,
     given_integers,
     load_source,
     positive,
     refuse_overwriting_source,
     require_integers,
-    require_target,
 )
 from tilekernel.compiler.clauses import clause_lines
 from tilekernel.compiler.worker import FunctionWorker
@@ -26,9 +22,11 @@ from tilekernel.core.spelling import one_of
 from tilekernel.explain.page import render_page
 from tilekernel.explain.report import Report, build_report
 from tilekernel.explain.text import render_text
+from tilekernel.integers import choose_integers
 from tilekernel.outputs import write_output
 from tilekernel.runtime.description import Description, describe_device
-from tilekernel.runtime.devices import DEFAULT_TARGET, TARGETS
+from tilekernel.runtime.devices import DEFAULT_TARGET, TARGETS, require_target
+from tilekernel.shapes import MOST_UNITS, Shape, example_call
 from tilekernel.source import Source
 
 
@@ -60,13 +58,13 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _explain(
-    source: Source, interface: Interface, layouts: Mapping[str, int], options: argparse.Namespace
+    source: Source, interface: Interface, layouts: Shape, options: argparse.Namespace
 ) -> tuple[Report, list[str]]:
     name, device = interface.name, _describe(options.device) if options.device else None
     target, units = (device.target, device.units) if device else (options.target, options.cus)
     given = given_integers(interface, options.values)
     integers, _ = choose_integers(interface, given, {}, source.typical_example(name, target, given))
-    facts = layout_facts.example_call(source, interface, target, integers, layouts)
+    facts = example_call(source, interface, target, integers, layouts)
     facts |= {str(UNITS): units} if units else {}
     clauses = source.winner(name, device, facts) if device and not options.general else ()
     report = build_report(source.tuned(name, clauses), name, target, facts, options.general, bool(options.html))

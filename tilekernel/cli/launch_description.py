@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from tilekernel.core.index import Index
 from tilekernel.core.records import (
     Argument,
     ArgumentTable,
@@ -41,15 +40,10 @@ def describe_launch(interface: Interface, variant: Variant, example: Mapping[str
 
 def _spelled_out(variant: Variant) -> Variant:
     """Version 1 promises abbreviations only for long joins, whose steps use them. Guards alone are written in full."""
-    meanings: dict[str, Index] = {}
     names = {each.name for each in variant.abbreviations}
     if any(formula.symbols & names for formula in formulas_in(variant.steps)):
         return variant
-    for each in variant.abbreviations:
-        meanings[each.name] = each.value.substitute(meanings)
-    guards, preferences = (
-        tuple(truth.substitute(meanings) for truth in truths) for truths in (variant.guards, variant.preferences)
-    )
+    guards, preferences = variant.in_full(variant.guards), variant.in_full(variant.preferences)
     return replace(variant, guards=guards, preferences=preferences, abbreviations=())
 
 

@@ -8,16 +8,14 @@ from pathlib import Path
 
 from tilekernel.core.errors import Error
 from tilekernel.core.records import Interface
-from tilekernel.core.spelling import one_of, suggestion
+from tilekernel.core.spelling import suggestion
 from tilekernel.module import missing_kernel, read_origin
 from tilekernel.runtime.binding import integer_names
 from tilekernel.runtime.bundle import Bundle
 from tilekernel.runtime.device import Device
-from tilekernel.runtime.devices import TARGETS, best_device, open_device, require_supported, unusable_gpus
+from tilekernel.runtime.devices import best_device, open_device, require_supported, unusable_gpus
 from tilekernel.runtime.gpu import Gpu
 from tilekernel.source import Source
-
-MOST_UNITS = 1 << 16  # that `--cus` may give
 
 
 def assignment(text: str) -> tuple[str, str]:
@@ -77,11 +75,6 @@ def chosen_device(name: str | None) -> Device:
         for reason in unusable_gpus():
             warnings.warn(reason, stacklevel=1)
     return device
-
-
-def require_target(name: str, *others: str) -> None:
-    if name not in (*TARGETS, *others):
-        raise Error(f"unknown target {name!r}: use {one_of(TARGETS)}{suggestion(name, TARGETS)}")
 
 
 def require_integers(interfaces: Sequence[Interface], options: argparse.Namespace) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tilekernel.cli import simulation
+from tilekernel.cli import layout_facts, simulation
 from tilekernel.cli.comparison import difference
 from tilekernel.cli.inputs import make_inputs
 from tilekernel.cli.kernel_traits import Traits, traits_of
@@ -16,7 +16,6 @@ from tilekernel.cli.options import (
     add_device_argument,
     add_source_arguments,
     chosen_device,
-    chosen_kernels,
     load_origin,
     seed,
     tolerance,
@@ -25,14 +24,16 @@ from tilekernel.compiler.reference import run_reference
 from tilekernel.core.errors import Error
 from tilekernel.core.records import Interface
 from tilekernel.kernel import Kernel
+from tilekernel.placed import place_tensors
 from tilekernel.runtime.bundle import Bundle
 from tilekernel.runtime.device import Device
 from tilekernel.runtime.sim import Fault, SimDevice
+from tilekernel.shapes import Shape
 from tilekernel.source import Source
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_source_arguments(parser, "a size, a scalar, or a tensor's .npy file; the rest are drawn")
+    add_source_arguments(parser, f"a size, a scalar, a tensor's .npy file, {layout_facts.HELP}; the rest are drawn")
     add_device_argument(parser)
     parser.add_argument("--out", type=Path, metavar="DIR", help="save each written tensor as DIR/NAME.npy")
     parser.add_argument("--seed", type=seed, default=1, metavar="N", help="of the drawn tensors, and of --shuffle")
@@ -51,23 +52,27 @@ def run(options: argparse.Namespace) -> int:
         raise Error(f"{options.file} is a bundle, which has no reference to compare with: pass --no-check")
     if options.check and isinstance(origin, Source):
         origin = origin.with_checker()
-    interfaces = chosen_kernels(origin, options)
-    if options.out and len(interfaces) > 1:
+    kernels = layout_facts.kernels_with_layouts(origin, options)
+    if options.out and len(kernels) > 1:
         raise Error(f"--out takes one kernel: pass --kernel, one of {', '.join(origin.interfaces)}")
     if options.out and options.out.exists() and not options.out.is_dir():
         raise Error(f"--out takes a folder, and {options.out} is a file")
     device = simulation.configured(chosen_device(options.device), options)
-    matches = [_run_kernel(origin, interface, device, options) for interface in interfaces]
+    matches = [_run_kernel(origin, interface, layouts, device, options) for interface, layouts in kernels]
     return int(not all(matches))
 
 
-def _run_kernel(origin: Source | Bundle, interface: Interface, device: Device, options: argparse.Namespace) -> bool:
+def _run_kernel(
+    origin: Source | Bundle, interface: Interface, layouts: Shape, device: Device, options: argparse.Namespace
+) -> bool:
     checked = origin.program.kernels[interface.name] if isinstance(origin, Source) else None
     traits = traits_of(checked) if checked else Traits()
     inputs = make_inputs(interface, options.values, traits, options.seed)
     written = [parameter for parameter in interface.parameters if parameter.mode != "in"]
     got = inputs.arguments | {p.name: np.copy(inputs.arguments[p.name]) for p in written}
-    call = f"{interface.name}({inputs}) on {device.name}"
+    placed = place_tensors(device, interface, inputs.arguments | inputs.sizes, layouts) if layouts else {}
+    got |= {name: tensor.resident for name, tensor in placed.items()}
+    call = f"{interface.name}({layout_facts.with_layouts(inputs, layouts)}) on {device.name}"
     try:
         with device.counting() if options.count and isinstance(device, SimDevice) else nullcontext() as counters:
             Kernel(origin, interface.name, device)(**got, **inputs.sizes)
@@ -75,13 +80,14 @@ def _run_kernel(origin: Source | Bundle, interface: Interface, device: Device, o
         print(f"{call}: FAULT: {fault.kind.value}", flush=True)
         print(simulation.fault_text(fault, origin.text if isinstance(origin, Source) else ""), file=sys.stderr)
         return False
+    got |= {p.name: placed[p.name].resident.to_numpy() for p in written if placed}
     if options.out:
         options.out.mkdir(parents=True, exist_ok=True)
         for parameter in written:
             write_tensor(options.out / f"{parameter.name}.npy", got[parameter.name])
     faults, verdict = [], "ran, unchecked"
     if checked and options.check:
-        want = inputs.arguments
+        want = inputs.arguments | {name: tensor.initial for name, tensor in placed.items()}
         run_reference(checked, want, inputs.sizes)
         faults = [
             text for p in written if (text := difference(p, got[p.name], want[p.name], traits, options.tolerance))

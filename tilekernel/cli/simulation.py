@@ -3,10 +3,11 @@
 import argparse
 from dataclasses import astuple, fields
 
-from tilekernel.cli.options import MOST_UNITS, positive
+from tilekernel.cli.options import positive
 from tilekernel.core.errors import CompileError, Error
 from tilekernel.runtime.device import Device
 from tilekernel.runtime.sim import Counters, Fault, Kind, SimDevice, Traffic
+from tilekernel.shapes import MOST_UNITS
 
 _ADVICE = {
     Kind.RACE: "workgroups run in any order: give each its own elements, use `atomic`, or start another `grid`",

@@ -1,7 +1,6 @@
 """`tkc tune`."""
 
 import argparse
-import os
 import warnings
 from collections.abc import Iterator
 
@@ -17,18 +16,16 @@ from tilekernel.cli.options import (
 from tilekernel.cli.workloads import make_workload
 from tilekernel.compiler.clauses import clause_lines
 from tilekernel.compiler.program import Kernel
+from tilekernel.compiler.worker_pool import usual_jobs
 from tilekernel.tuning.search import Result
 from tilekernel.tuning.tuner import device_timer, prepare_to_store, store, tune
-
-_MOST_JOBS = 16
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_source_arguments(parser, f"a size, a scalar, a tensor's .npy file, {layout_facts.HELP}")
     add_device_argument(parser)
-    cores = len(os.sched_getaffinity(0))
     parser.add_argument("--budget", type=positive, default=120, help="the most schedules to try for each kernel")
-    parser.add_argument("--jobs", type=positive, default=min(cores, _MOST_JOBS), help="processes that compile")
+    parser.add_argument("--jobs", type=positive, default=usual_jobs(), help="processes that compile")
     parser.add_argument("--repeats", type=positive, default=15, help="timed calls, of which the median counts")
     parser.add_argument("--no-flush", dest="flush", action="store_false", help="leave the caches warm between calls")
     parser.add_argument(

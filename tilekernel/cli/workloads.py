@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from tilekernel.cli import layout_facts
 from tilekernel.cli.comparison import difference
 from tilekernel.cli.inputs import make_inputs
 from tilekernel.cli.kernel_traits import traits_of
@@ -14,6 +13,7 @@ from tilekernel.core.launch_facts import UNITS
 from tilekernel.core.records import Interface
 from tilekernel.runtime.binding import integer_names
 from tilekernel.runtime.device import Device
+from tilekernel.shapes import Shape, example_call
 from tilekernel.source import Source
 from tilekernel.tuning.workload import Workload
 
@@ -23,7 +23,7 @@ def make_workload(
     interface: Interface,
     device: Device,
     values: Sequence[tuple[str, str]],
-    layouts: Mapping[str, int],
+    layouts: Shape,
     *,
     reference: bool,
     tolerance: float | None = None,
@@ -39,7 +39,7 @@ def make_workload(
     if timed and traits.sums:  # these are checked on small whole numbers, which a GPU multiplies at a higher clock
         to_time = to_check | make_inputs(interface, values, replace(traits, sums=False), seed, large).arguments
     integers = {name: to_check[name] for name in integer_names(interface)}
-    facts = layout_facts.example_call(source, interface, device.target, integers, {**layouts, str(UNITS): device.units})
+    facts = example_call(source, interface, device.target, integers, {**layouts, str(UNITS): device.units})
 
     def run(arguments: Mapping[str, object]) -> None:
         run_reference(kernel, {name: arguments[name] for name in inputs.arguments}, inputs.sizes)

@@ -16,6 +16,9 @@ UNITS = symbol("device.units")
 # 1 if a written tensor may share memory with another parameter, else 0.
 ALIASED = symbol("call.aliased")
 
+# No call binds it. An example that has it stands for calls of any alignment, and so relies on none that it has by luck.
+UNALIGNED = "example.unaligned"
+
 
 class Memory(IntEnum):
     """What kind of allocation a tensor lives in."""

@@ -3,7 +3,7 @@
 Every `Index` here is a formula over sizes, integer scalars and `launch_facts`.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields, is_dataclass
 from typing import Any, Literal
 
@@ -190,6 +190,13 @@ class Variant:
         for each in self.abbreviations:
             values[each.name] = each.value.evaluate(values)
         return values
+
+    def in_full(self, formulas: Iterable[Index]) -> tuple[Index, ...]:
+        """With each abbreviation's value in its place."""
+        meanings: dict[str, Index] = {}
+        for each in self.abbreviations:
+            meanings[each.name] = each.value.substitute(meanings)
+        return tuple(formula.substitute(meanings) for formula in formulas)
 
     def serves(self, facts: Mapping[str, int]) -> bool:
         """Whether compiling for this call would give this variant."""

@@ -41,8 +41,11 @@ def identity(
 
 
 def file_name(owner: Mapping[str, Any]) -> str:
-    stem = re.sub(r"[^A-Za-z0-9_]", "_", owner["kernel"])[:64]
-    return f"{stem}-{_digest(owner)}.json"
+    return f"{file_stem(owner['kernel'])}-{_digest(owner)}.json"
+
+
+def file_stem(kernel: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_]", "_", kernel)[:64]
 
 
 def _digest(value: Any) -> str:

@@ -4,7 +4,8 @@ Each is a small JSON file of its own, replaced whole, so tuners and readers need
 """
 
 import json
-from collections.abc import Mapping
+import warnings
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from tilekernel.core.errors import Error
 from tilekernel.core.schedule import KEYS, Clauses, ScheduleValue
 from tilekernel.runtime.folders import tuning_folder
 from tilekernel.runtime.storage import write_atomically
-from tilekernel.tuning.identity import file_name
+from tilekernel.tuning.identity import file_name, file_stem
 
 FORMAT = "tilekernel tuning"
 VERSION = 1
@@ -33,6 +34,16 @@ def path_of(owner: Mapping[str, Any]) -> Path:
     if (folder := tuning_folder()) is None:
         raise Error("there is no home folder to keep tuned schedules in: set TILEKERNEL_TUNING, or pass --no-store")
     return folder / file_name(owner)
+
+
+def stored_owners(kernel: str) -> Iterator[Any]:
+    """What the files with a kernel's name say that they are for. `read_winner` checks the rest."""
+    folder = tuning_folder()
+    for path in sorted(folder.glob(f"{file_stem(kernel)}-*.json")) if folder else ():
+        try:
+            yield json.loads(path.read_text(encoding="utf-8-sig"))["for"]
+        except (OSError, LookupError, RecursionError, TypeError, ValueError):
+            warnings.warn(f"{path} is left out, as it cannot be read; `tkc tune` replaces it", stacklevel=1)
 
 
 def read_winner(owner: Mapping[str, Any]) -> Clauses | None:

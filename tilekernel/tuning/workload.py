@@ -7,13 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tilekernel.core import launch_facts
 from tilekernel.core.errors import LaunchError
 from tilekernel.core.records import Interface, Launch, Parameter, Variant
 from tilekernel.kernel import Kernel
-from tilekernel.runtime.arrays.library import Layout
-from tilekernel.runtime.arrays.numpy_arrays import address_of
-from tilekernel.runtime.arrays.resident import ResidentArray
+from tilekernel.placed import PlacedTensor
 from tilekernel.runtime.bundle import Bundle, BundledKernel
 from tilekernel.runtime.device import Device
 
@@ -23,27 +20,6 @@ Arguments = Mapping[str, Any]  # a NumPy array or a number for every parameter a
 Judge = Callable[[Parameter, NDArray[Any], NDArray[Any]], str | None]
 
 _POISON = 7  # in an `out`, so that a zero that is never written is missed
-
-
-class _Placed:
-    """A tensor with the strides and misalignment in `facts`, on the host and on the device."""
-
-    def __init__(self, device: Device, tensor: Parameter, values: NDArray[Any], facts: Mapping[str, int]) -> None:
-        strides = [facts[str(launch_facts.stride(tensor.name, axis))] for axis in range(values.ndim)]
-        layout = Layout.of(tensor.type, values.shape, strides)
-        low, high = layout.span
-        self._bytes = np.zeros(high - low, np.uint8)
-        self.initial: NDArray[Any] = np.ndarray(layout.shape, values.dtype, self._bytes, -low, layout.byte_strides)
-        self.initial[...] = _POISON if tensor.mode == "out" else values
-        room = Layout.of(tensor.type, (tensor.type.count_in(high - low + launch_facts.ALIGNMENT),))
-        memory = ResidentArray.empty(device, room, tensor.name)
-        misalignment = tensor.type.nbytes(facts[str(launch_facts.misalignment(tensor.name))])
-        self._start = memory.address + (misalignment + low - memory.address) % launch_facts.ALIGNMENT
-        self.resident = ResidentArray(device, self._start - low, layout, memory)
-        self.reset()
-
-    def reset(self) -> None:
-        self.resident.device.upload(self._start, address_of(self._bytes), self._bytes.nbytes, 0)
 
 
 class Workload:
@@ -79,9 +55,10 @@ class Workload:
             self._right |= {parameter.name: self._right[parameter.name].copy() for parameter in self._written}
             reference(self._right)
 
-    def _place(self, arguments: Arguments) -> dict[str, _Placed]:
+    def _place(self, arguments: Arguments) -> dict[str, PlacedTensor]:
         tensors = [parameter for parameter in self.interface.parameters if parameter.shape is not None]
-        return {p.name: _Placed(self.device, p, arguments[p.name], self.facts) for p in tensors}
+        poisoned = {p.name: np.full_like(arguments[p.name], _POISON) for p in tensors if p.mode == "out"}
+        return {p.name: PlacedTensor(self.device, p, {**arguments, **poisoned}[p.name], self.facts) for p in tensors}
 
     def _kernel(self, variant: Variant) -> Kernel:
         return Kernel(Bundle("", (BundledKernel(self.interface, (variant,)),)), self.interface.name, self.device)

@@ -278,7 +278,7 @@ def test_a_graph_zeroes_exactly_what_it_should(nbytes):
 
 def test_a_bundles_zeroed_scratch_is_zero_in_a_graph(tmp_path):
     text = "kernel k(a: f16[M, K], b: f16[K, N], out c: f32[M, N]) { gemm c = a @ b with split = streamk }"
-    Path(tmp_path, "k.tkb").write_bytes(Source.of(text, "k").bundle({"k": {}}, ["gfx942"]).to_bytes())
+    tk.save(tk.loads(text), tmp_path / "k.tkb", "gfx942", family=False)
     gpu, product = open_device("hip:0"), tk.load(tmp_path / "k.tkb").k
     stream, ones = gpu.create_stream(), np.ones((16, 512), np.float16)
     a, b = ResidentArray.from_numpy(gpu, ones), ResidentArray.from_numpy(gpu, ones.T)

@@ -4,11 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from tilekernel.core.elements import Element
 from tilekernel.passes.targets.instructions import MatrixInstruction, TransposingRead
 from tilekernel.passes.targets.tilings import Machine
 
 KIB = 1024
 CACHE_LINE_BYTES = 128  # taken to be the same on every chip
+OCP_FP8, FNUZ_FP8 = (Element.F8E4M3FN, Element.F8E5M2), (Element.F8E4M3FNUZ, Element.F8E5M2FNUZ)
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,8 @@ class Target:
     wide_read_order: tuple[int, ...] = tuple(range(8))  # in which LDS serves 16-byte reads to 32 lanes, by fours
     preloaded_dwords: int = 0  # of kernel arguments, handed to a wave in scalar registers
     unaligned_access: bool = True  # a global vector access needs only its element's alignment
+    fp8_types: tuple[Element, ...] = ()  # that it has instructions to convert to and from
+    extremes_keep_nan: bool = False  # it has an f32 `min` and `max` that pass NaN on
     max_block: int = 1024
     clusters: bool = False  # workgroups can share their loads
     argument_bytes: int = 4096  # of one launch

@@ -3,7 +3,16 @@
 from dataclasses import replace
 
 from tilekernel.passes.targets.amdgpu import matrix_instructions as instructions
-from tilekernel.passes.targets.target import KIB, CacheBits, ComputeUnit, GridShaping, Packing, Target
+from tilekernel.passes.targets.target import (
+    FNUZ_FP8,
+    KIB,
+    OCP_FP8,
+    CacheBits,
+    ComputeUnit,
+    GridShaping,
+    Packing,
+    Target,
+)
 from tilekernel.passes.targets.tilings import Machine, Tiling
 
 # Flags of a buffer descriptor: a data format, without which it counts as unbound, and RDNA's check by byte offset.
@@ -55,6 +64,7 @@ CDNA2 = Target(
 CDNA3 = replace(
     CDNA2,
     name="gfx942",
+    fp8_types=FNUZ_FP8,
     typical_units=304,
     die_units=38,
     # A loop over tiles costs about eight registers, which the largest tile has not got to spare.
@@ -71,6 +81,8 @@ CDNA3 = replace(
 CDNA4 = replace(
     CDNA3,
     name="gfx950",
+    fp8_types=OCP_FP8,
+    extremes_keep_nan=True,
     lds_bytes=160 * KIB,
     lds_banks=64,
     wide_read_order=_ORDER_OF_64_BANKS,
@@ -119,6 +131,8 @@ RDNA3 = Target(
 RDNA4 = replace(
     RDNA3,
     name="gfx1201",
+    fp8_types=OCP_FP8,
+    extremes_keep_nan=True,
     generation=12,
     wide_read_order=tuple(range(8)),
     typical_units=32,
@@ -133,6 +147,8 @@ RDNA4 = replace(
 
 CDNA5 = Target(
     name="gfx1250",
+    fp8_types=OCP_FP8,
+    extremes_keep_nan=True,
     vendor="amdgpu",
     generation=12,
     wave=32,

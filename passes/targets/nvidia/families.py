@@ -1,7 +1,7 @@
 """NVIDIA's chip families, one record each."""
 
 from tilekernel.passes.targets.nvidia import matrix_instructions as instructions
-from tilekernel.passes.targets.target import KIB, ComputeUnit, GridShaping, Packing, Target
+from tilekernel.passes.targets.target import KIB, OCP_FP8, ComputeUnit, GridShaping, Packing, Target
 from tilekernel.passes.targets.tilings import COSTED_DEPTH_BYTES, Machine, Tiling
 
 
@@ -65,6 +65,8 @@ HOPPER = Target(
     stages=6,  # one workgroup's loads alone must cover the latency
     unaligned_access=False,
     clusters=True,
+    fp8_types=OCP_FP8,
+    extremes_keep_nan=True,
     argument_bytes=32764,
     lane_bytes=(16, 8, 4),
 )

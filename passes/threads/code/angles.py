@@ -47,7 +47,7 @@ def _unless_large(
         finite = binary("and", large, compare("olt", size, math.inf))
         return [select(finite, new, old) for new, old in zip(exact(x), usual)]
 
-    turns, rest = emit.choose(emit.any_of(large), mended, lambda: usual, [value.type for value in usual])
+    turns, rest = emit.seldom(emit.any_of(large), mended, usual)
     return turns, rest
 
 

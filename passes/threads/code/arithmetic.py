@@ -1,6 +1,8 @@
 """The operators of `core.statements.Apply`, on vectors of `emit.storage` types."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 
 from mlir import ir
 from mlir.dialects import scf
@@ -8,27 +10,56 @@ from mlir.dialects import scf
 from tilekernel.core.elements import Element
 from tilekernel.core.operators import COMPARISONS
 from tilekernel.passes.ir.dialect import Value
+from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.threads.code import complex_functions, emit
-from tilekernel.passes.threads.code.chip import Chip
 from tilekernel.passes.threads.code.conversions import convert, interleave
 from tilekernel.passes.threads.code.double_precision import DoublePrecision
 from tilekernel.passes.threads.code.elementary import Elementary, Pair
-from tilekernel.passes.threads.code.emit import binary, cast, compare, fma, fusable, select, unary
+from tilekernel.passes.threads.code.emit import binary, cast, compare, fma, select, unary
 from tilekernel.passes.threads.code.float_unit import FloatUnit
 from tilekernel.passes.threads.code.index_code import floor_divide, shift
 from tilekernel.passes.threads.code.single_precision import FastMath, SinglePrecision
 
 
-def apply(chip: Chip, op: str, operands: Sequence[Value], element: Element, fast: bool = False) -> Value:
-    """`element` is the operands' type, and `fast` is `math = fast`."""
-    if element.is_complex:
-        result = _complex(op, operands, element)
-    elif element.is_float:
-        single = FastMath if fast else SinglePrecision
-        result = _floating(op, operands, single(FloatUnit.of(chip.unit)) if element.bits == 32 else DoublePrecision())
-    else:
-        result = _integer(op, operands, element)
-    return cast("zext", result, emit.integer(8)) if op in COMPARISONS else result
+class Arithmetic:
+    def __init__(self, unit: Unit, fuses: bool) -> None:
+        """With `fuses`, LLVM may make an fma of a product and a sum. Whether it does depends on the code around."""
+        self.floats = FloatUnit.of(unit)
+        self._fusable: emit.Binary = partial(emit.flagged, "contract") if fuses else binary
+
+    def apply(self, op: str, operands: Sequence[Value], element: Element, fast: bool = False) -> Value:
+        """`element` is the operands' type, and `fast` is `math = fast`.
+
+        The `min` and `max` of floats take any number of operands.
+        """
+        if element.is_float and op in ("min", "max"):
+            return self._extreme(op, operands, element)
+        if op in ("add", "sub") and not element.is_integer:
+            return self._fusable(f"f{op}", *operands)
+        if element.is_complex:
+            result = _complex(op, operands, element, self._fusable)
+        elif element.is_integer:
+            result = _integer(op, operands, element)
+        elif op == "mul":
+            result = self._fusable("fmul", *operands)
+        else:
+            single = partial(FastMath if fast else SinglePrecision, self.floats, self._fusable)
+            result = _floating(op, operands, single() if element.bits == 32 else DoublePrecision())
+        return cast("zext", result, emit.integer(8)) if op in COMPARISONS else result
+
+    def _extreme(self, op: str, operands: Sequence[Value], element: Element) -> Value:
+        """Where the chip's instruction drops NaN, one test for all the operands stands in for one at each step."""
+        if len(operands) == 2 or (element is Element.F32 and self.floats.target.extremes_keep_nan):
+            return _in_threes(partial(binary, f"intr.{op}imum"), operands)
+        extreme = _in_threes(partial(emit.flagged, "nnan", f"intr.{op}num"), operands)
+        return select(emit.any_nan(operands), math.nan, extreme)
+
+
+def _in_threes(combine: Callable[[Value, Value], Value], values: Sequence[Value]) -> Value:
+    """A shallow tree, for chips whose `min` and `max` take three operands."""
+    while len(values) > 1:
+        values = [reduce(combine, values[first : first + 3]) for first in range(0, len(values), 3)]
+    return values[0]
 
 
 def _integer(op: str, operands: Sequence[Value], element: Element) -> Value:
@@ -76,14 +107,10 @@ def _integer_power(base: Value, exponent: Value, signed: bool) -> Value:
 def _floating(op: str, operands: Sequence[Value], functions: Elementary) -> Value:
     a, b = operands[0], operands[-1]
     match op:
-        case "add" | "sub" | "mul":
-            return fusable(f"f{op}", a, b)
         case "floordiv" | "mod":
             return _float_divmod(a, b)[op == "mod"]
         case "neg":
             return unary("fneg", a)
-        case "min" | "max":
-            return binary(f"intr.{op}imum", a, b)
         case "relu":
             return select(compare("ole", a, 0.0), 0.0, a)
         case "abs":
@@ -134,9 +161,7 @@ def _parts(value: Value) -> Pair:
     return emit.shuffle(value, value, entries[::2]), emit.shuffle(value, value, entries[1::2])
 
 
-def _complex(op: str, operands: Sequence[Value], element: Element) -> Value:
-    if op in ("add", "sub"):
-        return fusable(f"f{op}", *operands)
+def _complex(op: str, operands: Sequence[Value], element: Element, fusable: emit.Binary) -> Value:
     (a, b), (c, d) = _parts(operands[0]), _parts(operands[-1])
     match op:
         case "neg":

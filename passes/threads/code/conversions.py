@@ -1,34 +1,40 @@
 """Conversions between element types, with the language's rounding, on vectors of `emit.storage` types."""
 
 import math
+from collections.abc import Callable
 
 import ml_dtypes
 
 from tilekernel.core.elements import Element
 from tilekernel.passes.ir.dialect import Value
+from tilekernel.passes.targets.target import FNUZ_FP8, OCP_FP8
 from tilekernel.passes.threads.code import emit
 from tilekernel.passes.threads.code.emit import binary, cast, compare, select
+from tilekernel.passes.threads.code.float_unit import FloatUnit
 
 F32, F64 = Element.F32, Element.F64
 
 
-def convert(value: Value, source: Element, target: Element) -> Value:
+def convert(value: Value, source: Element, target: Element, floats: FloatUnit | None = None) -> Value:
+    """With `floats`, narrow types take the chip's instructions where it has any."""
     if source is target:
         return value
     if target.is_complex:
         if source.is_complex:
             return convert(value, source.part, target.part)
-        real = convert(value, source, target.part)
+        real = convert(value, source, target.part, floats)
         return interleave(real, emit.constant(real.type, 0))
     if source is Element.BOOL:
-        return convert(cast("zext", compare("ne", value, 0), emit.integer(8)), Element.U8, target)
+        return convert(cast("zext", compare("ne", value, 0), emit.integer(8)), Element.U8, target, floats)
     if source.is_float and source.bits < 32:
-        exact = _decode_fp8(value, source) if source.is_fp8 else cast("fpext", value, emit.storage(F32))
-        return convert(exact, F32, target)
+        exact = _from_fp8(value, source, floats) if source.is_fp8 else cast("fpext", value, emit.storage(F32))
+        return convert(exact, F32, target, floats)
     if target is Element.BOOL:
         return cast("zext", compare("une" if source.is_float else "ne", value, 0), emit.integer(8))
     if target.is_integer and source.is_integer:
         return emit.resize(value, target.bits, source.is_signed)
+    if target.is_integer and target.bits < 32 and source is F32 and floats:
+        return emit.resize(floats.truncate(value, target.integers[0], target.integers[-1]), target.bits)
     if target.is_integer:
         name = f"fpto{'s' if target.is_signed else 'u'}i.sat"
         return emit.intrinsic(name, emit.like(value, emit.storage(target)), value)
@@ -37,7 +43,7 @@ def convert(value: Value, source: Element, target: Element) -> Value:
     if target.bits >= 32:
         return cast("fpext" if target is F64 else "fptrunc", value, emit.storage(target))
     single = _to_f32_sticky(value, source)
-    return _encode_fp8(single, target) if target.is_fp8 else cast("fptrunc", single, emit.storage(target))
+    return _to_fp8(single, target, floats) if target.is_fp8 else cast("fptrunc", single, emit.storage(target))
 
 
 def interleave(real: Value, imaginary: Value) -> Value:
@@ -65,6 +71,38 @@ def _fp8_format(element: Element) -> tuple[int, int, float, bool]:
     """Mantissa bits, exponent bias, the largest number, and whether 0x80 is NaN rather than minus zero."""
     facts = ml_dtypes.finfo(element.dtype)
     return int(facts.nmant), 1 - int(facts.minexp), float(facts.max), str(element).endswith("uz")
+
+
+def _from_fp8(value: Value, source: Element, floats: FloatUnit | None) -> Value:
+    if floats is None or source not in floats.target.fp8_types:
+        return _decode_fp8(value, source)
+    return _in_fours(value, lambda four: floats.unpack_fp8(emit.bitcast(four, emit.integer(32)), source))
+
+
+def _to_fp8(value: Value, target: Element, floats: FloatUnit | None) -> Value:
+    codes, twin = emit.vector(4, emit.integer(8)), dict(zip(OCP_FP8, FNUZ_FP8)).get(target)
+    if floats and target in floats.target.fp8_types:
+        return _in_fours(value, lambda four: emit.elements(emit.bitcast(floats.pack_fp8(four, target), codes)))
+    if floats and twin and twin in floats.target.fp8_types:
+        return _in_fours(value, lambda four: emit.elements(emit.bitcast(_as_twin(four, target, twin, floats), codes)))
+    return _encode_fp8(value, target)
+
+
+def _as_twin(four: Value, target: Element, twin: Element, floats: FloatUnit) -> Value:
+    """A magnitude has the code that half of it has in the `fnuz` type, whose largest number has the code of NaN."""
+    largest, nan = (_fp8_format(element)[2] for element in (target, twin))
+    half = binary("fmul", emit.unary("intr.fabs", four), 0.5)
+    half = select(compare("uno", four, four), nan, binary("intr.minnum", half, largest / 2))
+    words = emit.elements(cast("bitcast", four, emit.integer(32)))
+    low, high = (floats.chip.permute_bytes(words[n], words[n + 1], [3, 7, 3, 7]) for n in (0, 2))
+    signs = binary("and", floats.chip.permute_bytes(low, high, [0, 1, 4, 5]), 0x80808080)
+    return binary("or", floats.pack_fp8(half, twin, in_range=True), signs)
+
+
+def _in_fours(value: Value, rule: Callable[[Value], list[Value]]) -> Value:
+    count = value.type.shape[0]
+    fours = (emit.shuffle(value, value, [min(first + n, count - 1) for n in range(4)]) for first in range(0, count, 4))
+    return emit.from_elements([each for four in fours for each in rule(four)][:count])
 
 
 def _decode_fp8(value: Value, source: Element) -> Value:

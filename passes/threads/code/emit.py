@@ -19,6 +19,8 @@ from tilekernel.passes.ir.dialect import Type, Value
 RARE = "tk.rare"
 ADDRESS_SPACES = {"global": 1, "lds": 3, "reg": 0}
 
+Binary = Callable[[str, Value, Value], Value]
+
 
 @cache
 def integer(bits: int) -> Type:
@@ -102,10 +104,10 @@ def binary(name: str, left: Value, right: Value) -> Value:
     return op(name, left.type, left, right)
 
 
-def fusable(name: str, left: Value, right: Value) -> Value:
-    """An `fadd`, `fsub` or `fmul` that may become part of an fma."""
+def flagged(flag: str, name: str, left: Value, right: Value) -> Value:
+    """As `binary`, with one of LLVM's fast-math flags."""
     left, right = _operand(left, right), _operand(right, left)
-    return op(name, left.type, left, right, fastmathFlags=ir.Attribute.parse("#llvm.fastmath<contract>"))
+    return op(name, left.type, left, right, fastmathFlags=ir.Attribute.parse(f"#llvm.fastmath<{flag}>"))
 
 
 def unary(name: str, value: Value) -> Value:
@@ -155,6 +157,12 @@ def elements(source: Value) -> list[Value]:
 def any_of(conditions: Value) -> Value:
     """Whether any element of a vector of i1 is set."""
     return reduce(partial(binary, "or"), elements(conditions))
+
+
+def any_nan(values: Sequence[Value]) -> Value:
+    """One comparison tests two values."""
+    pairs = zip(values[::2], [*values[1::2], values[-1]])
+    return reduce(partial(binary, "or"), (compare("uno", a, b) for a, b in pairs))
 
 
 def from_elements(values: Sequence[Value]) -> Value:
@@ -222,6 +230,12 @@ def choose(
         with ir.InsertionPoint(block):
             scf.YieldOp(list(arm()))
     return list(branch.results)
+
+
+def seldom(condition: Value, exact: Callable[[], Sequence[Value]], usual: Sequence[Value]) -> list[Value]:
+    """The `usual` values, unless `condition` holds. It may come from registers that hold nothing defined."""
+    unlikely = intrinsic("expect", condition.type, unary("freeze", condition), constant(condition.type, 0))
+    return choose(unlikely, exact, lambda: usual, [value.type for value in usual])
 
 
 def keep_rolled(loop: Any) -> None:

@@ -83,6 +83,14 @@ class Lanes:
         parts = 1 + self.element.is_complex
         return emit.from_elements([chunk.entry(n * parts + part) for chunk, n in self.places for part in range(parts)])
 
+    def widened(self) -> Value:
+        """bf16s as f32s, by one instruction each. Left to itself, LLVM first takes their words apart."""
+        words = [
+            emit.binary("and", chunk.word(n // 2), 0xFFFF0000) if n % 2 else emit.binary("shl", chunk.word(n // 2), 16)
+            for chunk, n in self.places
+        ]
+        return emit.cast("bitcast", emit.from_elements(words), emit.storage(Element.F32))
+
     def scalar(self, number: int) -> Value:
         chunk, position = self.places[number]
         return self.pick([number]).vector() if self.element.is_complex else chunk.entry(position)

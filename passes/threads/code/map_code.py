@@ -1,10 +1,12 @@
 """The code of one thread for a map: its loads, its arithmetic and its stores, a step at a time."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
 from tilekernel.core import statements as st
+from tilekernel.core.caching import cached_property
 from tilekernel.core.elements import Element
 from tilekernel.core.index import Index, symbol
 from tilekernel.core.schedule import MAX_ACCESS_BYTES
@@ -16,7 +18,8 @@ from tilekernel.passes.ir.unit import integer_range
 from tilekernel.passes.layout.blocks import STEP, Blocks
 from tilekernel.passes.layout.conversions import registers_read
 from tilekernel.passes.threads.atomic.writer import AtomicWriter
-from tilekernel.passes.threads.code import arithmetic, emit
+from tilekernel.passes.threads.code import emit, shared_operands
+from tilekernel.passes.threads.code.arithmetic import Arithmetic
 from tilekernel.passes.threads.code.chip import Chip, Place
 from tilekernel.passes.threads.code.conversions import convert, interleave
 from tilekernel.passes.threads.code.fragments import Fragments
@@ -24,6 +27,12 @@ from tilekernel.passes.threads.code.lanes import Lanes, vector_type
 from tilekernel.passes.threads.code.memory_access import MemoryAccess, funnel
 from tilekernel.passes.threads.code.points import Points
 from tilekernel.passes.threads.code.runs import Spot
+
+_LEAST_SHARERS = 4  # of an operand, for work on it alone to pay
+
+
+def _is_power_of_two(node: st.Expr) -> bool:
+    return isinstance(node, st.Constant) and abs(math.frexp(node.value)[0]) == 0.5
 
 
 class MapCode:
@@ -36,10 +45,16 @@ class MapCode:
         self.unit, self.written, self.head = scope.unit, written, head
         self.chip = Chip.of(self.unit)
         self.statement = with_explicit_limits(statement)
+        self.invariant = statement.schedule.get("reduce") == "invariant"  # so no bit may depend on the layout
+        self.arithmetic = Arithmetic(self.unit, fuses=not self.invariant)
         if blocks is None:
             assert head.layout is not None
             blocks = head.layout.blocks(leaders=self._writes_memory())
         self.points = Points(scope, self.statement, blocks)
+
+    @cached_property
+    def rounded_coarsely(self) -> set[st.Expr]:
+        return shared_operands.rounded_coarsely(self.statement)
 
     def _writes_memory(self) -> bool:
         """Then only one of the threads that hold copies of a point takes it."""
@@ -219,19 +234,66 @@ class Step:
             case st.Convert(operand=st.IndexValue(index=index)) if self.points.scope.fits_i32(
                 self.points.general(index)
             ):
-                return convert(self._index(index, 32), Element.I32, node.type)
+                return convert(self._index(index, 32), Element.I32, node.type, self.code.arithmetic.floats)
+            case st.Convert() if node.operand.type is Element.BF16:
+                return convert(self._lanes(node.operand).widened(), Element.F32, node.type, self.code.arithmetic.floats)
             case st.Convert():
-                return convert(self._vector(node.operand), node.operand.type, node.type)
+                return convert(self._vector(node.operand), node.operand.type, node.type, self.code.arithmetic.floats)
             case st.Apply(op="where", operands=(condition, then, otherwise)):
                 return self._select(emit.compare("ne", self._vector(condition), 0), then, otherwise)
             case st.Apply(op="bitcast", operands=(operand,)):
                 return emit.bitcast(self._vector(operand), vector_type(node.type, self.count))
             case st.Apply():
-                operands = [self._vector(operand) for operand in node.operands]
-                return arithmetic.apply(self.code.chip, node.op, operands, node.operands[0].type, node.fast)
+                return self._apply(node)
             case st.Pad():
                 return self._select(self._inside.kept(node), node.operand, node.fill)
         raise ValueError(f"a {type(node).__name__} must be lowered before lower-maps")
+
+    def _apply(self, node: st.Apply) -> Value:
+        arithmetic, element = self.code.arithmetic, node.operands[0].type
+        match node.op, node.operands, node.fast:
+            case "exp", (exponent,), True if element is Element.F32 and not self.code.invariant:
+                scaled = shared_operands.in_base_two(exponent, self._vector, self._is_shared)
+                return arithmetic.apply("exp2", [scaled], element, fast=True)
+            case "div", (a, b), False if element is Element.F32 and not _is_power_of_two(b) and self._is_shared(b):
+                signed = not (isinstance(a, st.Apply) and a.op in ("exp", "exp2", "abs"))
+                keeps_tiny = node not in self.code.rounded_coarsely
+                sides = self._vector(a), self._vector(b)
+                return shared_operands.divide(arithmetic.floats, *sides, self._groups(b), keeps_tiny, signed)
+        operands = self._contenders(node) if node.op in ("min", "max") and element.is_float else node.operands
+        return arithmetic.apply(node.op, list(map(self._vector, operands)), element, node.fast)
+
+    def _contenders(self, extreme: st.Apply) -> list[st.Expr]:
+        """The operands of a nest of `min`s or of `max`s."""
+        found: list[st.Expr] = []
+        for each in extreme.operands:
+            if isinstance(each, st.Apply) and each.op == extreme.op and each not in self._values:
+                found += self._contenders(each)
+            else:
+                found.append(each)
+        return found
+
+    def _groups(self, node: st.Expr) -> list[int]:
+        """A number for each point, from 0, which is the same for those that work `node` out from the same values."""
+        sources: list[Sequence[Hashable]] = [[0] * self.count]
+        for part in st.walk(node):
+            if isinstance(part, st.Access | st.Partial):
+                sources.append(self._lanes(part).places)
+            elif isinstance(part, st.Pad) or (isinstance(part, st.IndexValue) and self.points.varies(part.index)):
+                return list(range(self.count))
+        numbers: dict[Hashable, int] = {}
+        return [numbers.setdefault(key, len(numbers)) for key in zip(*sources)]
+
+    def _is_shared(self, node: st.Expr) -> bool:
+        """Whether each value of `node` serves many points. What comes from registers may serve other steps too."""
+        code, sharers = self.code, self.count // (max(self._groups(node)) + 1)
+        reads = [part for part in st.walk(node) if not (st.children(part) or isinstance(part, st.Constant | st.Scalar))]
+        tiles = [read for read in reads if isinstance(read, st.Access) and code.unit.space(read.buffer) == "reg"]
+        if sharers < _LEAST_SHARERS and len(tiles) == len(reads):
+            steps = range(self.points.layout.steps)
+            sets = {key for step in steps for key in zip(*(code.registers(tile, step) for tile in tiles))}
+            sharers = self.count * len(steps) // max(len(sets), 1)
+        return sharers >= _LEAST_SHARERS
 
     def _index(self, index: Index, bits: int) -> Value:
         spots = self.points.spots(index, (), self.number, self.gathered)

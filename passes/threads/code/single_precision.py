@@ -23,12 +23,13 @@ class SinglePrecision(Elementary):
     element = Element.F32
     _log_terms, _sine_terms, _erfc_fit = 5, 5, (8, 10.0)
 
-    def __init__(self, unit: FloatUnit) -> None:
+    def __init__(self, unit: FloatUnit, fusable: emit.Binary) -> None:
+        """A function's last product comes from `fusable`."""
         super().__init__()
-        self._unit, self._approximate = unit, unit.approximate
+        self._unit, self._approximate, self._fusable = unit, unit.approximate, fusable
 
     def exp(self, x: Value, low: Value | None = None) -> Value:
-        return emit.fusable("fmul", *self._exp_factors(x, low, range(-126, 127)))
+        return self._fusable("fmul", *self._exp_factors(x, low, range(-126, 127)))
 
     def _exp_factors(self, x: Value, low: Value | None, exponents: range, shift: int = 0) -> Pair:
         """`exp(x) / 2^k` and `2^(k + shift)`, for the nearest k in `exponents`. It takes 7 instructions and no test.
@@ -98,7 +99,7 @@ class FastMath(SinglePrecision):
     """For `math = fast`: the instructions as they are."""
 
     def div(self, a: Value, b: Value) -> Value:
-        return emit.fusable("fmul", a, self._approximate("reciprocal", b))
+        return self._fusable("fmul", a, self._approximate("reciprocal", b))
 
     def sqrt(self, x: Value) -> Value:
         return self._approximate("sqrt", x)
@@ -113,7 +114,7 @@ class FastMath(SinglePrecision):
         return self._approximate("exp2", x)
 
     def log(self, x: Value) -> Value:
-        return emit.fusable("fmul", self.log2(x), math.log(2))
+        return self._fusable("fmul", self.log2(x), math.log(2))
 
     def log2(self, x: Value) -> Value:
         return self._approximate("log2", x)
@@ -125,7 +126,7 @@ class FastMath(SinglePrecision):
         return self._approximate("reciprocal", binary("fadd", self.exp(unary("fneg", x)), 1.0))
 
     def silu(self, x: Value) -> Value:
-        return emit.fusable("fmul", binary("intr.maxnum", x, -1000.0), self.sigmoid(x))
+        return self._fusable("fmul", binary("intr.maxnum", x, -1000.0), self.sigmoid(x))
 
     def _power(self, size: Value, y: Value) -> Value:
         return self.exp2(binary("fmul", y, self.log2(size)))

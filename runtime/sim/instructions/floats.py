@@ -39,7 +39,12 @@ def _fused_multiply_add(a: Array, b: Array, c: Array) -> Array:
         lost = a_high * b_high - rounded + a_high * b_low + a_low * b_high + a_low * b_low
         return np.where(np.isfinite(lost) & (lost != 0), rounded + c + lost, rounded + c).astype(np.float64)
     product, addend = a.astype(np.float64) * b.astype(np.float64), c.astype(np.float64)
-    return round_to(product + addend, a.dtype)
+    total = np.asarray(product + addend)
+    taken = total - product
+    lost = product - (total - taken) + (addend - taken)
+    # Rounding the sum to odd keeps the second rounding right, which a division by fmas relies on.
+    moves = np.isfinite(lost) & (lost != 0) & (float_bits(total) & 1 == 0)
+    return round_to(np.where(moves, np.nextafter(total, lost * np.inf), total), a.dtype)
 
 
 def flushed(a: Array) -> Array:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tilekernel.compiler.check import formulas
-from tilekernel.compiler.check.arithmetic import Value, apply, as_formula, converted, where
+from tilekernel.compiler.check.arithmetic import Value, Widths, apply, as_formula, converted, where
 from tilekernel.compiler.check.scalars import Scalars
 from tilekernel.compiler.check.views import require_step
 from tilekernel.compiler.program import Let, Range
@@ -95,10 +95,10 @@ def _count_in_u64(bounds: Sequence[_Bound], span: Span) -> Expr:
     """The count where the distance between the ends may overflow an i64. It needs them to be under 2^64 apart."""
 
     def op(name: str, *operands: Value) -> Value:
-        return apply(name, operands, span)
+        return apply(name, operands, span, Widths())
 
     def choose(condition: Value, then: Value, otherwise: Value) -> Value:
-        return where(condition, [then, otherwise], None, span, wide=False)
+        return where(condition, [then, otherwise], None, span, Widths())
 
     a, b, stride = bits = [converted(IndexValue(bound.index), Element.U64, span) for bound in bounds]
     a_negative, b_negative, backwards = (

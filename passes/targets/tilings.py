@@ -1,8 +1,12 @@
 """A chip's tilings of a product, and the figures that the cost model compares them by, in cycles of one unit."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from tilekernel.core.elements import Element
 
 COSTED_DEPTH_BYTES = 128  # the depth of the iteration that `Tiling.cycles` is for
+THIN = 64  # a tile with a shorter side is only for a result that is as thin
 
 
 @dataclass(frozen=True)
@@ -17,6 +21,10 @@ class Tiling:
     swapped: bool = False  # `m` runs along the result's columns
     tight: bool = False  # it has registers only for aligned operands with no gather or conversion
     fits_waves: bool = False  # an odd width, only for whole tiles that would otherwise fill their few waves badly
+
+    @property
+    def area(self) -> int:
+        return self.m * self.n
 
 
 @dataclass(frozen=True)
@@ -33,6 +41,7 @@ class Machine:
     launch_cycles: int = 8000  # for a further launch, with something for the host's time, which a short product feels
     split_margin: int = 15  # the percentage by which a split must beat whole tiles
     block_granule: int = 64  # the fewest threads that its matrix instructions take
+    by_sum: Mapping[Element, "Machine"] = field(default_factory=dict)  # what takes its place for some types of sums
 
     def cycles(self, tiling: Tiling) -> int:
         """For an iteration `COSTED_DEPTH_BYTES` deep. Loads overlap the arithmetic, but not perfectly."""

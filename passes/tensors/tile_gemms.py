@@ -26,8 +26,9 @@ from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.radix import digits, row_major
 from tilekernel.passes.tensors.axes import is_dense
 from tilekernel.passes.tensors.gemm.contraction import Contraction
+from tilekernel.passes.tensors.gemm.costs import Plan
 from tilekernel.passes.tensors.gemm.partial_sums import REDUCTIONS, SharedTile, Sharing
-from tilekernel.passes.tensors.gemm.plans import Plan, choose_plan
+from tilekernel.passes.tensors.gemm.plans import choose_plan
 from tilekernel.passes.tensors.gemm.problem import Corner, Problem, Sums
 
 _GRID_KEYS = ("groups", "occupancy", "order", "cluster")
@@ -40,7 +41,7 @@ def run(unit: Unit) -> None:
         found = problem.found
         # A thread's sums are neighbours along N, so that is the axis to store along, unless a tile is given.
         turned = any(is_dense(unit, found.statement.target, axis) for axis in found.rows)
-        if turned and "tile" not in found.statement.schedule:
+        if turned and problem.may_swap and "tile" not in found.statement.schedule:
             problem = problem.swapped()
         with replacing(operation):
             _Tiler(unit, choose_plan(unit, problem)).run()
@@ -104,7 +105,7 @@ class _Tiler:
         part = Axis(self.unit.fresh("part"), parts)
         with ops.Grid((part, *self.axes), self.schedule, independent=True).build():
             tile, number = shared([symbol(axis.name) for axis in self.axes]), symbol(part.name)
-            first = self._define("first", number * iterations // parts, iterations)
+            first = self._define("first", number * iterations // parts, iterations + 1)
             count = self._define("count", (number + 1) * iterations // parts - first, iterations + 1)
             sums = self._sum(tile.corner, count, first)
             reduction.end_tile(sums, tile, tile.first + number, Index.of(1))
@@ -114,7 +115,7 @@ class _Tiler:
         unit, iterations, shares = self.unit, partition.iterations, partition.shares
 
         def locate(number: Index) -> SharedTile:
-            at = walk(unit, number, self.axes, str(self.schedule["order"]))
+            at = walk(unit, number, self.axes, str(self.schedule["order"]), self.tiling.occupancy)
             corner = self._corner([self._define(a.name, position, a.extent) for a, position in zip(self.axes, at)])
             # These mean nothing for a whole tile, but must stay in bounds.
             split = self._define("split", minimum(number, maximum(partition.shared - 1, 0)), partition.shared + 1)

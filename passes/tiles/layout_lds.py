@@ -72,6 +72,7 @@ def _candidates(unit: Unit, tile: ops.Tile) -> Iterator[LdsLayout]:
                     yield LdsLayout(granule=granule, rows_per_phase=rows, phases=phases, twist=1)
                 if phases >= 8:  # for transposing reads, which take 32 bytes from each of two bands of rows
                     yield LdsLayout(granule=2 * granule, phases=phases // 2, twist=phases // 4)
+                    yield LdsLayout(granule=4 * granule, phases=2)  # for reads of 64 bytes from each of two rows
             if pad >= size:
                 yield LdsLayout(pad=pad // size + -columns % (pad // size))
     if columns * size >= 512:

@@ -37,3 +37,15 @@ def empty_unit(target):
     kernel, units = frontend.check_source("kernel k(out y: f32[1]) { copy y = 0 }", "test.tk").kernels["k"], []
     pipeline.emit_stage(kernel, target, None, "tensors", observe=lambda _, unit: units.append(unit))
     return units[0]
+
+
+def checked_example(text, target, sizes):
+    kernel = frontend.check_source(text, "test.tk").kernels["k"]
+    return kernel, target, pipeline.typical_example(kernel.interface, target, sizes)
+
+
+def notes_of(text, target, **sizes):
+    """What the passes say of the kernel `k`, for dense and aligned tensors. It builds no code."""
+    units = []
+    pipeline.emit_stage(*checked_example(text, target, sizes), "tiles", observe=lambda _, unit: units.append(unit))
+    return "\n".join(units[0].notes)

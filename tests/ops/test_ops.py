@@ -98,7 +98,7 @@ def test_matmul(one_device, kind, result, batches):
         (lambda: ops.permute(X, 1), "axes must be a sequence of integers"),
         (lambda: ops.permute(X, [2.0, 1, 0]), "axes must be a sequence of integers"),
         (lambda: ops.matmul(X, X.astype("f2")), "b holds f16, but matmul needs one type"),
-        (lambda: ops.matmul(X.astype("i4"), X.astype("i4")), "needs a real floating type or i8"),
+        (lambda: ops.matmul(X.astype("i4"), X.astype("i4")), "needs a floating or complex type, or i8"),
         (lambda: ops.pad(X, -1), "widths must be"),
         (lambda: ops.pad(X, [1, 2, 3]), "widths must be"),
         (lambda: ops.gather(X, X), "indices must hold integers, not f32"),

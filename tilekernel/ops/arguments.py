@@ -64,8 +64,8 @@ def einsum_type(equation: Equation, operands: Sequence[Layout]) -> Element:
 def matmul_type(a: Element, b: Element) -> Element:
     if a is not b and not (a.is_fp8 and b.is_fp8):
         raise LaunchError(f"a holds {a} and b holds {b}, but matmul needs one type; einsum takes any")
-    if not (a.is_float or a is Element.I8):
-        raise LaunchError(f"a and b hold {a}, but matmul needs a real floating type or i8; einsum takes any")
+    if not (a.is_float or a.is_complex or a is Element.I8):
+        raise LaunchError(f"a and b hold {a}, but matmul needs a floating or complex type, or i8; einsum takes any")
     return Element.I32 if a.is_integer else Element.F32 if a.is_fp8 else a
 
 

@@ -178,6 +178,8 @@ class _Contraction:
 
     def _factor_types(self) -> Sequence[Element] | None:
         """What `dot` would multiply the operands in. `None` where it has no type for them, or no rows or columns."""
+        if all(operand.element.is_complex for operand in self.operands) and self.equation.has_rows_or_columns:
+            return [self.arithmetic] * 2
         wide = real_type(self.arithmetic)
         own = [real_type(operand.element) for operand in self.operands]
         if not self.equation.has_rows_or_columns:
@@ -191,7 +193,10 @@ class _Contraction:
         return own if all(element.is_fp8 for element in own) else [promoted(own)] * 2
 
     def _gemm(self, kinds: Mapping[str, Sequence[int]], types: Sequence[Element]) -> Step:
-        inputs, out, factors = _real_factors(self._tensors(kinds, "mnk"), types)
+        *inputs, out = tensors = self._tensors(kinds, "mnk")
+        factors = list(map(_converted, inputs, types))
+        if not types[0].is_complex:
+            inputs, out, factors = _real_factors(tensors, types)
         return Step("matmul", f"gemm {out} = dot({', '.join(factors)})", inputs, out, self.result)
 
     @property

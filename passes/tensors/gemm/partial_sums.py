@@ -18,7 +18,7 @@ from tilekernel.passes.layout.blocks import STEP, THREAD
 from tilekernel.passes.layout.radix import row_major
 from tilekernel.passes.layout.registers import ThreadLayout
 from tilekernel.passes.tensors.axes import Axes, length
-from tilekernel.passes.tensors.gemm.plans import Plan
+from tilekernel.passes.tensors.gemm.costs import Plan
 from tilekernel.passes.tensors.gemm.problem import Corner, Sums
 from tilekernel.passes.threads.matrix.matrix_unit import fit_product
 

@@ -21,7 +21,7 @@ from tilekernel.passes.threads.matrix.matrix_unit import Factor, Product
 # From these lengths on, an axis fills tiles well enough without the axes that do not continue it in memory.
 _LONG_SIDE = 64
 _LONG_DEPTH = 32
-_STORE_KEYS = ("load_cache", "store_cache", "scope", "math")
+_STORE_KEYS = ("load_cache", "store_cache", "scope")
 
 Sums = tuple[ops.Tile, ...]  # a register tile for each product
 
@@ -53,7 +53,9 @@ class Problem:
         lhs, rhs = ([read for each in products for read in each.reads(each.factors[side])] for side in range(2))
         outer_rows, rows = _flattened(unit, found.rows, lhs, _LONG_SIDE)
         outer_columns, columns = _flattened(unit, found.columns, [*rhs, target], _LONG_SIDE)
-        outer_depth, depth = _flattened(unit, found.depth, lhs + rhs, _LONG_DEPTH)
+        # Strides, which may differ with the batch, must not decide the order of an invariant sum.
+        fixed = _is_invariant(found)
+        outer_depth, depth = ((), found.depth) if fixed else _flattened(unit, found.depth, lhs + rhs, _LONG_DEPTH)
         batch = found.batch + outer_rows + outer_columns
         products = tuple(replace(each, batch=batch, rows=rows, columns=columns, depth=depth) for each in products)
         k_last = {
@@ -68,6 +70,20 @@ class Problem:
     def found(self) -> Contraction:
         """The first product, for what all have in common: axes, types and epilogue."""
         return self.products[0]
+
+    @property
+    def depth(self) -> Index:
+        """The terms in each sum."""
+        return length(self.outer_depth + self.found.depth)
+
+    @property
+    def is_invariant(self) -> bool:
+        return _is_invariant(self.found)
+
+    @property
+    def may_swap(self) -> bool:
+        """Complex factors that change places change the order of the imaginary part's terms."""
+        return not (self.is_invariant and self.found.sum.is_complex)
 
     def factors(self, side: int) -> list[st.Expr]:
         """The left (0) or the right (1) ones. One that several products have counts once, as it is loaded once."""
@@ -158,6 +174,10 @@ class Problem:
             return totals.get(node, node)
 
         build_map(moved.transform(rule), unordered=not writes_each_place_once(found.statement))
+
+
+def _is_invariant(found: Contraction) -> bool:
+    return found.statement.schedule.get("reduce") == "invariant"
 
 
 def _flattened(unit: Unit, axes: Axes, accesses: Sequence[st.Access], long: int) -> tuple[Axes, Axes]:

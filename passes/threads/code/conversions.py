@@ -51,6 +51,12 @@ def interleave(real: Value, imaginary: Value) -> Value:
     return emit.shuffle(real, imaginary, [part * count + n for n in range(count) for part in (0, 1)])
 
 
+def parts_of(numbers: Value) -> tuple[Value, Value]:
+    """The inverse of `interleave`."""
+    real, imaginary = (emit.shuffle(numbers, numbers, range(part, numbers.type.shape[0], 2)) for part in (0, 1))
+    return real, imaginary
+
+
 def _to_f32_sticky(value: Value, source: Element) -> Value:
     """Rounds to odd, so that rounding once more to a narrower type is the same as having rounded once."""
     if source is F32 or source.bits < 32:

@@ -8,6 +8,7 @@ from tilekernel.passes.ir.dialect import Value
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.threads.code import emit
 from tilekernel.passes.threads.code.chip import Chip, Place
+from tilekernel.passes.threads.code.conversions import interleave, parts_of
 from tilekernel.passes.threads.code.lanes import Chunk, Lanes
 
 
@@ -19,15 +20,24 @@ class Fragments:
         self._values: dict[tuple[str, int], Value] = {}
         self._written: dict[tuple[str, int], None] = {}
 
-    def _place(self, name: str, step: int) -> Place:
+    def _place(self, name: str, step: int, start: int = 0) -> Place:
         tile = self.unit.tile(name)
-        return Place("reg", name, Index.of(step * tile.layout.per_step), min(tile.element.whole_bytes, 4))
+        return Place("reg", name, Index.of(step * tile.layout.per_step + start), min(tile.element.whole_bytes, 4))
+
+    def _halves(self, name: str, step: int) -> list[Place]:
+        """Complex fragments keep their two parts apart if they can, as a matrix instruction needs its sums."""
+        tile = self.unit.tile(name)
+        half, odd = divmod(tile.layout.per_step, 2)
+        return [self._place(name, step, start) for start in (0, half) if tile.element.is_complex and not odd]
 
     def _fragment(self, name: str, step: int) -> Value:
         if (name, step) not in self._values:
-            tile = self.unit.tile(name)
-            kind = emit.register_type(tile.element, tile.layout.per_step)
-            self._values[name, step] = self.chip.load(self._place(name, step), kind)
+            element, length = self.unit.tile(name).element, self.unit.tile(name).layout.per_step
+            if halves := self._halves(name, step):
+                value = interleave(*(self.chip.load(half, emit.register_type(element.part, length)) for half in halves))
+            else:
+                value = self.chip.load(self._place(name, step), emit.register_type(element, length))
+            self._values[name, step] = value
         return self._values[name, step]
 
     def read(self, name: str) -> list[Value]:
@@ -64,5 +74,7 @@ class Fragments:
         """Builds the stores of what was written, but for the tiles that are `dead`."""
         for name, step in self._written:
             if name not in dead:
-                self.chip.store(self._place(name, step), self._values[name, step])
+                value, halves = self._values[name, step], self._halves(name, step)
+                for place, part in zip(halves, parts_of(value)) if halves else [(self._place(name, step), value)]:
+                    self.chip.store(place, part)
         self._values, self._written = {}, {}

@@ -1,22 +1,28 @@
 """A `tk.mma` on the vector units, straight from LDS. It takes any type, shape and block, on any chip."""
 
 import math
+from collections.abc import Sequence
 from functools import partial
 
 from tilekernel.core.elements import Element
 from tilekernel.core.index import Index, IndexLike, minimum, symbol
+from tilekernel.core.schedule import MAX_ACCESS_BYTES
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Value
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.layout.blocks import Blocks
 from tilekernel.passes.layout.registers import ThreadLayout
+from tilekernel.passes.targets.instructions import COLUMN, ROW
 from tilekernel.passes.threads.code import emit
 from tilekernel.passes.threads.code.conversions import convert
 from tilekernel.passes.threads.code.fragments import Fragments
+from tilekernel.passes.threads.matrix.complex_products import add_complex_products
 from tilekernel.passes.threads.matrix.matrix_unit import Arrangement, MatrixUnit, Product
 from tilekernel.passes.threads.matrix.operand_reads import OperandReader
 
-_SIDE = 4  # of a thread's block of sums, and the terms that it adds to each in one turn of the loop
+_SIDE = 4  # the most for a thread's block of sums, and for the terms that it reads at once
+_UNROLLED = 2048  # multiply-adds in one turn of the loop, for a thread with many sums
+_MANY_SUMS = 64
 
 
 class MultiplyAdd(MatrixUnit):
@@ -27,17 +33,20 @@ class MultiplyAdd(MatrixUnit):
 
     def arrange(self, product: Product) -> Arrangement:
         extents = [factor.rows for factor in product.factors]
-        sub = [math.gcd(extent, _SIDE) for extent in extents]
+        sub = [math.gcd(extent, _run(product.lhs.element)) for extent in extents]
         while max(sub) > 1 and math.prod(extents) < product.block * math.prod(sub):
             sub[sub[1] > sub[0]] //= 2
-        sums = ThreadLayout.cyclic(extents, sub, (0, 1), product.block)
+        sums = _in_squares(extents, sub, product.block) or ThreadLayout.cyclic(extents, sub, (0, 1), product.block)
         return Arrangement(self.name, f"{product.sum} multiply-adds", sums, product.k)
 
     def _depth(self, mma: ops.Mma) -> int:
         return self.unit.tile(mma.lhs.tile).shape[-1 if mma.lhs.k_last else -2]
 
+    def _terms(self, mma: ops.Mma) -> int:
+        return math.gcd(self._depth(mma), _run(self.unit.tile(mma.lhs.tile).element))
+
     def reads(self, mma: ops.Mma, turn: IndexLike = 0) -> tuple[Blocks, ...]:
-        sums, terms, blocks = self.unit.tile(mma.acc), math.gcd(self._depth(mma), _SIDE), []
+        sums, terms, blocks = self.unit.tile(mma.acc), self._terms(mma), []
         held = sums.layout.blocks()
         for operand, rows, origin, size in zip((mma.lhs, mma.rhs), sums.shape, held.origin, held.sub):
             # A thread past the end of the accumulator reads the last rows again.
@@ -46,26 +55,61 @@ class MultiplyAdd(MatrixUnit):
         return tuple(blocks)
 
     def lower(self, scope: Scope, mma: ops.Mma, fragments: Fragments) -> None:
-        acc, operands, terms = self.unit.tile(mma.acc), (mma.lhs, mma.rhs), math.gcd(self._depth(mma), _SIDE)
-        held, turn, turns = acc.layout.blocks(), self.unit.fresh("term"), Index.of(self._depth(mma) // terms)
-        scope.bounds[turn] = turns
-        readers = list(map(partial(OperandReader, scope), operands, self.reads(mma, symbol(turn))))
+        acc, reads = self.unit.tile(mma.acc), self._depth(mma) // self._terms(mma)
+        numbers = acc.layout.registers * (1 + acc.element.is_complex)
+        work = numbers * (1 + acc.element.is_complex) * self._terms(mma)
+        # Only within a turn can the reads for later terms be made ahead.
+        together = math.gcd(reads, 1 << max(_UNROLLED // work, 1).bit_length() - 1) if numbers >= _MANY_SUMS else 1
+        turn = self.unit.fresh("term")
+        scope.bounds[turn] = Index.of(reads // together)
+        fragments.store()
+        with ops.For(turn, scope.bounds[turn]).build():
+            sums = fragments.read(mma.acc)
+            for number in range(together):
+                sums = self._add_terms(scope, mma, symbol(turn) * together + number, sums)
+            fragments.write(mma.acc, sums)
+            fragments.store()
 
-        def spread(side: int, step: int, term: int) -> Value:
+    def _add_terms(self, scope: Scope, mma: ops.Mma, turn: Index, sums: list[Value]) -> list[Value]:
+        """Adds the terms of one read of each operand."""
+        element, operands, terms = self.unit.tile(mma.acc).element, (mma.lhs, mma.rhs), self._terms(mma)
+        held, parts = self.unit.tile(mma.acc).layout.blocks(), range(1 + element.is_complex)
+        readers = list(map(partial(OperandReader, scope), operands, self.reads(mma, turn)))
+
+        def spread(side: int, term: int, step: int) -> Value:
             """A factor's element for each of the block's sums."""
             lanes, rows = readers[side].read(step), range(held.sub[side])
             own = lanes.pick([row * terms + term if operands[side].k_last else term * len(rows) + row for row in rows])
-            values = convert(own.vector(), lanes.element, acc.element)
-            return emit.shuffle(values, values, [point[side] for point in held.points()])
+            values = convert(own.vector(), lanes.element, element)
+            return emit.shuffle(
+                values, values, [at[side] * len(parts) + part for at in held.points() for part in parts]
+            )
 
-        def add_terms(step: int, sums: Value) -> Value:
-            for term in range(terms):
-                a, b = spread(0, step, term), spread(1, step, term)
-                is_integer = acc.element is Element.I32
-                sums = emit.binary("add", emit.binary("mul", a, b), sums) if is_integer else emit.fma(a, b, sums)
-            return sums
+        def add_products(left: list[Value], right: list[Value], sums: list[Value]) -> list[Value]:
+            return list(map(_integer_multiply_add if element.is_integer else emit.fma, left, right, sums))
 
-        fragments.store()
-        with ops.For(turn, turns).build():
-            fragments.write(mma.acc, map(add_terms, range(held.steps), fragments.read(mma.acc)))
-            fragments.store()
+        add = partial(add_complex_products, add_products) if element.is_complex else add_products
+        for term in range(terms):
+            left, right = ([spread(side, term, step) for step in range(held.steps)] for side in range(2))
+            sums = add(left, right, sums)
+        return sums
+
+
+def _integer_multiply_add(a: Value, b: Value, c: Value) -> Value:
+    return emit.binary("add", emit.binary("mul", a, b), c)
+
+
+def _run(element: Element) -> int:
+    return min(element.count_in(MAX_ACCESS_BYTES), _SIDE)
+
+
+def _in_squares(extents: Sequence[int], sub: Sequence[int], block: int) -> ThreadLayout | None:
+    """Gives each thread, and each group of neighbouring lanes, as square a part as it can. They then read the least."""
+    left, halvings = [extent // size for extent, size in zip(extents, sub)], [0, 0]
+    for _ in range(block.bit_length() - 1):
+        axis = max((ROW, COLUMN), key=lambda axis: (left[axis] % 2 == 0, left[axis] * sub[axis]))
+        if left[axis] % 2 or block & block - 1:
+            return None
+        left[axis], halvings[axis] = left[axis] // 2, halvings[axis] + 1
+    threads = [(axis, 2) for bit in range(max(halvings)) for axis in (COLUMN, ROW) if bit < halvings[axis]]
+    return ThreadLayout.dealt(sub, [*threads, (COLUMN, left[COLUMN]), (ROW, left[ROW])], block)

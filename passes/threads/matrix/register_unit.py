@@ -15,7 +15,8 @@ import itertools
 import math
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 from tilekernel.core.elements import Element
 from tilekernel.core.schedule import MAX_ACCESS_BYTES
@@ -26,6 +27,7 @@ from tilekernel.passes.layout.algebra import Digit, Layout
 from tilekernel.passes.layout.registers import LANE, REGISTER, ThreadLayout
 from tilekernel.passes.targets.instructions import COLUMN, ROW, TERM, MatrixInstruction, TransposingRead
 from tilekernel.passes.threads.code.fragments import Fragments
+from tilekernel.passes.threads.matrix.complex_products import add_complex_products
 from tilekernel.passes.threads.matrix.matrix_unit import Arrangement, Factor, Feed, MatrixUnit, Product
 
 _MOST_INTERLEAVED = 4
@@ -50,6 +52,12 @@ class RegisterUnit(MatrixUnit):
     @abstractmethod
     def builder(self, instruction: MatrixInstruction) -> Callable[[Value, Value, Value], Value]:
         """What builds the instruction from one fragment each of its A, B and C."""
+
+    def instructions(self, lhs: Element, rhs: Element) -> list[MatrixInstruction]:
+        """Four real instructions make a complex one, with the same layouts."""
+        if lhs.is_complex:
+            return [replace(row, elements=(lhs, rhs)) for row in super().instructions(lhs.part, rhs.part)]
+        return super().instructions(lhs, rhs)
 
     def fit(self, wanted: Product) -> Product | None:
         if wanted.block % self.target.wave == 0:
@@ -129,11 +137,17 @@ class RegisterUnit(MatrixUnit):
 
     def lower(self, scope: Scope, mma: ops.Mma, fragments: Fragments) -> None:
         instruction = self.instruction_of(mma)
-        multiply, sums = self.builder(instruction), fragments.read(mma.acc)
+        (a, b), sums = instruction.elements, fragments.read(mma.acc)
+        multiply = self.builder(replace(instruction, elements=(a.part, b.part)) if a.is_complex else instruction)
+
+        def add_products(left: list[Value], right: list[Value], sums: list[Value]) -> list[Value]:
+            pairs = (pair[:: instruction.order] for pair in itertools.product(left, right))
+            return [multiply(a, b, c) for (a, b), c in zip(pairs, sums, strict=True)]
+
+        add = partial(add_complex_products, add_products) if a.is_complex else add_products
         for term in range(0, self.unit.tile(mma.rhs.tile).shape[TERM], instruction.k):
             left, right = (fragments.of_terms(operand, term, instruction.k) for operand in (mma.lhs, mma.rhs))
-            pairs = (pair[:: instruction.order] for pair in itertools.product(left, right))
-            sums = [multiply(a, b, c) for (a, b), c in zip(pairs, sums, strict=True)]
+            sums = add(left, right, sums)
         fragments.write(mma.acc, sums)
 
 

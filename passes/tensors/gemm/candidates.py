@@ -1,0 +1,175 @@
+"""The tilings worth comparing for a product: those of the chip's table that suit it, or the schedule's."""
+
+import math
+from dataclasses import replace
+
+from tilekernel.core import statements as st
+from tilekernel.core.elements import Element
+from tilekernel.core.index import at_least, maximum
+from tilekernel.core.launch_facts import UNITS
+from tilekernel.core.schedule import MAX_ACCESS_BYTES
+from tilekernel.passes.ir.scope import Scope
+from tilekernel.passes.ir.unit import Unit
+from tilekernel.passes.targets.tilings import THIN, VECTOR_UNITS, Tiling
+from tilekernel.passes.tensors.axes import is_dense, length, offset_of
+from tilekernel.passes.tensors.gemm.problem import Problem
+from tilekernel.passes.threads.matrix.matrix_unit import MatrixUnit, Product, fit_product
+from tilekernel.passes.threads.matrix.multiply_add import MultiplyAdd
+
+_SMALL_TERMS = 1 << 24
+_MANY_WAVES = 8  # from here on, what the last wave of tiles leaves idle is not worth a split
+_LONG_TERMS = 1 << 33  # from here on, an odd tile may save enough to be worth a variant of its own
+_LONG_SIDE = 512  # and from here on, main memory is not what limits it
+_SLIVER = 32
+_MAX_SUM_BYTES = 512  # in one thread, unless a tiling has more with one product in f32
+_NARROWEST = 16
+_MOST_STAGES = 8
+# Every matrix instruction, and every way of dealing terms to its lanes, repeats within this depth.
+_INVARIANT_DEPTH_BYTES = 128
+
+
+class Candidates:
+    """Under `reduce = invariant` all have one depth and use one kind of instruction, so all sum in the same order."""
+
+    def __init__(self, unit: Unit, problem: Problem) -> None:
+        self.unit, self.problem, self.schedule = unit, problem, problem.found.statement.schedule
+        found, machine = problem.found, unit.target.gemm
+        matrix_unit, fitted = fit_product(unit, problem.product(64, 64, 64, machine.small.block))
+        self.machine = machine.by_sum.get(found.sum, VECTOR_UNITS if isinstance(matrix_unit, MultiplyAdd) else machine)
+        self._regular = [tiling for tiling in self.machine.tilings if not tiling.fits_waves]
+        self.size = fitted.lhs.element.whole_bytes
+        self.terms = length(found.statement.axes + found.depth + problem.outer_depth)
+        # A thin result takes the small tiling as long as one that fills its tiles.
+        rows, columns = (maximum(length(axes), THIN) for axes in (found.rows, found.columns))
+        padded = rows * columns * problem.depth
+        self.small = not unit.expects_at_most(_SMALL_TERMS, maximum(self.terms, padded))
+
+    def number(self, key: str) -> int | None:
+        value = self.schedule.get(key)
+        return value if isinstance(value, int) else None
+
+    def tilings(self) -> list[Tiling]:
+        if isinstance(tile := self.schedule.get("tile"), tuple):
+            return [self._scheduled(self._given(*tile), may_shrink=False)]
+        sum_size, block = self.problem.sum_bytes(1), self.number("block")
+        table = [] if self.small else [each for each in self.machine.tilings if (block or each.block) == each.block]
+        tilings = [shared for tiling in table if self._suits_shape(tiling) and (shared := self._shared_out(tiling))]
+        if not tilings:
+            tiling = self.machine.small
+            if block and not self.small:
+                tiling = max((t for t in self._regular if t.block < block), key=lambda t: t.area, default=tiling)
+            most = _MAX_SUM_BYTES // (4 if block and block < tiling.block else 1)
+            while tiling.area * sum_size > most * (block or tiling.block):
+                tiling = replace(tiling, m=tiling.m // 2, n=tiling.n // 2)
+            tilings = [tiling]
+        return [self._scheduled(tiling, may_shrink=True) for tiling in tilings]
+
+    def oriented(self, tiling: Tiling) -> Problem:
+        return self.problem.swapped() if tiling.swapped else self.problem
+
+    def _shared_out(self, tiling: Tiling) -> Tiling | None:
+        """A tiling of the table for each of the products. They divide the side along which their operands differ."""
+        problem = self.oriented(tiling)
+        parts, lhs, rhs = 1 << (len(problem.products) - 1).bit_length(), *(len(problem.factors(s)) for s in range(2))
+        narrow = replace(tiling, m=tiling.m // parts) if lhs > rhs else replace(tiling, n=tiling.n // parts)
+        for each in (narrow, tiling) if parts > 1 and self._is_filled(narrow) else (tiling,):
+            room = max(Element.F32.nbytes(tiling.area), _MAX_SUM_BYTES * tiling.block)
+            if problem.sum_bytes(each.area) <= room:
+                return self._timed_like(tiling, each)
+        return None
+
+    def _is_filled(self, tiling: Tiling) -> bool:
+        """Whether the matrix instructions take it with no padding, and have work for every wave."""
+        if min(tiling.m, tiling.n) < _NARROWEST:
+            return False
+        matrix_unit, fitted = self._fit(tiling)
+        busy = matrix_unit.arrange(fitted).sums.threads
+        return (fitted.lhs.rows, fitted.rhs.rows, busy) == (tiling.m, tiling.n, tiling.block)
+
+    def _timed_like(self, known: Tiling, tiling: Tiling) -> Tiling:
+        """With the cycles of all the products, going by those that one product takes with the `known` tiling."""
+        problem = self.oriented(tiling)
+        if len(problem.products) == 1:
+            return tiling
+        growth = max(tiling.area * len(problem.products) / known.area, problem.rows(tiling) / (known.m + known.n))
+        return replace(tiling, cycles=round(self.machine.cycles(known) * growth))
+
+    def _suits_shape(self, tiling: Tiling) -> bool:
+        """Leaves out what could hardly win, as every cost that is compared is part of a guard."""
+        problem = self.oriented(tiling)
+        sides = (tiling.m, length(problem.found.rows)), (tiling.n, length(problem.found.columns))
+        if tiling.swapped and not problem.may_swap:
+            return False
+        if tiling.tight and not all(map(self._is_plain, problem.factors(0) + problem.factors(1))):
+            return False
+        if not tiling.fits_waves:
+            return all(size >= THIN or self.unit.expects_at_most(side, THIN) for size, side in sides)
+        # An odd width cuts the rows of an operand into slivers, unless they run along the summed axis.
+        along_terms = all(problem.k_last[factor] for factor in problem.factors(1))
+        plain = self.size == 2 and (along_terms or tiling.n % (_SLIVER * len(problem.factors(1))) == 0)
+        whole = self.schedule.get("split", "auto") in ("auto", "tiles", 1)
+        bulky = at_least(self.terms, _LONG_TERMS), *(at_least(side, _LONG_SIDE) for _, side in sides)
+        return plain and whole and self.unit.expects(*bulky) and self.may_split()
+
+    def _is_plain(self, operand: st.Expr) -> bool:
+        """Whether it is read as it lies, in whole and aligned runs of 16 bytes."""
+        unit, found = self.unit, self.problem.found
+        if not (
+            isinstance(operand, st.Access)
+            and operand.type.whole_bytes == self.size
+            and found.reads(operand) == [operand]
+        ):
+            return False
+        start = unit.tensor(operand.buffer).misalignment + offset_of(unit, operand)
+        return any(
+            Scope(unit).divides(MAX_ACCESS_BYTES // self.size, axis.extent, start.substitute({axis.name: 0}))
+            for axis in found.rows + found.columns + found.depth
+            if is_dense(unit, operand, axis)
+        )
+
+    def _given(self, m: int, n: int, k: int) -> Tiling:
+        """The block and the stages of the table's nearest tiling, scaled to this one."""
+        machine, m, n = self.machine, max(m, 2), max(n, 2)
+        points = m * n * len(self.problem.products)
+        nearest = min(self._regular, key=lambda tiling: abs(math.log(tiling.area / points)))
+        block = nearest.block
+        while block > machine.block_granule and m * n < 8 * block:
+            block //= 2
+        while block < self.unit.target.max_block and self.problem.sum_bytes(m * n) >= 2 * _MAX_SUM_BYTES * block:
+            block *= 2
+        cycles = nearest.cycles and max(nearest.cycles * points // nearest.area, 1)
+        stages = (
+            max(nearest.stages, nearest.stages * nearest.depth_bytes // (k * self.size)) if cycles else nearest.stages
+        )
+        return Tiling(m, n, k * self.size, block, min(stages, _MOST_STAGES), nearest.occupancy, cycles)
+
+    def _scheduled(self, tiling: Tiling, may_shrink: bool) -> Tiling:
+        """With what the schedule says. What it leaves open gives way until the buffers fit in LDS."""
+        stages, invariant = self.number("stages"), self.problem.is_invariant
+        if invariant:
+            in_flight = tiling.stages * tiling.depth_bytes // _INVARIANT_DEPTH_BYTES
+            tiling = replace(tiling, depth_bytes=_INVARIANT_DEPTH_BYTES, stages=min(max(in_flight, 1), _MOST_STAGES))
+        least = 1 if self.schedule.get("via", "auto") in ("auto", "vector") else 2
+        tiling = replace(tiling, block=self.number("block") or tiling.block, stages=stages or max(tiling.stages, least))
+        room = self.unit.target.lds_bytes
+        while self.lds_bytes(tiling) > room:
+            if not stages and tiling.stages > (least if may_shrink else 1):
+                tiling = replace(tiling, stages=tiling.stages - 1)
+            elif may_shrink and tiling.depth_bytes > 16 and not invariant:
+                tiling = replace(tiling, depth_bytes=tiling.depth_bytes // 2)
+            else:
+                break
+        return replace(tiling, occupancy=max(min(tiling.occupancy, room // self.lds_bytes(tiling)), 1))
+
+    def _fit(self, tiling: Tiling) -> tuple[MatrixUnit, Product]:
+        k = tiling.depth_bytes // self.size
+        return fit_product(self.unit, self.oriented(tiling).product(tiling.m, tiling.n, k, tiling.block))
+
+    def lds_bytes(self, tiling: Tiling) -> int:
+        problem, (_, fitted) = self.oriented(tiling), self._fit(tiling)
+        sizes = (factor.element.nbytes(factor.rows * fitted.k) for factor in fitted.factors)
+        return tiling.stages * sum(size * len(problem.factors(side)) for side, size in enumerate(sizes))
+
+    def may_split(self) -> bool:
+        largest = max(tiling.area for tiling in self.machine.tilings) // len(self.problem.products)
+        return self.unit.expects_at_most(length(self.problem.found.statement.axes), UNITS * _MANY_WAVES * largest)

@@ -1,0 +1,105 @@
+"""A way to carry out a product, and the cycles that it is estimated to take, as a formula over the sizes."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tilekernel.core.index import Index, IndexLike, at_least, call, ceildiv, maximum, minimum, product
+from tilekernel.core.launch_facts import UNITS
+from tilekernel.core.streamk import Partition, most_sharers, share_leftovers
+from tilekernel.passes.targets.tilings import COSTED_DEPTH_BYTES, THIN, Machine, Tiling
+from tilekernel.passes.tensors.axes import length
+from tilekernel.passes.tensors.gemm.problem import Problem
+
+_FIT_MARGIN = 2  # the percentage by which an odd tile must beat the others
+
+Reduction = Literal["last", "launch", "atomic"]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """With `parts`, each tile's sum is cut into that many. With `partition`, some are, by Stream-K.
+
+    `reduction` says who adds up the pieces: the workgroup that ends last, a second launch, or atomics.
+    """
+
+    problem: Problem
+    tiling: Tiling
+    k: int
+    cost: Index
+    parts: Index | None = None
+    partition: Partition | None = None
+    reduction: Reduction | None = None
+
+
+class Costs:
+    """The cycles that the busiest compute unit takes, for one tiling."""
+
+    def __init__(self, machine: Machine, problem: Problem, tiling: Tiling, k: int) -> None:
+        self.machine, self.problem, self.tiling, self.k = machine, problem, tiling, k
+        self.tiles = product(problem.tile_counts(tiling.m, tiling.n))
+        self.iterations = maximum(problem.iterations(k), 1)
+        self.iteration = max(machine.cycles(tiling) * tiling.depth_bytes // COSTED_DEPTH_BYTES, 1)
+        sums = problem.sum_bytes(tiling.area)
+        self.partial = max(sums // (machine.sum_bytes or machine.bytes), 1)  # to store or load one
+        # A swapped tile stores short runs.
+        self.ends = machine.tile_cycles + sums // machine.bytes * (2 if tiling.swapped else 1) // 2
+
+    def _run(self, jobs: Index, iterations: IndexLike) -> Index:
+        return ceildiv(jobs, UNITS) * (iterations * self.iteration + self.ends)
+
+    def _limited(self, work: Index, iterations: IndexLike) -> Index:
+        """Adds what a job of `iterations` loses in the last tile of the result, and waits for main memory."""
+        machine, tiling, found = self.machine, self.tiling, self.problem.found
+        rows, columns = length(found.rows), length(found.columns)
+        left, right = (len(self.problem.factors(side)) for side in range(2))
+        if machine.outside_cycles and min(tiling.m, tiling.n) >= THIN:
+            outside = maximum(-rows % tiling.m * left, -columns % tiling.n * right)
+            loads = self.problem.rows(tiling) + machine.outside_cycles * outside
+            work += iterations * maximum(loads * (tiling.depth_bytes // COSTED_DEPTH_BYTES) - self.iteration, 0)
+        if machine.memory_bytes and not tiling.fits_waves:
+            terms = (rows * left + columns * right) * length(found.batch + found.depth + self.problem.outer_depth)
+            reading = terms * (tiling.depth_bytes // self.k) // (UNITS * machine.memory_bytes)
+            # Over a whole sum, workgroups that read the same lines drift apart. The two limits overlap imperfectly.
+            whole = iterations == self.iterations
+            shared = at_least(minimum(rows - tiling.m, columns - tiling.n), 1) if whole else 0
+            work = maximum(work, (reading * (14 + shared) + work * 4) // 16)
+        return work
+
+    def sharers(self, reduction: Reduction) -> Index:
+        """The most for one tile. One workgroup adds them up in turn, so there the best is about a square root."""
+        most = most_sharers(self.iterations)
+        if reduction != "last":
+            return most
+        ratio = self.iterations * self.iteration // self.partial
+        return minimum(most, maximum(call("shl", 1, call("bit_length", ratio) // 2), 2))
+
+    def _split(self, work: Index, pieces: Index, sharers: Index, reduction: Reduction) -> Index:
+        if reduction == "last":
+            work += self.machine.arrival_cycles + (sharers + 1) * self.partial
+        else:
+            work += self.machine.launch_cycles + self.partial + 3 * pieces * self.partial // (2 * UNITS)
+        # Of two tilings that are otherwise equal, that with more threads hands in its sums sooner.
+        return work * (100 + self.machine.split_margin) - self.tiling.block
+
+    def whole_tiles(self) -> Plan:
+        work = self._limited(self._run(self.tiles, self.iterations), self.iterations)
+        return Plan(self.problem, self.tiling, self.k, work * (100 + _FIT_MARGIN * self.tiling.fits_waves))
+
+    def split_k(self, parts: Index, reduction: Reduction) -> Plan:
+        iterations = ceildiv(self.iterations, parts)
+        work = self._limited(self._run(self.tiles * parts, iterations), iterations)
+        cost = self._split(work, self.tiles * parts, parts, reduction)
+        return Plan(self.problem, self.tiling, self.k, cost, parts=parts, reduction=reduction)
+
+    def stream_k(self, units: Index, occupancy: int, reduction: Reduction) -> Plan:
+        partition = share_leftovers(self.tiles, self.iterations, units, occupancy, self.sharers(reduction))
+        shared, shares = partition.shared, partition.shares
+        work = self._run(self.tiles - shared, self.iterations)
+        iterations = ceildiv(shared * self.iterations, shares)
+        work = self._limited(work + self._run(shares, iterations), iterations)
+        if self.machine.memory_bytes:  # the more shares a tile has, the fewer read the same terms at the same time
+            alone = self.problem.rows(self.tiling) * self.tiling.depth_bytes // self.machine.memory_bytes
+            work += iterations * maximum(minimum(ceildiv(shares, shared), 4) * (alone // 5) - self.iteration, 0)
+        work += self.machine.tile_cycles + self.partial  # a share that spans two tiles starts and ends twice
+        cost = self._split(work, partition.slots, ceildiv(shares, shared), reduction)
+        return Plan(self.problem, self.tiling, self.k, cost, partition=partition, reduction=reduction)

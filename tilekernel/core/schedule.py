@@ -15,7 +15,7 @@ MAX_BLOCK = 1024
 MAX_ACCESS_BYTES = 16
 # The keys that cannot change the order of a sum. Under `reduce = invariant`, only these are tuned.
 ORDER_KEEPING_KEYS = ("load_cache", "store_cache", "order")
-LOAD_KEYS = ("via", "load_cache", "scope")  # what the copy of a product's operand takes from the product
+LOAD_KEYS = ("via", "load_cache", "scope", "reduce")  # what the copy of a product's operand takes from the product
 
 
 class Place(Flag):

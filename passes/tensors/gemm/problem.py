@@ -21,7 +21,7 @@ from tilekernel.passes.threads.matrix.matrix_unit import Factor, Product
 # From these lengths on, an axis fills tiles well enough without the axes that do not continue it in memory.
 _LONG_SIDE = 64
 _LONG_DEPTH = 32
-_STORE_KEYS = ("load_cache", "store_cache", "scope")
+_STORE_KEYS = ("load_cache", "store_cache", "scope", "reduce")
 
 Sums = tuple[ops.Tile, ...]  # a register tile for each product
 

@@ -40,12 +40,12 @@ Observer = Callable[[str, Unit], None]
 # only for that vendor or generation of chips, and lies in the vendor's folder under `passes/targets/`.
 STAGES: dict[str, tuple[str, ...]] = {
     "tensors": (
-        *("check-engines", "specialize", "buffer-writes", "snapshot-overlaps"),
+        *("check-engines", "specialize", "isolate-fetches", "buffer-writes", "snapshot-overlaps"),
         *("hoist-values", "fuse-statements", "pack-operands", "tile-gemms", "tile-reductions"),
         *("group-launches", "split-joins", "split-axes", "tile-atomics", "tile-moves", "fuse-launches"),
     ),
     "tiles": (
-        *("bound-tiles", "hoist-tile-values", "branch-masks"),
+        *("bound-tiles", "isolate-tile-fetches", "hoist-tile-values", "branch-masks"),
         *("fuse-tile-statements", "expand-reductions", "form-mmas"),
         *("share-operands", "pipeline-loops", "select-engines", "nvidia.describe-copies"),
         *("balance-grids", "shape-grids", "nvidia.form-clusters", "flatten-grids"),

@@ -118,9 +118,11 @@ def _target_buffer(node: syntax.Assignment, names: Namespace) -> Buffer:
         element = buffer.type
         if buffer.kind == "reg":
             raise CompileError(f"`{name}` is in registers; an `atomic` updates a tensor or an `lds` tile", span)
-        if not ((element.is_integer and element.bits >= 32) or (element.is_float and not element.is_fp8)):
-            message = f"`{name}` is {element}; an `atomic` updates 32- and 64-bit integers, f16, bf16, f32 or f64"
+        if element.bits < (32 if element.is_integer else 16):
+            message = f"`{name}` is {element}; an `atomic` updates integers of 32 or 64 bits, and floats of 16 or more"
             raise CompileError(message, span)
+        if element.is_complex and operator not in ("+=", "-="):
+            raise CompileError(f"`{name}` is {element}, which takes only `+=` and `-=`", node.operator.span)
         if element.is_float and _COMBINE[operator] in ("and", "or", "xor"):
             raise CompileError(f"`{operator}` needs integers, but `{name}` is {element}", node.operator.span)
     return buffer

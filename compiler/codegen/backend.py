@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 from tilekernel.compiler.codegen.checker import check_assembly
+from tilekernel.compiler.codegen.checker.functions import RELAXED
 from tilekernel.compiler.codegen.workarounds import features_for, mend_assembly, mend_ir, options_for
 from tilekernel.compiler.worker import Worker
 from tilekernel.core.errors import CompileError, Diagnostic, Span
@@ -13,6 +14,8 @@ from tilekernel.passes.targets.target import Target
 
 _AMD_TRIPLE = "amdgcn-amd-amdhsa"
 _LINE_DIRECTIVES = re.compile(r"^(\t\.(loc|file|cfi_\w+)\b.*|\.L(tmp|func_begin)\d+:)\n", re.MULTILINE)
+_FUNCTIONS = re.compile(r'^define [^@]*@"?([^"(]+)(.*?)^}', re.MULTILINE | re.DOTALL)
+_ORDERINGS = re.compile(r"= atomicrmw .* (\w+), align")
 _DEEP_NEST = 10  # loops
 _MOST_FINDINGS = 5  # one missing wait can spoil hundreds of instructions
 
@@ -41,7 +44,15 @@ def generate(llvm_ir: str, target: Target, with_assembly: bool = True, loop_dept
     mended, features = mend_ir(llvm_ir, chip), ",".join(features_for(chip))
     options += options_for(llvm_ir, chip)
     optimized, assembly = start().ask(mended, _AMD_TRIPLE, chip, features, options, with_assembly)
-    return optimized, mend_assembly(assembly, chip)
+    return optimized, _with_relaxed_marked(mend_assembly(assembly, chip), optimized)
+
+
+def _with_relaxed_marked(assembly: str, llvm_ir: str) -> str:
+    """Tells the checker of the functions that have atomics, of which none releases or acquires."""
+    for name, body in _FUNCTIONS.findall(llvm_ir) if "atomicrmw" in llvm_ir else ():
+        if set(_ORDERINGS.findall(body)) == {"monotonic"}:
+            assembly = re.sub(rf"^{re.escape(name)}:.*\n", rf"\g<0>{RELAXED}\n", assembly, count=1, flags=re.MULTILINE)
+    return assembly
 
 
 def require_safe(assembly: str, target: Target, kernel: Span) -> None:

@@ -22,16 +22,22 @@ _COMBINE: dict[str, np.ufunc] = {
 
 def assign(statement: Statement, state: State) -> None:
     target, boxes = state.buffers[statement.target.buffer], _boxes(statement, state)
+    old = [state.buffers[access.buffer] for access in statement.writes()[1:]]
     if len(boxes) > 1:  # so a later part could read what an earlier one wrote
         read = {node.buffer: state.buffers[node.buffer] for node in statement.reads()}
-        state = replace(state, buffers={n: b.copy() if np.may_share_memory(b, target) else b for n, b in read.items()})
+        shared = {name for name in read if any(np.may_share_memory(read[name], each) for each in [target, *old])}
+        state = replace(state, buffers={name: each.copy() if name in shared else each for name, each in read.items()})
     for box in boxes:
         points = Points(state, box, statement.gathers, statement.value)
         shape = points.shape
         inside = np.broadcast_to(points.inside(statement.target), shape)
         values = np.broadcast_to(points.values, shape)[inside]
         at = tuple(np.broadcast_to(points.index(position), shape)[inside] for position in statement.target.at)
-        if statement.combine:
+        if statement.combine and (into := statement.into):
+            stored = np.broadcast_to(points.inside(into), shape)[inside]
+            places = tuple(np.broadcast_to(points.index(position), shape)[inside][stored] for position in into.at)
+            old[0][places] = convert(_fetch(target, at, values, _COMBINE[statement.combine]), into.type)[stored]
+        elif statement.combine:
             _accumulate(target, at, values, _COMBINE[statement.combine], statement.target.type)
         else:
             target[at] = values
@@ -60,13 +66,26 @@ def _parts(box: dict[str, range], names: Collection[str], weight: int) -> Iterat
         yield box
 
 
+def _fetch(target: Array, at: tuple[Array, ...], values: Array, combine: np.ufunc) -> Array:
+    """Makes the updates in the order of their points, and gives what each found. A round takes one for each place."""
+    places = np.ravel_multi_index(at, target.shape)
+    order, found = np.argsort(places, kind="stable"), np.empty_like(values)
+    turns = np.arange(len(order)) - np.searchsorted(places[order], places[order])
+    for points in np.split(order[np.argsort(turns, kind="stable")], np.bincount(turns).cumsum()[:-1]):
+        where = tuple(position[points] for position in at)
+        found[points] = target[where]
+        target[where] = combine(found[points], values[points])
+    return found
+
+
 def _accumulate(target: Array, at: tuple[Array, ...], values: Array, combine: np.ufunc, element: Element) -> None:
-    if not element.is_float:
+    if element.is_integer:
         combine.at(target, at, values)
     elif values.size:
         # A device may add in any order. The sum in f64, rounded once, is near them all.
         places, place_of = np.unique(np.ravel_multi_index(at, target.shape), return_inverse=True)
         touched = np.unravel_index(places, target.shape)
-        totals = convert(target[touched], Element.F64)
-        combine.at(totals, place_of, convert(values, Element.F64))
+        double = Element.C128 if element.is_complex else Element.F64
+        totals = convert(target[touched], double)
+        combine.at(totals, place_of, convert(values, double))
         target[touched] = convert(totals, element)

@@ -39,9 +39,14 @@ def with_explicit_limits(statement: st.Statement) -> st.Statement:
         else:
             reads = (node for node in st.walk(value) if isinstance(node, st.Access))
             inherited[gather.name] = tuple(limit for read in reads for limit in read.limits)
-    target = inherit(statement.target)
-    assert isinstance(target, st.Access)
-    return replace(statement, target=target, value=st.transform(statement.value, inherit), gathers=(*gathers.values(),))
+    value = st.transform(statement.value, inherit)
+    return replace(statement.with_writes(inherit), value=value, gathers=(*gathers.values(),))
+
+
+def stored_where_updated(statement: st.Statement) -> st.Access:
+    """The `into` of a statement with explicit limits, with those of the update too."""
+    assert statement.into is not None
+    return replace(statement.into, limits=tuple(dict.fromkeys(statement.into.limits + statement.target.limits)))
 
 
 def holds(limits: Iterable[Index], element: Element = Element.BOOL) -> st.Expr:
@@ -120,8 +125,6 @@ def limited(
     With `keep_broadcasts` or a reduction, a read gets only the limits of its own axes. A factor that named the other
     factor's axes would make them a batch.
     """
-    target = restrict(statement.target, limits)
-    assert isinstance(target, st.Access)
     only_own, names = keep_broadcasts or statement.reductions(), {axis.name for axis in axes}
 
     def limit(node: st.Expr) -> st.Expr:
@@ -130,4 +133,4 @@ def limited(
         own = names & st.symbols_of(node)
         return restrict(node, [each for each in limits if not only_own or own & each.symbols])
 
-    return replace(statement.transform(limit), axes=axes, target=target)
+    return replace(statement.transform(limit).with_writes(partial(restrict, limits=limits)), axes=axes)

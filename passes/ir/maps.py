@@ -1,6 +1,7 @@
 """A `Statement` as a `tk.map` op, and back."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -40,6 +41,9 @@ def build_map(statement: st.Statement, **attributes: Any) -> Operation:
     """Builds a statement's map at the insertion point. `attributes` are the further fields of `ops.Map`."""
     with location(statement.span), ops.Map(statement.axes, statement.schedule, **attributes).build() as operation:
         value, target = _build_body(statement.gathers, statement.value), statement.target
+        if into := statement.into:
+            old = ops.OldValue().create(result=element_type(into.type)).result
+            ops.Write(into.buffer, into.at, into.limits).create([old])
         ops.Write(target.buffer, target.at, target.limits, statement.combine).create([value])
     return operation
 
@@ -115,7 +119,11 @@ def read_map(operation: Operation) -> st.Statement:
     gathers, last, value = _read_body(operation)
     write = ops.Write.of(last)
     target = st.Access(write.buffer, write.at, write.limits, value.type)
-    return st.Statement(head.axes, target, value, gathers, write.combine, head.schedule, span_of(operation))
+    statement = st.Statement(head.axes, target, value, gathers, write.combine, head.schedule, span_of(operation))
+    if write.combine and len(stores := ops.Write.within(operation)) > 1:
+        store, element = ops.Write.of(stores[0]), element_of(stores[0].operands[0].type)
+        return replace(statement, into=st.Access(store.buffer, store.at, store.limits, element))
+    return statement
 
 
 def read_let(operation: Operation) -> tuple[str, st.Expr, tuple[st.Gather, ...]]:
@@ -146,6 +154,8 @@ def _read_nodes(body: Sequence[Operation]) -> tuple[tuple[st.Gather, ...], dict[
         elif isinstance(op, ops.Reduce):
             terms, identity, combined = zip(*operands)
             nodes[child.result] = st.Reduce(terms, op.axes, st.Combiner(identity, combined), op.part)
+        elif isinstance(op, ops.OldValue):
+            break
         else:
             nodes[child.result] = _read_expr(op, operands, element_of(child.result.type))
     return tuple(gathers), nodes

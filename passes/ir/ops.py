@@ -208,7 +208,10 @@ class Map(Op, regions=("body",), within=Within.KERNEL | Within.GRID, body=Within
 
     def verify_body(self, site: Site, body: Sequence[Op]) -> None:
         writes = [op for op in body if isinstance(op, Write)]
-        require(len(writes) == 1 and isinstance(body[-1], Write), "it must end in its one tk.write")
+        fetches = sum(isinstance(op, OldValue) for op in body)
+        require(len(writes) == 1 + fetches and isinstance(body[-1], Write), "it must end in its one tk.write")
+        is_stored = fetches == 1 and isinstance(body[-3], OldValue) and body[-2] is writes[0] and writes[1].combine
+        require(not fetches or is_stored, "a tk.old_value and its tk.write must come just before an atomic tk.write")
         reduces = any(isinstance(op, Reduce) for op in body)
         require(not reduces or site.stages & Stage.BEFORE_THREADS, "its tk.reduce must be a tk.fold by now")
 
@@ -442,6 +445,10 @@ class Write(Op, operands=1, within=Within.MAP):
     def verify(self, site: Site) -> None:
         require(self.combine in (None, *ATOMIC_OPERATORS), f"{self.combine} is not an operator of an atomic")
         site.access(self.buffer, self.at, site.operands[0])
+
+
+class OldValue(Op, results=1, within=Within.MAP):
+    """What the map's atomic write finds, converted to the result's type. See `Statement.into`."""
 
 
 class Convert(Op, operands=1, results=1, within=Within.MAP):

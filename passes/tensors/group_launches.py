@@ -53,5 +53,5 @@ def run(unit: Unit) -> None:
 
 def _may_join(unit: Unit, statement: st.Statement) -> bool:
     """A snapshot may be the tensor itself under another name. Atomics that collide have launches of their own."""
-    collides = statement.combine and not writes_each_place_once(statement)
+    collides = statement.into or (statement.combine and not writes_each_place_once(statement))
     return not collides and not any(unit.tensor(read.buffer).volatile for read in statement.reads())

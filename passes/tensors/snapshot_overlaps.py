@@ -33,6 +33,8 @@ def run(unit: Unit) -> None:
         for operation in ops.Map.within(grid):
             if any(axis.extent.constant is None for axis in ops.Map.of(operation).axes):
                 _protect(unit, operation, grid, scratch, whole_tensors=True)
+                if ops.OldValue.within(operation):
+                    _protect(unit, operation, grid, scratch, whole_tensors=True, side=-1)
 
 
 def _reads_elsewhere(parts: Parts, statement: st.Statement) -> bool:
@@ -41,13 +43,18 @@ def _reads_elsewhere(parts: Parts, statement: st.Statement) -> bool:
     return all(parts.are_disjoint(target, read) for read in reads)
 
 
-def _protect(unit: Unit, operation: Operation, step: Operation, scratch: set[str], whole_tensors: bool) -> None:
-    """Builds the snapshots that one map needs before `step`. Tensors in `scratch` overlap nothing."""
+def _protect(
+    unit: Unit, operation: Operation, step: Operation, scratch: set[str], whole_tensors: bool, side: int = 0
+) -> None:
+    """Builds the snapshots that one map needs before `step`, for one `side` of its writes.
+
+    Tensors in `scratch` overlap nothing.
+    """
     statement = read_map(operation)
-    target, renamed = statement.target, {}
+    target, renamed = statement.writes()[side], {}
     if unit.space(target.buffer) != "global" or target.buffer in scratch:
         return
-    once = writes_each_place_once(statement)
+    once = writes_each_place_once(replace(statement, target=target))
     # A copy made before a grid starts would miss whatever the grid writes first.
     may_copy = not whole_tensors or is_only_write(unit, operation, step)
     summed, reduced = statement.reduced_reads(), dict.fromkeys(a for node in statement.reductions() for a in node.axes)

@@ -13,11 +13,18 @@ Axes that the target does not depend on are *reduced*, in registers and then acr
                                             atomic dst[...] += local[j]
 
 Any other scatter goes straight to global memory. A statement that writes each place once is left to `tile-moves`.
+
+With `into`, each update needs its own old value, so only integers in a small target are gathered, a tile at a time.
+
+    atomic n[keys[i]] += 1 into rank[i]   ->   grid:  lds local = 0;  atomic local[keys[...]] += 1 into within[i]
+                                                      atomic n[b] += local[b] into before[b]
+                                                      rank[...] = before[keys[...]] + within[i]
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 from tilekernel.core import statements as st
@@ -27,7 +34,7 @@ from tilekernel.core.launch_facts import UNITS
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dependences import writes_each_place_once
 from tilekernel.passes.ir.dialect import inside, replacing
-from tilekernel.passes.ir.limits import holds, limited, restrict
+from tilekernel.passes.ir.limits import holds, limited, restrict, stored_where_updated, with_explicit_limits
 from tilekernel.passes.ir.maps import build_map, read_map
 from tilekernel.passes.ir.scope import DEFAULT_BLOCK
 from tilekernel.passes.ir.unit import Unit
@@ -51,7 +58,7 @@ _REDUCTION_OCCUPANCY = 4
 def run(unit: Unit) -> None:
     for operation in unit.steps(ops.Map):
         statement = read_map(operation)
-        if statement.combine and not writes_each_place_once(statement):
+        if statement.into or (statement.combine and not writes_each_place_once(statement)):
             with replacing(operation):
                 _Tiler(unit, statement, ops.Map.of(operation).launch).build()
 
@@ -64,6 +71,9 @@ class _Tiler:
         self.size = product(self.tensor.shape)
 
     def build(self) -> None:
+        if self.statement.into:
+            places = self._fetched_places()
+            return self._fetch_privately(places) if places else self._scatter()
         named = st.symbols_through(self.statement.gathers, self.statement.target)
         kept = tuple(axis for axis in self.statement.axes if axis.name in named)
         reduced = [axis for axis in self.statement.axes if axis not in kept and axis.extent != 1]
@@ -88,12 +98,50 @@ class _Tiler:
                 return (places, max(copies * 4 // size, 1), True) if worth else None
         return (min(single), 1, False) if space == "lds" else None
 
+    def _fetched_places(self) -> int | None:
+        """The places of a private tile for `into`. The sum of two floats need not be a value that the target had."""
+        space, statement = self.schedule.get("space"), self.statement
+        if not self.operator.element.is_integer or space == "global" or writes_each_place_once(statement):
+            return None
+        sizes = _COPIES if space == "lds" else [min(_COPIES)]
+        return next((places for places in sizes if self.unit.at_most(self.size, places)), None)
+
+    def _fetch_privately(self, places: int) -> None:
+        statement, target, block = self.statement, self.statement.target, self._setting("block", DEFAULT_BLOCK)
+        tiling, tile = self.planner.stream(block), self.unit.fresh("tile")
+        self.unit.note(f"updates of all of {target.buffer} are gathered in LDS, in 1 x {places} places")
+        with self._grid([st.Axis(tile, tiling.covers[0].count)], block):
+            bins, points = self._axes([places]), self._axes([tiling.covers[0].length])
+            local, before = self._partial("local", "lds", bins), self._tile("before", "lds", bins)
+            within, number = self._partial("within", "lds", points), (row_major(target.at, self.tensor.shape),)
+
+            def gather(each: st.Statement, _: list[Index]) -> None:
+                build_map(replace(each, into=within), layout=tiling.layout)
+
+            def store(each: st.Statement, _: list[Index]) -> None:
+                assert statement.into is not None
+                old = _converted(self.operator.expression(each.value, within), statement.into.type)
+                build_map(replace(each, value=old), layout=tiling.layout, unordered=_is_unordered(statement))
+
+            private = self._into(replace(local, at=number, limits=target.limits), replace(statement, into=None))
+            self._tiles(tiling, [symbol(tile)], private.without_unused_gathers(), gather)
+            build_map(replace(self._flush(bins, self._by_number(bins[0]), local, ()), into=before))
+            made = with_explicit_limits(statement)
+            base, into = replace(before, at=number, limits=made.target.limits), stored_where_updated(made)
+            self._tiles(tiling, [symbol(tile)], replace(made, target=into, value=base, combine=None, into=None), store)
+
+    def _by_number(self, place: st.Axis) -> st.Access:
+        """The element of the target that a place of a private tile stands for."""
+        at = tuple(digits(symbol(place.name), self.tensor.shape))
+        return replace(self.statement.target, at=at, limits=(self.size - 1 - symbol(place.name),))
+
     def _scatter(self) -> None:
         block = self._setting("block", DEFAULT_BLOCK)
         tiling, tile = self.planner.scatter(block), self.unit.fresh("tile")
         self.unit.note(f"updates of {self.tensor.name} go straight to global memory, {tiling.layout.per_step} a step")
+        build = partial(build_map, layout=tiling.layout, unordered=_is_unordered(self.statement))
         with self._grid([st.Axis(tile, tiling.covers[0].count)], block):
-            self._tiles(tiling, [symbol(tile)], self.statement, lambda each, _: build_map(each, layout=tiling.layout))
+            self._tiles(tiling, [symbol(tile)], self.statement, lambda each, _: build(each))
 
     def _privatise(self, places: int, copies: int, whole: bool) -> None:
         unit, target, block = self.unit, self.statement.target, self._setting("block", _PRIVATE_BLOCK)
@@ -119,9 +167,7 @@ class _Tiler:
                 if not whole:
                     rest = replace(target, limits=(*target.limits, number - places))
                     self._tiles(tiling, [tile], replace(self.statement, target=rest), add)
-            at = tuple(digits(symbol(place.name), self.tensor.shape))
-            flushed = replace(target, at=at, limits=(self.size - 1 - symbol(place.name),))
-            build_map(self._flush((place, copy), flushed, local, ()))
+            build_map(self._flush((place, copy), self._by_number(place), local, ()))
 
     def _reduce(self, reduced: Sequence[st.Axis]) -> None:
         unit, block = self.unit, self._setting("block", DEFAULT_BLOCK)
@@ -200,23 +246,26 @@ class _Tiler:
         self, stem: str, space: Literal["lds", "reg"], axes: tuple[st.Axis, ...], **attributes: object
     ) -> st.Access:
         """Declares a tile of partial results, and fills it with the identity."""
-        name, element = self.unit.fresh(stem), self.operator.element
-        shape = tuple(axis.extent.offset for axis in axes)
-        ops.Tile(name, space, element, shape, LdsLayout() if space == "lds" else None).create()
-        access = st.Access(name, tuple(symbol(axis.name) for axis in axes), (), element)
+        access = self._tile(stem, space, axes)
         build_map(st.Statement(axes, access, self.operator.identity), **attributes)
         return access
 
-    def _into(self, partial: st.Access, statement: st.Statement) -> st.Statement:
-        value = _converted(statement.value, partial.type)
+    def _tile(self, stem: str, space: Literal["lds", "reg"], axes: tuple[st.Axis, ...]) -> st.Access:
+        name, element = self.unit.fresh(stem), self.operator.element
+        shape = tuple(axis.extent.offset for axis in axes)
+        ops.Tile(name, space, element, shape, LdsLayout() if space == "lds" else None).create()
+        return st.Access(name, tuple(symbol(axis.name) for axis in axes), (), element)
+
+    def _into(self, tile: st.Access, statement: st.Statement) -> st.Statement:
+        value = _converted(statement.value, tile.type)
         if statement.combine == "sub":
-            value = st.Apply("neg", (value,), partial.type)
-        return replace(statement, target=partial, value=value, combine=self.operator.name)
+            value = st.Apply("neg", (value,), tile.type)
+        return replace(statement, target=tile, value=value, combine=self.operator.name)
 
     def _flush(
-        self, axes: tuple[st.Axis, ...], target: st.Access, partial: st.Access, gathers: Sequence[st.Gather]
+        self, axes: tuple[st.Axis, ...], target: st.Access, tile: st.Access, gathers: Sequence[st.Gather]
     ) -> st.Statement:
-        value = _converted(partial, target.type)
+        value = _converted(tile, target.type)
         return st.Statement(axes, target, value, st.gathers_for(gathers, target), self.operator.name, self.schedule)
 
 
@@ -229,6 +278,11 @@ def _on_tile(statement: st.Statement, axes: tuple[st.Axis, ...], placement: Plac
         own = [limit for limit, bounded in limits.items() if any(axis.name in named for axis in bounded)]
         gathers.append(st.Gather(gather.name, restrict(st.substitute(gather.value, at), own)))
     return replace(limited(statement.substitute(at), axes, list(limits)), gathers=tuple(gathers))
+
+
+def _is_unordered(statement: st.Statement) -> bool:
+    """Whether two old values may go to one place."""
+    return statement.into is not None and not writes_each_place_once(replace(statement, target=statement.into))
 
 
 def _converted(value: st.Expr, element: Element) -> st.Expr:

@@ -13,7 +13,8 @@ from tilekernel.core.index import Index, ceildiv, symbol
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dependences import is_read_across_parts, writes_each_place_once
 from tilekernel.passes.ir.dialect import Operation, before, replacing
-from tilekernel.passes.ir.limits import limited, with_explicit_limits
+from tilekernel.passes.ir.held_values import held_in_registers
+from tilekernel.passes.ir.limits import limited
 from tilekernel.passes.ir.maps import build_map, read_map, replace_map
 from tilekernel.passes.ir.scope import block_size
 from tilekernel.passes.ir.unit import Unit
@@ -31,12 +32,16 @@ def run(unit: Unit) -> None:
             elif None in shape:
                 _loop_over_parts(unit, operation, statement, block_size(grid) * _ELEMENTS_PER_THREAD)
             elif not ops.Grid.of(grid).independent and _overlaps(unit, statement, unit.may_alias()):
-                _hold_in_registers(unit, operation, statement)
+                with before(operation):
+                    held = held_in_registers(unit, statement)
+                replace_map(operation, held)
 
 
 def _overlaps(unit: Unit, statement: st.Statement, aliased: bool) -> bool:
     """Whether one point may read what another writes."""
     target = statement.target
+    if statement.into and _overlaps(unit, replace(statement, target=statement.into, into=None), aliased):
+        return True
     varying = {axis.name for axis in statement.axes} | {gather.name for gather in statement.gathers}
     # A reduction has read all of its terms before its result is written.
     direct = {node for node in st.walk(*statement.roots(), skip=st.is_reduction) if isinstance(node, st.Access)}
@@ -50,29 +55,14 @@ def _overlaps(unit: Unit, statement: st.Statement, aliased: bool) -> bool:
     return False
 
 
-def _hold_in_registers(unit: Unit, operation: Operation, statement: st.Statement) -> None:
-    def hold(value: st.Expr) -> st.Access:
-        name, shape = unit.fresh("held"), tuple(axis.extent.offset for axis in statement.axes)
-        held = st.Access(name, tuple(symbol(axis.name) for axis in statement.axes), (), value.type)
-        ops.Tile(name, "reg", value.type, shape).create()
-        build_map(replace(statement, target=held, value=value, combine=None))
-        return held
-
-    statement = with_explicit_limits(statement)
-    used = st.symbols_of(statement.target)
-    with before(operation):
-        value = hold(statement.value)
-        # The positions may come from the target too.
-        gathers = tuple(st.Gather(each.name, hold(each.value)) for each in statement.gathers if each.name in used)
-    replace_map(operation, replace(statement, value=value, gathers=gathers))
-
-
 def _loop_over_parts(unit: Unit, operation: Operation, statement: st.Statement, elements: int) -> None:
     terms = st.walk(*(node for node in statement.reductions() if isinstance(node, st.Reduce)))
     stale = any(isinstance(node, st.Access) and is_read_across_parts(statement, node) for node in terms)
     if stale or _overlaps(unit, statement, aliased=False):
+        read = {access.buffer for access in statement.reads()}
+        names = " and ".join(access.buffer for access in statement.writes() if access.buffer in read)
         raise CompileError(
-            f"this statement reads {statement.target.buffer} at other positions than it writes, and its size is not "
+            f"this statement reads {names} at other positions than it writes, and its size is not "
             "constant; use windows of a constant size, or move it out of the grid",
             statement.span,
         )

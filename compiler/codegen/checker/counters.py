@@ -32,7 +32,7 @@ UNORDERED = ("scalar", "scalar sources")  # only a wait for 0 says anything abou
 
 
 def is_arrival(instruction: Instruction) -> bool:
-    """Whether an atomic hands data between workgroups. The only others that return a value are compare-and-swaps."""
+    """Whether an atomic hands data between workgroups, unless its function is `relaxed`."""
     return "atomic" in instruction.traits and "load" in instruction.traits and "cmpswap" not in instruction.name
 
 

@@ -15,6 +15,9 @@ State = TypeVar("State")
 # An instruction's number in its function, and the rest of a sentence about it.
 Problem = tuple[int, str]
 
+# The instructions alone do not tell an atomic that only fetches from an arrival that lacks its fences.
+RELAXED = "; all atomics here are relaxed"
+
 _KERNEL = re.compile(r"^\s*\.amdhsa_kernel (\S+)$(.*?)\.end_amdhsa_kernel", re.MULTILINE | re.DOTALL)
 _BLOCK_LABEL = re.compile(r"\.LBB\d+_\d+")
 
@@ -25,6 +28,7 @@ class Function:
     chip: Chip
     descriptor: dict[str, int]  # the fields of `.amdhsa_kernel`, without their prefix
     waves: int  # of a workgroup
+    relaxed: bool = False  # it is marked with `RELAXED`
     code: list[Instruction] = field(default_factory=list)
     places: list[tuple[int, int]] = field(default_factory=list)  # each instruction's line and column in the source
     labels: dict[str, int] = field(default_factory=dict)
@@ -135,7 +139,7 @@ def functions_of(assembly: str) -> Iterator[Function]:
 
 
 def _read_body(function: Function, body: str) -> None:
-    place = (0, 0)
+    place, function.relaxed = (0, 0), RELAXED in body
     for line in body.split("\n")[2:]:
         text = line.partition(";")[0].strip()
         if text and text[0] != ".":

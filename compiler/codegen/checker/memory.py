@@ -157,7 +157,7 @@ class _Wave:
         traits = instruction.traits
         if "atomic" in traits and self._holds("vector sources") & counters.ACCESS:
             self._report("would be repeated if an earlier access were replayed")
-        if counters.is_arrival(instruction):
+        if counters.is_arrival(instruction) and not self.function.relaxed:
             self._arrive(instruction)
         elif "invalidation" in traits:
             self._invalidate(instruction)
@@ -196,7 +196,7 @@ class _Wave:
         self.facts |= {_ARRIVED, *self.chip.invalidations}
 
     def _invalidate(self, instruction: Instruction) -> None:
-        if self.in_flight & counters.ARRIVAL:
+        if self.in_flight & counters.ARRIVAL and not self.function.relaxed:
             self._report("acquires before the arrival is waited for")
         self.facts -= {owed for owed in self.chip.invalidations if re.match(owed, instruction.text)}
         if self.chip.workgroup_invalidation and re.match(self.chip.workgroup_invalidation, instruction.text):

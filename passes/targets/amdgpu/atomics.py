@@ -16,6 +16,9 @@ class AmdAtomics(AtomicInstructions):
         return max(element.count_in(4), 1)
 
     def update(self, combine: str, element: Element, place: Place, value: Value, policy: Policy) -> None:
+        self.fetch(combine, element, place, value, policy)
+
+    def fetch(self, combine: str, element: Element, place: Place, value: Value, policy: Policy) -> Value:
         operation = self._read_modify_write(combine, element, place, value, policy.scope)
         promises = {
             "no_fine_grained_memory": policy.coarse,
@@ -25,6 +28,7 @@ class AmdAtomics(AtomicInstructions):
         for name, made in promises.items():
             if made:
                 operation.attributes[f"rocdl.{name}"] = ir.UnitAttr.get()
+        return operation.result
 
     def ballot(self, condition: Value) -> Value:
         return emit.intrinsic("amdgcn.ballot", emit.integer(self.chip.target.wave), condition)

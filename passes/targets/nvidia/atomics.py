@@ -1,4 +1,4 @@
-"""Atomics on NVIDIA chips, as PTX `red`: LLVM's own choice drops the scope and has no packed or vector form."""
+"""Atomics on NVIDIA chips, as PTX `red` and `atom`: LLVM's choice drops the scope and has no vector form."""
 
 from mlir import ir
 from mlir.dialects import llvm
@@ -32,8 +32,7 @@ class NvidiaAtomics(AtomicInstructions):
         packed = element.bits == 16 and count >= (2 if combine == "add" else 4)
         bits, parts = element.bits << packed, count >> packed
         words = emit.bitcast(value, emit.vector(parts, emit.integer(bits)))
-        space, address_bits = _SPACES[place.space]
-        name = f"red.relaxed.{_SCOPES[policy.scope]}.{space}.{combine}" + ".noftz" * (element.bits == 16)
+        name, address_bits = f"red.{_modifiers(combine, element, place, policy)}", _SPACES[place.space][1]
         name += f".v{parts}" * (parts > 1) + f".{_type_name(combine, element)}" + "x2" * packed
         operands = ", ".join(f"${part + 1}" for part in range(parts))
         address = emit.op("ptrtoint", emit.integer(address_bits), place.address())
@@ -45,8 +44,25 @@ class NvidiaAtomics(AtomicInstructions):
             has_side_effects=True,
         )
 
+    def fetch(self, combine: str, element: Element, place: Place, value: Value, policy: Policy) -> Value:
+        if element.is_float and combine != "add":
+            return self._read_modify_write(combine, element, place, value, policy.scope).result
+        word, address_bits = emit.integer(element.bits), _SPACES[place.space][1]
+        found = llvm.InlineAsmOp(
+            word,
+            [emit.op("ptrtoint", emit.integer(address_bits), place.address()), emit.bitcast(value, word)],
+            f"atom.{_modifiers(combine, element, place, policy)}.{_type_name(combine, element)} $0, [$1], $2;",
+            f"={_CONSTRAINTS[element.bits]},{_CONSTRAINTS[address_bits]},{_CONSTRAINTS[element.bits]},~{{memory}}",
+            has_side_effects=True,
+        )
+        return emit.bitcast(found.result, value.type)
+
     def ballot(self, condition: Value) -> Value:
         return emit.intrinsic("nvvm.vote.ballot.sync", emit.integer(32), emit.i32(_ALL_LANES), condition)
+
+
+def _modifiers(combine: str, element: Element, place: Place, policy: Policy) -> str:
+    return f"relaxed.{_SCOPES[policy.scope]}.{_SPACES[place.space][0]}.{combine}" + ".noftz" * (element.bits == 16)
 
 
 def _type_name(combine: str, element: Element) -> str:

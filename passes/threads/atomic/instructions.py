@@ -29,9 +29,17 @@ class AtomicInstructions(ABC):
     def widest(self, combine: str, element: Element, space: str) -> int:
         """How many neighbouring elements one update can take, if they are aligned to their whole width."""
 
+    def elements_at_once(self, combine: str, element: Element, space: str) -> int:
+        """As `widest`, for complex numbers too."""
+        return max(self.widest(combine, element.part, space) * element.part.bits // element.bits, 1)
+
     @abstractmethod
     def update(self, combine: str, element: Element, place: Place, value: Value, policy: Policy) -> None:
         """A relaxed atomic on one element or a vector of them."""
+
+    @abstractmethod
+    def fetch(self, combine: str, element: Element, place: Place, value: Value, policy: Policy) -> Value:
+        """A relaxed atomic on one element, which gives what that held."""
 
     @abstractmethod
     def ballot(self, condition: Value) -> Value:
@@ -57,7 +65,7 @@ def atomic_width(scope: Scope, statement: st.Statement, name: str) -> int:
     """How many points along the axis `name`, on which the target is dense, should make one update."""
     unit, target = scope.unit, statement.target
     space = unit.space(target.buffer)
-    width = AtomicInstructions.of(unit).widest(Operator.of(statement).name, target.type, space)
+    width = AtomicInstructions.of(unit).elements_at_once(Operator.of(statement).name, target.type, space)
     if space == "global":
         tensor = unit.tensor(target.buffer)
         offset = tensor.misalignment + tensor.offset(target.at)

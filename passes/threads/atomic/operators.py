@@ -30,7 +30,7 @@ class Operator:
     @property
     def identity(self) -> st.Constant:
         """The update that changes nothing."""
-        if self.element.is_float:
+        if not self.element.is_integer:
             return st.Constant(math.nan if self.skips_nan else -0.0, self.element)
         low = -(1 << self.element.bits - 1) if self.element.is_signed else 0
         high = low + (1 << self.element.bits) - 1
@@ -48,7 +48,7 @@ class Operator:
 
     def fold(self, total: Value, update: Value) -> Value:
         """`expression`, on values in which any NaN is quiet."""
-        if self.element.is_float:
+        if not self.element.is_integer:
             return emit.binary(f"intr.{self.name}num" if self.skips_nan else "fadd", total, update)
         sign = "s" if self.element.is_signed else "u"
         return emit.binary(f"intr.{sign}{self.name}" if self.name in ("min", "max") else self.name, total, update)
@@ -57,6 +57,8 @@ class Operator:
         """An i1: whether `update` is not the identity."""
         if self.skips_nan:
             return emit.compare("ord", update, update)
+        if self.element.is_complex:
+            return emit.any_of(emit.compare("une", update, 0.0))
         word = emit.integer(self.element.bits)
         identity = emit.constant(update.type, self.identity.value)
         return emit.compare("ne", emit.bitcast(update, word), emit.bitcast(identity, word))

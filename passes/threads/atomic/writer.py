@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import groupby
 
@@ -17,9 +17,18 @@ from tilekernel.passes.threads.atomic.instructions import AtomicInstructions
 from tilekernel.passes.threads.atomic.operators import Operator
 from tilekernel.passes.threads.atomic.policy import policy_for
 from tilekernel.passes.threads.code import emit
+from tilekernel.passes.threads.code.chip import Place
 from tilekernel.passes.threads.code.lanes import Lanes
 from tilekernel.passes.threads.code.memory_access import MemoryAccess
 from tilekernel.passes.threads.code.runs import Run, Spot, cut_runs
+
+
+@dataclass(frozen=True)
+class _ImaginaryPart(Place):
+    """Of a complex number. Its `alignment` is the size of a part."""
+
+    def address(self) -> Value:
+        return emit.byte_offset(super().address(), self.alignment)
 
 
 class AtomicWriter:
@@ -41,21 +50,41 @@ class AtomicWriter:
         if any(self.unit.space(read.buffer) == "lds" for read in self.statement.reads()):
             # A tile of partial results is often sparse, and a place that had no update must be left alone.
             updates = [replace(each, wanted=(*each.wanted, self.operator.changes(each.value))) for each in updates]
-        widest = self.instructions.widest(self.operator.name, self.element, self.memory.place.space)
+        widest = self.instructions.elements_at_once(self.operator.name, self.element, self.memory.place.space)
         spots = [update.spot for update in updates]
         # A pair of 16-bit elements is worth testing for alignment at run time: AMD has no instruction for just one.
         for run in cut_runs(self.scope, spots, self.origin, widest, lambda width: self.element.nbytes(width) == 4):
             with emit.where(run.limits):
                 self._write_run(run, [updates[number] for (number,) in run.points])
 
+    def fetch(self, steps: Sequence[tuple[Sequence[Spot], Lanes]]) -> list[Value]:
+        """Makes each update on its own, and gives a vector for each step of what they found."""
+        found = [list(map(self._fetch, spots, self._operands(lanes))) for spots, lanes in steps]
+        return [emit.from_elements([part for parts in step for part in parts]) for step in found]
+
+    def _fetch(self, spot: Spot, operand: Value) -> list[Value]:
+        pieces = self._pieces(spot.position, [self._narrowed(operand)], widest=1)
+
+        def made() -> list[Value]:
+            return [
+                self.instructions.fetch(self.operator.name, self.element.part, *each, self.policy) for each in pieces
+            ]
+
+        skipped = [emit.constant(value.type, 0) for _, value in pieces]
+        return emit.choose(emit.test(spot.conditions), made, lambda: skipped, [value.type for value in skipped])
+
+    def _narrowed(self, operand: Value) -> Value:
+        return emit.cast("fptrunc", operand, emit.storage(self.element))
+
     def _operands(self, lanes: Lanes) -> list[Value]:
         values = emit.cast("fpext", lanes.vector(), emit.storage(self.operator.element))
         if self.statement.combine == "sub":
             # Few chips subtract floats, and PCIe does not subtract at all.
-            values = emit.unary("fneg", values) if self.element.is_float else emit.binary("sub", 0, values)
+            values = emit.binary("sub", 0, values) if self.element.is_integer else emit.unary("fneg", values)
         if self.operator.skips_nan:  # chips differ over a signalling one
             values = emit.select(self.operator.changes(values), values, self.operator.identity.value)
-        return [emit.extract(values, number) for number in range(len(lanes.places))]
+        operands = Lanes.of(values, self.operator.element, len(lanes.places))
+        return [operands.scalar(number) for number in range(len(lanes.places))]
 
     def _combined(self, updates: list[Update]) -> list[Update]:
         combiner, named = Combiner(self.scope, self.instructions, self.operator), st.symbols_of(self.statement.target)
@@ -72,7 +101,7 @@ class AtomicWriter:
         return [update for _, step in steps for update in combiner.by_value(list(step), bits)]
 
     def _write_run(self, run: Run, updates: list[Update]) -> None:
-        values = [emit.cast("fptrunc", update.value, emit.storage(self.element)) for update in updates]
+        values = [self._narrowed(update.value) for update in updates]
         tests = [[*update.wanted, *[emit.test(run.inside(n))] * bool(run.ragged)] for n, update in enumerate(updates)]
 
         def singly() -> list[Value]:
@@ -96,9 +125,19 @@ class AtomicWriter:
             together()
 
     def _update(self, offset: Index, values: list[Value]) -> None:
+        widest = self.instructions.widest(self.operator.name, self.element.part, self.memory.place.space)
+        for place, value in self._pieces(offset, values, widest):
+            self.instructions.update(self.operator.name, self.element.part, place, value, self.policy)
+
+    def _pieces(self, offset: Index, values: list[Value], widest: int) -> list[tuple[Place, Value]]:
+        """The instructions for neighbouring elements. A complex number takes two if `widest` is one part."""
         place = replace(self.memory.place, offset=offset, alignment=self.element.nbytes(len(values)))
-        value = emit.from_elements(values) if len(values) > 1 else values[0]
-        self.instructions.update(self.operator.name, self.element, place, value, self.policy)
+        if self.element.is_complex:
+            values = [part for value in values for part in emit.elements(value)]
+            if widest == 1:
+                real = replace(place, alignment=self.element.part.whole_bytes)
+                return [(real, values[0]), (_ImaginaryPart(**vars(real)), values[1])]
+        return [(place, emit.from_elements(values) if len(values) > 1 else values[0])]
 
 
 def _all(tests: Sequence[Value]) -> Value:

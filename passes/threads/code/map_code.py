@@ -12,7 +12,7 @@ from tilekernel.core.index import Index, symbol
 from tilekernel.core.schedule import MAX_ACCESS_BYTES
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Value
-from tilekernel.passes.ir.limits import Inside, with_explicit_limits
+from tilekernel.passes.ir.limits import Inside, stored_where_updated, with_explicit_limits
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import integer_range
 from tilekernel.passes.layout.blocks import STEP, Blocks
@@ -87,10 +87,20 @@ class MapCode:
         target, value = self.statement.target, self.statement.value
         if self.statement.combine:
             updates = [(step.spots(target), step.evaluate(value)) for step in steps]
-            AtomicWriter(self.memory(target, "store"), self.statement).write(updates)
+            writer = AtomicWriter(self.memory(target, "store"), self.statement)
+            if self.statement.into:
+                self._store_old_values(steps, writer.fetch(updates))
+            else:
+                writer.write(updates)
         else:
             for step in steps:
                 step.write(step.evaluate(value))
+
+    def _store_old_values(self, steps: list["Step"], found: list[Value]) -> None:
+        into = stored_where_updated(self.statement)
+        for step, old in zip(steps, found):
+            stored = convert(old, self.statement.target.type, into.type, self.arithmetic.floats)
+            self.memory(into, "store").store(step.spots(into), Lanes.of(stored, into.type, step.count))
 
     def memory(self, access: st.Access, side: str) -> MemoryAccess:
         """`side` is `load` or `store`."""

@@ -28,8 +28,10 @@ def span_of(token: Token) -> Span:
     return Span(progress.get().file, token.line or 1, token.column or 1, token.end_line or 0, token.end_column or 0)
 
 
-def parse_number(text: str) -> int | float:
+def parse_number(text: str) -> int | float | complex:
     """A number as Python writes it. Raises `ValueError`."""
+    if text.endswith(("j", "J")):
+        return complex(text)
     is_float = "x" not in text.lower() and any(mark in text.lower() for mark in (".", "e", "inf", "nan"))
     return float(text) if is_float else int(text, 0)
 
@@ -63,8 +65,11 @@ class Builder(Transformer[Token, syntax.Source]):
 
     shape = block = subscripts = variables = start
 
-    def constant(self, keyword: Token, name: Token, value: syntax.Expr) -> syntax.Const:
+    def constant(self, keyword: Token, name: Token, value: syntax.Expr | syntax.Table) -> syntax.Const:
         return syntax.Const(_since(keyword), _word(name), value)
+
+    def table(self, opening: Token, *parts: Any) -> syntax.Table:
+        return syntax.Table(_since(opening), tuple(part for part in parts if not isinstance(part, Token)))
 
     def function(self, keyword: Token, name: Token, *parts: Any) -> syntax.Function:
         return syntax.Function(_since(keyword), _word(name), tuple(map(_word, parts[:-1])), parts[-1])

@@ -26,7 +26,8 @@ def expectation_after(text: str) -> Expectation:
     parser = Parser(text, "", limits.EDITOR_DIAGNOSTICS)
     parser.read()
     accepted, tokens = parser.accepted(), parser.statement
-    keywords = tuple(sorted(filter(str.isalpha, terminals.spellings(accepted))))
+    fitting = accepted if tokens[:1] == ["atomic"] else accepted - {"INTO"}
+    keywords = tuple(sorted(filter(str.isalpha, terminals.spellings(fitting))))
     clause = _clause(tokens)
     keys = tuple(str(name) for name, then in pairwise(clause) if then.type == "EQUAL")
     role = _role(tokens, accepted, clause)
@@ -50,4 +51,4 @@ def _role(tokens: list[Token], accepted: set[str], clause: list[Token]) -> Role 
         return "key's value" if clause and last == "EQUAL" else "expression"
     if clause:
         return "key"
-    return "type" if last == "COLON" else "target" if last == "VERB" else None
+    return "type" if last == "COLON" else "target" if last in ("VERB", "INTO") else None

@@ -43,7 +43,7 @@ class Word(Node):
 
 @dataclass(frozen=True, eq=False)
 class Number(Node):
-    value: int | float
+    value: int | float | complex
 
     def __str__(self) -> str:
         return str(self.value)
@@ -244,9 +244,14 @@ class Kernel(Node):
 
 
 @dataclass(frozen=True, eq=False)
+class Table(Node):
+    entries: tuple[Expr | Table, ...]
+
+
+@dataclass(frozen=True, eq=False)
 class Const(Node):
     name: Word
-    value: Expr
+    value: Expr | Table
 
 
 @dataclass(frozen=True, eq=False)

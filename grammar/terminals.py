@@ -40,7 +40,7 @@ def number_problem(text: str) -> str | None:
         value = parse_number(text)
     except ValueError:
         if not text.isdecimal() or text.startswith("0"):
-            return f"`{text[:40]}` is not an integer or a real number"
+            return f"`{text[:40]}` is not a number"
         value = limits.INTEGERS.stop  # more digits than Python converts
     return "this integer does not fit in 64 bits" if isinstance(value, int) and value not in limits.INTEGERS else None
 
@@ -63,7 +63,7 @@ def unexpected(token: Token, accepted: set[str], previous: Token) -> str:
 
 def _summary(accepted: set[str]) -> str:
     """What may come next, in a few words."""
-    signs = spellings(accepted - set(STATEMENTS)) - {";"}
+    signs = spellings(accepted - set(STATEMENTS)) - {";", "into"}
     kinds = []
     if "NUMBER" in accepted:
         kinds.append("an expression")

@@ -2,11 +2,12 @@
 
 import cmath
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tilekernel.compiler.check import advice, formulas
+from tilekernel.compiler.check.literals import Lookup, Number, literal_type
 from tilekernel.compiler.reference.operators import apply_operator
 from tilekernel.core.conversion import convert_number
 from tilekernel.core.elements import Element
@@ -16,8 +17,8 @@ from tilekernel.core.operators import COMPARISONS, OPERATORS, ROUNDINGS, operato
 from tilekernel.core.statements import Apply, Constant, Convert, Expr, IndexValue, Scalar
 from tilekernel.grammar import limits
 
-Number = int | float | complex  # a literal, which has no type until it meets one
-Value = Expr | Number
+Literal = Number | Lookup
+Value = Expr | Literal
 
 BINARY = {
     "+": "add", "-": "sub", "*": "mul", "/": "div", "//": "floordiv", "%": "mod",
@@ -41,11 +42,7 @@ class Widths:
 
 def type_of(value: Value) -> Element:
     """For a literal, the type that it has when nothing decides."""
-    if isinstance(value, int):
-        return next(e for e in (Element.I32, Element.I64, Element.U64) if value in e.integers)
-    if isinstance(value, float | complex):
-        return Element.C64 if isinstance(value, complex) else Element.F32
-    return value.type
+    return literal_type(value) if isinstance(value, Number) else value.type
 
 
 def truth(index: Index) -> Expr:
@@ -73,7 +70,7 @@ def as_formula(value: Value) -> Index | None:
 
 def opaque(value: Value) -> Value:
     """The same value, which is no formula if it is an i64."""
-    if isinstance(value, Number) or value.type is not Element.I64:
+    if isinstance(value, Literal) or value.type is not Element.I64:
         return value
     return Convert(Convert(value, Element.U64), Element.I64)
 
@@ -81,6 +78,8 @@ def opaque(value: Value) -> Value:
 def converted(value: Value, to: Element, span: Span) -> Expr:
     if type_of(value).is_complex and not to.is_complex:
         raise CompileError(f"a {type_of(value)} cannot be converted to {to}, which has no imaginary part", span)
+    if isinstance(value, Lookup):
+        return value.expression(lambda number: converted(number, to, span))
     if isinstance(value, complex):
         return Apply("complex", (converted(value.real, to.part, span), converted(value.imag, to.part, span)), to)
     if isinstance(value, Number):
@@ -97,8 +96,12 @@ def converted(value: Value, to: Element, span: Span) -> Expr:
     return Convert(value, to)
 
 
+def typed(value: Value, span: Span) -> Expr:
+    return converted(value, type_of(value), span)
+
+
 def arithmetic_type(operands: Sequence[Value], widths: Widths) -> Element:
-    types = {operand.type for operand in operands if not isinstance(operand, Number)}
+    types = {operand.type for operand in operands if not isinstance(operand, Literal)}
     floating = {element.part.bits for element in types if element.is_float or element.is_complex}
     double = 64 in floating if floating else widths.double
     if any(type_of(operand).is_complex for operand in operands):
@@ -116,13 +119,30 @@ def unify(branches: Sequence[Value], wanted: Element | None, span: Span, widths:
 
     That is their own if they share one, so that bits are kept; else the type that the result is `wanted` in.
     """
-    types = {branch.type for branch in branches if not isinstance(branch, Number)}
-    literals = [branch for branch in branches if isinstance(branch, Number)]
-    if len(types) == 1 and all(_holds(next(iter(types)), literal, span) for literal in literals):
+    types = {branch.type for branch in branches if not isinstance(branch, Literal)}
+    if len(types) == 1 and all(_holds(next(iter(types)), literal, span) for literal in _numbers_in(branches)):
         wanted = types.pop()
     if wanted:
         return [converted(branch, wanted, span) for branch in branches]
     return _operands("where", branches, arithmetic_type(branches, widths), span)
+
+
+def matched(lhs: Value, rhs: Value, span: Span) -> tuple[Value, Value]:
+    """A product's operands. A literal takes the type of the other if that holds it, or is the type of the sum."""
+
+    def beside(value: Value, other: Value) -> Value:
+        if not isinstance(value, Literal) or isinstance(other, Literal):
+            return value
+        is_summed_in = not other.type.is_integer and arithmetic_type([value, other], Widths()) is other.type
+        fits = is_summed_in or all(_holds(other.type, number, span) for number in _numbers_in([value]))
+        return converted(value, other.type, span) if fits else value
+
+    return beside(lhs, rhs), beside(rhs, lhs)
+
+
+def _numbers_in(values: Sequence[Value]) -> list[Number]:
+    parts = (part for value in values for part in (value.numbers if isinstance(value, Lookup) else [value]))
+    return [part for part in parts if isinstance(part, Number)]
 
 
 def _holds(element: Element, literal: Number, span: Span) -> bool:
@@ -137,6 +157,8 @@ def _holds(element: Element, literal: Number, span: Span) -> bool:
 
 def apply(op: str, operands: Sequence[Value], span: Span, widths: Widths) -> Value:
     """One operator or function. What is known now is folded, and arithmetic on indices stays an index."""
+    if (lookup := _fold_table(op, operands, span, widths)) is not None:
+        return lookup
     element = arithmetic_type(operands, widths)
     if (op in ("conj", "real") and not element.is_complex) or (op in ROUNDINGS and element.is_integer):
         return operands[0]
@@ -160,6 +182,16 @@ def apply(op: str, operands: Sequence[Value], span: Span, widths: Widths) -> Val
     typed = tuple(_operands(op, operands, element, span))
     result = Apply(op, typed, operator_type(op, [element] * len(typed)))
     return Convert(result, Element.BOOL) if on_bools and op in formulas.LOGIC else result
+
+
+def _fold_table(op: str, operands: Sequence[Value], span: Span, widths: Widths) -> Lookup | None:
+    """Arithmetic on literals and one element of a table gives an element of another."""
+    others = [operand for operand in operands if not isinstance(operand, Number)]
+    if len(others) != 1 or not isinstance(lookup := others[0], Lookup):
+        return None
+    results = [apply(op, [n if each is lookup else each for each in operands], span, widths) for n in lookup.numbers]
+    numbers = tuple(result for result in results if isinstance(result, Number))
+    return replace(lookup, numbers=numbers) if len(numbers) == len(results) else None
 
 
 def _constant_beside(number: int, operand: Value, span: Span) -> Value:
@@ -186,6 +218,8 @@ def _small_power(operands: Sequence[Value], element: Element, span: Span, widths
 
 def bitcast(value: Value, to: Element, span: Span) -> Expr:
     """A literal counts as a number of its kind with that width."""
+    if isinstance(value, Lookup):
+        return value.expression(lambda number: bitcast(number, to, span))
     if isinstance(value, Number):
         value = converted(value, _literal_of_width(value, to.bits, span), span)
     if value.type.bits != to.bits:
@@ -240,7 +274,7 @@ def _operands(op: str, operands: Sequence[Value], element: Element, span: Span) 
     if element.is_integer:
         bits = element.bits
         allowed = range(-(1 << bits - 1), 1 << bits) if op in _SIGN_BLIND else element.integers
-        literals = [operand for operand in operands if isinstance(operand, int)]
+        literals = [number for number in _numbers_in(operands) if isinstance(number, int)]
         if unfit := [literal for literal in literals if literal not in allowed]:
             hint = advice.for_wide_literal(literals, element)
             raise CompileError(f"{unfit[0]} does not fit {element}, which this arithmetic is in{hint}", span)

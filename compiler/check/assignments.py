@@ -100,7 +100,7 @@ def _writable(node: syntax.Read, names: Namespace) -> Buffer:
     buffer = names.lookup(name, span)
     if name in names.of_kind("let"):
         raise CompileError(f"`{name}` is a `let`, which keeps its value; give the new value a new name", span)
-    if not isinstance(buffer, Buffer):
+    if not isinstance(buffer, Buffer) or buffer.kind == "const":
         raise CompileError(f"`{name}` is not a tensor or a tile, so it cannot be written", span)
     if buffer.kind == "in":
         hint = "declare it `inout`, or `out` if what it holds is not needed"

@@ -7,10 +7,11 @@ from dataclasses import replace
 from typing import Literal, NoReturn
 
 from tilekernel.compiler.check import schedules
-from tilekernel.compiler.check.arithmetic import Number, as_formula, converted
+from tilekernel.compiler.check.arithmetic import as_formula, converted
 from tilekernel.compiler.check.assignments import check_assignment
 from tilekernel.compiler.check.definitions import check_definition
 from tilekernel.compiler.check.facts import Facts
+from tilekernel.compiler.check.literals import Number
 from tilekernel.compiler.check.namespace import Namespace
 from tilekernel.compiler.check.outline import Buffer
 from tilekernel.compiler.check.ranges import Ranges

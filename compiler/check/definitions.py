@@ -2,7 +2,7 @@
 
 import math
 
-from tilekernel.compiler.check.arithmetic import converted, type_of
+from tilekernel.compiler.check.arithmetic import typed
 from tilekernel.compiler.check.expressions import Expressions, check_depth
 from tilekernel.compiler.check.namespace import NUMBERS
 from tilekernel.compiler.check.positions import Context, Positions
@@ -33,7 +33,7 @@ def check_definition(node: syntax.Let, scalars: Scalars, in_grid: bool) -> Defin
         axes = positions.own_axes()
         if in_grid:
             _check_tile(node, axes)
-        (value,), gathers = positions.finished(axes, converted(value, type_of(value), node.value.span))
+        (value,), gathers = positions.finished(axes, typed(value, node.value.span))
     target = Access(names.unique(node.name.text), tuple(symbol(axis.name) for axis in axes), (), value.type)
     return Definition(axes, target, value, gathers, span=node.span)
 

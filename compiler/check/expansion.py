@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from tilekernel.compiler.check.arithmetic import Value
+from tilekernel.compiler.check.literals import Number
 from tilekernel.compiler.check.positions import Context
 from tilekernel.core.elements import Element
 from tilekernel.core.errors import CompileError
@@ -15,13 +16,13 @@ class Application:
     """Equal ones have one value, which is worked out once."""
 
     function: syntax.Function
-    arguments: tuple[Value, ...]
+    arguments: tuple[Value, ...] = field(compare=False)
     context: Context
     wanted: Element | None
-    literals: tuple[str, ...] = field(init=False)  # as numbers, 1 equals 1.0, and 0.0 equals -0.0
+    key: tuple[Value | str, ...] = field(init=False)  # as numbers, 1 equals 1.0, and NaN not itself
 
     def __post_init__(self) -> None:
-        vars(self)["literals"] = tuple(repr(each) for each in self.arguments if isinstance(each, int | float | complex))
+        vars(self)["key"] = tuple(repr(each) if isinstance(each, Number) else each for each in self.arguments)
 
 
 class _Needed(Exception):

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import accumulate
 
 from tilekernel.compiler.check import arithmetic, reductions
-from tilekernel.compiler.check.arithmetic import Number, Value, converted, unify
+from tilekernel.compiler.check.arithmetic import Literal, Value, converted, unify
 from tilekernel.compiler.check.broadcasting import (
     Frame,
     Shape,
@@ -23,13 +24,14 @@ from tilekernel.compiler.check.facts import Facts
 from tilekernel.compiler.check.functions import callee, type_named
 from tilekernel.compiler.check.outline import Buffer, Meaning, Outline
 from tilekernel.compiler.check.positions import Context, Positions
+from tilekernel.compiler.check.tables import Table
 from tilekernel.compiler.check.variables import is_reduction
 from tilekernel.compiler.check.views import View
 from tilekernel.core.elements import Element
 from tilekernel.core.errors import CompileError, Span
 from tilekernel.core.index import Index, symbol, total
 from tilekernel.core.spelling import counted
-from tilekernel.core.statements import Expr, IndexValue, Join, Pad, children, post_order
+from tilekernel.core.statements import Access, Expr, IndexValue, Join, Pad, children, post_order
 from tilekernel.grammar import limits, syntax
 
 _REDUCING = ("compute", "gemm", "atomic", "let")
@@ -59,6 +61,7 @@ class Expressions:
         self.names, self.facts = positions.names, positions.facts
         self._views: dict[syntax.Read, View] = {}
         self._shapes: dict[syntax.Expr, Shape] = {}
+        self._table_limits: dict[syntax.Expr, list[Index]] = defaultdict(list)  # for each watcher
         self._expansions = Expansions(self._body)
 
     def index(self, node: syntax.Expr, context: Context) -> Index:
@@ -68,7 +71,9 @@ class Expressions:
 
     def view(self, node: syntax.Read, buffer: Buffer, context: Context) -> View:
         if node not in self._views:
-            self._views[node] = View(buffer, node, _Subscripts(self, context, self.facts, self.positions.in_grid))
+            subscripts = _Subscripts(self, replace(context, watcher=node), self.facts, self.positions.in_grid)
+            self._views[node] = View(buffer, node, subscripts)
+            self._views[node].limits += self._table_limits.pop(node, ())
             self.names.outline.views[node] = self._views[node].shape
         view = self._views[node]
         if view.axes:
@@ -128,7 +133,25 @@ class Expressions:
         view = self.view(node, meaning, context)
         slots = trailing(frame, view.shape, node)
         at = [position_in(slot, extent, self.facts, node) for slot, extent in zip(slots, view.shape)]
-        return view.access(at, [extent - 1 - p for slot, extent, p in zip(slots, view.shape, at) if slot.overruns])
+        access = view.access(at, [extent - 1 - p for slot, extent, p in zip(slots, view.shape, at) if slot.overruns])
+        return self._element(meaning, access, context) if isinstance(meaning, Table) else access
+
+    def _element(self, table: Table, access: Access, context: Context) -> Value:
+        """A table's element is no `Access`, so a `pad` or a subscript around it is told where it falls outside."""
+        needed = tuple(limit for limit in access.limits if not self.facts.is_nonnegative(limit))
+        if context.watcher and needed:
+            self._table_limits[context.watcher] += needed
+        reads = self.positions.doubtful_gathers(access)
+        return table.element(replace(access, limits=needed), reads, is_watched=bool(context.watcher))
+
+    def _where(self, node: syntax.Call, frame: Frame, context: Context, wanted: Element | None) -> Value:
+        condition = self.value(node.arguments[0], frame, context)
+        inner = replace(context, in_arm=True, watcher=context.watcher and node)
+        arms = [self.value(arm, frame, inner, wanted) for arm in node.arguments[1:]]
+        if node in self._table_limits:
+            message = "in a `pad` or a subscript, an arm of `where` cannot read a table where it may end"
+            raise CompileError(f"{message}; name the `where` with `let` first", node.span)
+        return arithmetic.where(condition, arms, wanted, node.span, context)
 
     def _body(self, application: Application) -> Value:
         function, body = application.function, copy(self)
@@ -152,9 +175,7 @@ class Expressions:
         if is_reduction(node, self.names):
             return self._reduction(node, frame, context)
         if function == "where":
-            condition = self.value(arguments[0], frame, context)
-            arms = [self.value(arm, frame, replace(context, in_arm=True), wanted) for arm in arguments[1:]]
-            return arithmetic.where(condition, arms, wanted, node.span, context)
+            return self._where(node, frame, context, wanted)
         if function == "bitcast":
             operand = self.value(arguments[1], frame, replace(context, wide=False))
             return arithmetic.bitcast(operand, type_named(arguments[0], self.names), node.span)
@@ -164,7 +185,7 @@ class Expressions:
         return reduce(lambda a, b: self._binary(node.name, (a, b), node.span, context), values)
 
     def _pad(self, node: syntax.Call, frame: Frame, context: Context, wanted: Element | None) -> Expr:
-        inner = replace(context, padded=True)
+        inner = replace(context, padded=True, watcher=node)
         shape = self.shape(node.arguments[0], inner) if frame else ()
         grown = tuple(
             slot if self.facts.are_equal(slot.extent, extent) else Slot(slot.position, extent, overruns=True)
@@ -175,7 +196,8 @@ class Expressions:
             self.value(node.arguments[1], frame, context, wanted),
         )
         operand, fill = unify(branches, wanted, node.span, context)
-        return Pad(operand, fill, tuple(slot.extent - 1 - slot.position for slot in grown if slot.overruns), fill.type)
+        overruns = (slot.extent - 1 - slot.position for slot in grown if slot.overruns)
+        return Pad(operand, fill, (*overruns, *self._table_limits.pop(node, ())), fill.type)
 
     def _join(self, node: syntax.Call, frame: Frame, context: Context, wanted: Element | None) -> Expr:
         inner = replace(context, in_join=True)
@@ -218,7 +240,7 @@ class Expressions:
             raise misplaced(node)
         if is_product and (context.in_subscript or context.in_join):
             raise CompileError("a product cannot stand in a subscript or a `join`", node.span)
-        return replace(context, within=(*context.within, node), in_subscript=False)
+        return replace(context, within=(*context.within, node), in_subscript=False, watcher=None)
 
     def _reduction(self, node: syntax.Call, frame: Frame, context: Context) -> Expr:
         inner = self._enter(node, context)
@@ -227,7 +249,7 @@ class Expressions:
         values = [self.value(argument, frame, inner) for argument in node.arguments]
         axes = self.positions.reduced_axes(node)
         if node.name == "dot":
-            return reductions.product(values[0], values[1], axes, node.span)
+            return reductions.product(*arithmetic.matched(values[0], values[1], node.span), axes, node.span)
         return reductions.reduction(node.name, values[0], axes, node.span, context)
 
     def _matmul(self, node: syntax.MatMul, frame: Frame, context: Context) -> Expr:
@@ -242,7 +264,7 @@ class Expressions:
         k, batch = symbol(summed.name), len(slots) - rows - columns
         lhs = self.value(node.left, (*slots[: batch + rows], Slot(k, depth)), inner)
         rhs = self.value(node.right, (*slots[:batch], Slot(k, right_depth), *slots[batch + rows :]), inner)
-        return reductions.product(lhs, rhs, (summed,), node.span)
+        return reductions.product(*arithmetic.matched(lhs, rhs, node.span), (summed,), node.span)
 
     def shape(self, node: syntax.Expr, context: Context) -> Shape:
         if node not in self._shapes:
@@ -293,7 +315,7 @@ def misplaced(node: syntax.Call | syntax.MatMul) -> CompileError:
 def check_depth(value: Value, most: int, span: Span) -> None:
     """Passes recurse through an expression, so its depth has a limit."""
     depths: dict[int, int] = {}
-    for node in () if isinstance(value, Number) else post_order(value):
+    for node in () if isinstance(value, Literal) else post_order(value):
         depths[id(node)] = max((1 + depths[id(child)] for child in children(node)), default=0)
     if depths.get(id(value), 0) > most:
         hint = "name the result of the first ones with `let`, and go on from it"

@@ -10,12 +10,13 @@ from tilekernel.compiler.check.namespace import NUMBERS, Namespace
 from tilekernel.compiler.check.outline import Buffer
 from tilekernel.compiler.check.report import Report
 from tilekernel.compiler.check.scalars import Scalars
-from tilekernel.compiler.program import Grid, Kernel, Let, within
+from tilekernel.compiler.check.usage import with_usage
+from tilekernel.compiler.program import Kernel
 from tilekernel.core.errors import CompileError
 from tilekernel.core.index import Index, symbol
 from tilekernel.core.records import Interface, Parameter
 from tilekernel.core.schedule import Schedule
-from tilekernel.core.statements import Access, IndexValue, Scalar, Statement, walk
+from tilekernel.core.statements import IndexValue, Scalar
 from tilekernel.grammar import limits, syntax
 
 _MODES: dict[str | None, Literal["in", "out", "inout"]] = {None: "in", "out": "out", "inout": "inout"}
@@ -30,7 +31,7 @@ def check_kernel(node: syntax.Kernel, constants: Namespace, overrides: Schedule,
     body = Blocks(names, facts, overrides, report).kernel_body(node.body)
     report.raise_if_any()
     requirements = tuple(facts.requirements.values())
-    interface = Interface(node.name.text, _with_usage(parameters, body), sizes, requirements, tuple(facts.bounds))
+    interface = Interface(node.name.text, with_usage(parameters, body, facts), sizes, requirements, tuple(facts.bounds))
     return Kernel(interface, body, node.span)
 
 
@@ -103,22 +104,3 @@ def _shape(
     for length, extent in zip(written, shape):
         facts.require_nonnegative(extent, f"the length `{length}` of `{node.name}` must not be negative", length.span)
     return shape
-
-
-def _with_usage(parameters: list[Parameter], body: tuple[Statement | Grid, ...]) -> tuple[Parameter, ...]:
-    shapes = {parameter.name: parameter.shape or () for parameter in parameters}
-    atomic: set[str] = set()
-    read: set[str] = set()
-    filled: set[str] = set()
-    for node in body:
-        for leaf in (part for part in within([node]) if isinstance(part, Statement | Let)):
-            roots = [leaf.value, *(gather.value for gather in leaf.gathers)]
-            read.update(part.buffer for root in roots for part in walk(root) if isinstance(part, Access))
-            if isinstance(leaf, Statement) and leaf.combine:
-                atomic.add(leaf.target.buffer)
-                read.add(leaf.target.buffer)
-            elif isinstance(leaf, Statement) and leaf.schedule.get("reduce") == "atomic":
-                atomic.add(leaf.target.buffer)
-        if isinstance(node, Statement) and (name := node.target.buffer) in shapes:
-            filled |= {name} if name not in read and node.covers(shapes[name]) else set()
-    return tuple(replace(p, atomic_target=p.name in atomic, fully_written=p.name in filled) for p in parameters)

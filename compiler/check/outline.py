@@ -16,12 +16,12 @@ Kind = Literal[
 
 @dataclass(frozen=True)
 class Buffer:
-    """A tensor parameter, a tile, or a `let` with index variables."""
+    """A tensor parameter, a tile, a `let` with index variables, or a constant table."""
 
     name: str
     type: Element
     shape: tuple[Index, ...]
-    kind: Literal["in", "out", "inout", "lds", "reg", "let"]
+    kind: Literal["in", "out", "inout", "lds", "reg", "let", "const"]
 
 
 # `None` stands for a name whose declaration was wrong.

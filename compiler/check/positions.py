@@ -8,8 +8,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from tilekernel.compiler.check import formulas
-from tilekernel.compiler.check.arithmetic import Number, Value, Widths, as_formula, converted, type_of
+from tilekernel.compiler.check.arithmetic import Value, Widths, as_formula, converted, type_of, typed
 from tilekernel.compiler.check.facts import Facts
+from tilekernel.compiler.check.literals import Number
 from tilekernel.compiler.check.namespace import Namespace
 from tilekernel.compiler.check.outline import Buffer, Symbol
 from tilekernel.compiler.check.variables import Variable, Variables, check_count
@@ -30,8 +31,10 @@ from tilekernel.core.statements import (
     Pad,
     Reduce,
     map_own_indices,
+    symbols_of,
     transform,
     transform_all,
+    walk,
 )
 from tilekernel.grammar import syntax
 
@@ -41,6 +44,7 @@ class Context(Widths):
     """Where in its statement an expression stands."""
 
     padded: bool = False
+    watcher: syntax.Expr | None = None  # the `pad`, or the read or `where`, to which it matters if a read is outside
     in_arm: bool = False
     within: tuple[syntax.Expr, ...] = ()  # the products and reductions around it
     in_join: bool = False
@@ -76,7 +80,7 @@ class Positions:
         if element.is_float or element.is_complex:
             hint = "; `/` gives a real, while `//` rounds the quotient down" if "/" in str(node).split() else ""
             raise CompileError(f"`{node}` must be an integer, but is {element}{hint}", node.span)
-        index = as_formula(value) if isinstance(value, Number) else self._split(value, node.span)
+        index = as_formula(value) if isinstance(value, Number) else self._split(typed(value, node.span), node.span)
         if index is None:
             raise CompileError(formulas.TOO_LARGE, node.span)
         return index
@@ -121,6 +125,16 @@ class Positions:
         self._checks.append((BoundsCheck(read.name, str(node), position, extent, (), (), node.span), context.within))
         return ()
 
+    def doubtful_gathers(self, access: Access) -> list[Expr]:
+        """The values in the position of `access` that may themselves be read outside their tensors."""
+        names, gathered = symbols_of(access), set(self._gathers.values())
+        return [
+            value
+            for value, name in self._gathers.items()
+            if name in names
+            and (symbols_of(value) & gathered or any(isinstance(part, Access) and part.limits for part in walk(value)))
+        ]
+
     def give_length(self, variable: Variable, extent: Index, source: syntax.Node, span: Span | None = None) -> None:
         first, first_source = self._extents.setdefault(variable, (extent, source))
         if not self.facts.are_equal(first, extent):
@@ -164,8 +178,8 @@ class Positions:
         for subscript in (subscript for read in reads if read.brackets for subscript in read.brackets[-1]):
             if isinstance(subscript, syntax.Read) and not subscript.brackets and subscript.name in self.names:
                 return f"`{subscript}` is already declared, so it is not an index variable"
-        hint = "; `a @ b` multiplies by position" if node.name == "dot" and not self.variables else ""
-        return f"it needs an index variable that the target lacks{hint}"
+        hint = "; `a @ b` multiplies by position" if node.name == "dot" else f", as in `{node.name}(x[i, j])`"
+        return f"it needs an index variable that the target lacks{'' if self.variables else hint}"
 
     def matmul_axis(self, node: syntax.MatMul, extent: Index, context: Context) -> Axis:
         """The axis that an `@` sums over. Neighbours of one length share it."""

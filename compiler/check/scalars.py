@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import cast
 
-from tilekernel.compiler.check.arithmetic import Number, Value, as_formula
+from tilekernel.compiler.check.arithmetic import Value, as_formula, typed
 from tilekernel.compiler.check.expressions import Expressions, check_depth
 from tilekernel.compiler.check.facts import Facts
 from tilekernel.compiler.check.functions import FUNCTIONS
+from tilekernel.compiler.check.literals import Number
 from tilekernel.compiler.check.namespace import Namespace
 from tilekernel.compiler.check.outline import Buffer
 from tilekernel.compiler.check.positions import Context, Positions
@@ -26,7 +28,9 @@ class Scalars:
     def __init__(self, names: Namespace, facts: Facts) -> None:
         self.names, self.facts = names, facts
 
-    def value(self, node: syntax.Expr, wide: bool = False, in_grid: bool = True) -> tuple[Value, tuple[Gather, ...]]:
+    def value(
+        self, node: syntax.Expr, wide: bool = False, in_grid: bool = True
+    ) -> tuple[Expr | Number, tuple[Gather, ...]]:
         """A single value, and the gathers that it needs.
 
         Unless it reads a u64, an integer formula is worked out in i64, and with `wide` so is arithmetic on data.
@@ -35,7 +39,7 @@ class Scalars:
         if not self.reads_u64(node):
             value, formula = self._as_formula(node)
             if formula is not None and not self.facts.overflows_inside(formula):
-                return value, ()
+                return cast(Expr | Number, value), ()
             if wide or formula is not None:
                 context = replace(context, wide=True)
         variables = Variables(self.names, value=node if reductions_in(node, self.names) else None)
@@ -45,7 +49,7 @@ class Scalars:
             check_depth(value, limits.OPERATION_DEPTH, node.span)
             if isinstance(value, Number):
                 return value, ()
-            (value,), gathers = positions.finished(positions.own_axes(), value)
+            (value,), gathers = positions.finished(positions.own_axes(), typed(value, node.span))
         return value, gathers
 
     def _as_formula(self, node: syntax.Expr) -> tuple[Value, Index | None]:

@@ -2,18 +2,20 @@
 
 import numbers
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from tilekernel.compiler.check import advice
-from tilekernel.compiler.check.arithmetic import Number, Value, converted, type_of
+from tilekernel.compiler.check.arithmetic import Value, converted, type_of
 from tilekernel.compiler.check.facts import Facts
 from tilekernel.compiler.check.functions import check_function
 from tilekernel.compiler.check.kernels import check_kernel
+from tilekernel.compiler.check.literals import Number
 from tilekernel.compiler.check.namespace import TYPES, Namespace
 from tilekernel.compiler.check.outline import Outline, Symbol
 from tilekernel.compiler.check.report import Report
 from tilekernel.compiler.check.scalars import Scalars
 from tilekernel.compiler.check.schedules import check_overrides
+from tilekernel.compiler.check.tables import Table, check_table
 from tilekernel.compiler.program import Kernel, Program
 from tilekernel.core.elements import Element
 from tilekernel.core.errors import CompileError, Span
@@ -83,7 +85,7 @@ def _constants(
     for node in source:
         if isinstance(node, syntax.Const):
             with report.recovering(), constants.declaring(node.name.text, node.name.span, "constant") as symbol:
-                value = _constant(node.value, constants)
+                value = _constant(symbol.name, node.value, constants)
                 symbol.meaning = _defined(node.name, value, defines[symbol.name]) if symbol.name in defines else value
         elif isinstance(node, syntax.Function):
             with report.recovering():
@@ -102,19 +104,23 @@ def _constants(
     return constants
 
 
-def _constant(node: syntax.Expr, constants: Namespace) -> Element | Value:
+def _constant(name: str, node: syntax.Expr | syntax.Table, constants: Namespace) -> Element | Table | Value:
+    if isinstance(node, syntax.Table):
+        return check_table(name, node, lambda entry: Scalars(constants, Facts()).value(entry)[0])
     if isinstance(node, syntax.Read) and not node.brackets:
         meaning = constants.lookup(node.name, node.span, TYPES)
-        if isinstance(meaning, Element):
+        if isinstance(meaning, Element | Table):
             return meaning
     value, _ = Scalars(constants, Facts()).value(node)
     if not isinstance(value, Number | Constant):
-        raise CompileError("a `const` must be a type, or a number that can be worked out now", node.span)
+        raise CompileError("a `const` must be a type, a table, or a number that can be worked out now", node.span)
     return value
 
 
-def _defined(name: syntax.Word, default: Element | Value, given: object) -> Element | Value:
+def _defined(name: syntax.Word, default: Element | Table | Value, given: object) -> Element | Value:
     """`given` in place of `default`, which it must be of a kind with."""
+    if isinstance(default, Table):
+        raise CompileError(f"`{name.text}` is a table, which cannot be defined from outside", name.span)
     if isinstance(default, Element):
         # NumPy's scalar types and dtypes are known by the names that they print.
         text = str(getattr(given, "__name__", given)).strip().rpartition(".")[2]
@@ -123,13 +129,15 @@ def _defined(name: syntax.Word, default: Element | Value, given: object) -> Elem
                 return element
         hint = advice.for_unknown_type(text, TYPES)
         raise CompileError(f"`{name.text}` is a type, and cannot be defined as `{given}`{hint}", name.span)
-    number = _defined_number(name, given, is_real=type_of(default).is_float or type_of(default).is_complex)
-    if isinstance(default, Constant):
+    number = _defined_number(name, given, type_of(default))
+    if not isinstance(default, Number):
         return converted(number, default.type, name.span)
-    return type(default)(number) if isinstance(default, float | complex) else number
+    kind: Callable[..., Number] = type(default)
+    return kind(number)
 
 
-def _defined_number(name: syntax.Word, given: object, is_real: bool) -> int | float:
+def _defined_number(name: syntax.Word, given: object, element: Element) -> Number:
+    is_real = element.is_float or element.is_complex
     try:
         number = parse_number(given.strip()) if isinstance(given, str) else given
     except ValueError:
@@ -140,5 +148,7 @@ def _defined_number(name: syntax.Word, given: object, is_real: bool) -> int | fl
         return int(number)
     if isinstance(number, numbers.Real) and is_real:
         return float(number)
-    kind = "a real number" if is_real else "an integer"
+    if isinstance(number, numbers.Complex) and element.is_complex:
+        return complex(number)
+    kind = "a complex number" if element.is_complex else "a real number" if is_real else "an integer"
     raise CompileError(f"`{name.text}` is {kind}, and cannot be defined as `{given}`", name.span)

@@ -67,7 +67,7 @@ class View:
         self.axes = [ViewAxis(number, extent) for number, extent in enumerate(buffer.shape)]
         self._statement = statement
         self._at: dict[int, Index] = {}
-        self._limits: list[Index] = []
+        self.limits: list[Index] = []
         if len(read.brackets) > limits.NESTING:
             raise CompileError(f"at most {limits.NESTING} subscripts may be chained", read.span)
         for subscripts in read.brackets:
@@ -82,7 +82,7 @@ class View:
         return tuple(axis.extent for axis in self.axes)
 
     def access(self, positions: Sequence[Index], extra_limits: Sequence[Index] = ()) -> Access:
-        at, found = dict(self._at), [*self._limits, *extra_limits]
+        at, found = dict(self._at), [*self.limits, *extra_limits]
         for axis, position in zip(self.axes, positions, strict=True):
             at[axis.buffer_axis], clipping = axis.locate(position, self.read.span)
             found += clipping
@@ -96,9 +96,9 @@ class View:
                 raise CompileError(formulas.TOO_LARGE, node.span)
             return ViewAxis(axis.buffer_axis, extent, (*axis.cuts, cut))
         position = self._from_either_end(node, axis.extent)
-        self._limits += self._statement.confine(self.read, node, position, axis.extent)
+        self.limits += self._statement.confine(self.read, node, position, axis.extent)
         self._at[axis.buffer_axis], clipping = axis.locate(position, node.span)
-        self._limits += clipping
+        self.limits += clipping
         return None
 
     def _from_either_end(self, node: syntax.Expr, extent: Index) -> Index:

@@ -116,6 +116,16 @@ def test_names_that_would_clash_are_changed():
         ("atomic b += a  copy b = b", False),
         ("grid i in 0:1 { copy a = b }  copy b = a", False),
         ("copy b[1:+N] = a", False),
+        ("grid i in 0:N:8, j in 0:N:4 { copy b[j:+4, i:+8] = 1 }", True),
+        ("grid i in 0:N { reorder b[i, j] = a[j, i] }", True),
+        ("grid i in 0:N:8 { copy b[i:+4] = 1 }", False),
+        ("grid i in 0:N - 1:8 { copy b[i:+8] = 1 }", False),
+        ("grid i in 1:N + 1:8 { copy b[i:+8] = 1 }", False),
+        ("grid i in 0:N:8 { copy b[:N - 1][i:+8] = 1 }", False),
+        ("grid i in 0:N:8 { copy b[i:+8, i:+8] = 1 }", False),
+        ("grid i in 0:N, j in 0:N - 5 { copy b[i] = 1 }", False),
+        ("grid i in 0:N { if a[0, 0] > 0 { copy b[i] = 1 } }", False),
+        ("grid i in 0:N { copy b[i] = 1  copy a[i] = b[0] }", False),
     ],
 )
 def test_fully_written(body, filled):

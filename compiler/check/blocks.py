@@ -188,7 +188,8 @@ class Blocks:
         if node.value is None:
             return [tile]
         target, equals = syntax.Read(node.name.span, node.name.text, ()), syntax.Word(node.span, "=")
-        verb = "compute" if reductions_in(node.value, self.names) else "copy"
+        multiplies = any(isinstance(part, syntax.MatMul) for part in node.value.walk())
+        verb = "compute" if multiplies or reductions_in(node.value, self.names) else "copy"
         return [tile, self._assignment(syntax.Assignment(node.span, verb, target, equals, node.value, None, ()), True)]
 
     def _definition(self, node: syntax.Let, in_grid: bool) -> list[Definition]:

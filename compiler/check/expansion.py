@@ -10,6 +10,8 @@ from tilekernel.core.elements import Element
 from tilekernel.core.errors import CompileError
 from tilekernel.grammar import limits, syntax
 
+_MOST_AT_ONCE = 8  # calls inside one another
+
 
 @dataclass(frozen=True)
 class Application:
@@ -25,6 +27,10 @@ class Application:
         vars(self)["key"] = tuple(repr(each) if isinstance(each, Number) else each for each in self.arguments)
 
 
+class _TooLarge(Exception):
+    pass
+
+
 class _Needed(Exception):
     def __init__(self, application: Application) -> None:
         self.application = application
@@ -33,36 +39,43 @@ class _Needed(Exception):
 class Expansions:
     """The calls of one statement. `evaluate` gives the value of a body, and comes back here for the calls in it.
 
-    A body that needs a call with no value yet is dropped, and taken up again once there is one. So calls may nest
-    deeper than Python's stack.
+    Calls may nest deeper than Python's stack. So where they go deep, the bodies on the way are dropped, and are taken
+    up again once the innermost has its value.
     """
 
     def __init__(self, evaluate: Callable[[Application], Value]) -> None:
         self._evaluate = evaluate
         self._values: dict[Application, Value] = {}
-        self._pending: list[Application] = []
-        self._work = 0
+        self._depth = self._work = 0
 
     def value(self, application: Application, call: syntax.Call) -> Value:
-        if application not in self._values:
-            if self._pending:
-                raise _Needed(application)
-            self._pending = [application]
-            while self._pending:
-                self._take_next(call)
+        if self._depth:
+            return self._expanded(application)
+        pending = [application]
+        while pending:
+            try:
+                self._expanded(pending[-1])
+                pending.pop()
+            except _Needed as needed:
+                pending.append(needed.application)
+            except (_TooLarge, RecursionError):
+                most = f"{limits.EXPANDED_OPERATIONS} operations, or nest too deeply"
+                raise CompileError(f"written out, this statement's calls take more than {most}", call.span) from None
+            except CompileError as error:
+                note = f" (in the call of `{call.name}` on line {call.span.line})"
+                raise CompileError([replace(each, message=each.message + note) for each in error.diagnostics]) from None
         return self._values[application]
 
-    def _take_next(self, call: syntax.Call) -> None:
-        application = self._pending[-1]
-        self._work += sum(1 for _ in application.function.value.walk())
-        if self._work > limits.EXPANDED_OPERATIONS:
-            message = f"written out, this statement's calls take more than {limits.EXPANDED_OPERATIONS} operations"
-            raise CompileError(message, call.span)
-        try:
-            self._values[application] = self._evaluate(application)
-            self._pending.pop()
-        except _Needed as needed:
-            self._pending.append(needed.application)
-        except CompileError as error:
-            note = f" (in the call of `{call.name}` on line {call.span.line})"
-            raise CompileError([replace(each, message=each.message + note) for each in error.diagnostics]) from None
+    def _expanded(self, application: Application) -> Value:
+        if application not in self._values:
+            if self._depth == _MOST_AT_ONCE:
+                raise _Needed(application)
+            self._work += sum(not isinstance(part, syntax.Word) for part in application.function.value.walk())
+            if self._work > limits.EXPANDED_OPERATIONS:
+                raise _TooLarge
+            self._depth += 1
+            try:
+                self._values[application] = self._evaluate(application)
+            finally:
+                self._depth -= 1
+        return self._values[application]

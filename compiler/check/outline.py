@@ -23,6 +23,10 @@ class Buffer:
     shape: tuple[Index, ...]
     kind: Literal["in", "out", "inout", "lds", "reg", "let", "const"]
 
+    @property
+    def is_writable(self) -> bool:
+        return self.kind in ("out", "inout", "lds", "reg")
+
 
 # `None` stands for a name whose declaration was wrong.
 Meaning = Buffer | Element | syntax.Function | Value | None

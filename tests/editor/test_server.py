@@ -217,10 +217,54 @@ def test_completion_in_a_broken_file(editor, typed, offered, not_offered):
     assert set(offered.split()) <= found and found.isdisjoint(not_offered.split())
 
 
+NAMED = """const W = [1, 2]
+fn square(x) = x * x
+kernel k(a: f16[M, N], inout s: f32[], out b: i32[M]) {
+  let t[m, g in 0:4] = square(a[m, g * 2]) * W[0]
+  compute b[m] = sum(t[m, j]) + max(a[m, j]) * s
+"""
+
+
+@pytest.mark.parametrize(
+    ("place", "shown"),
+    [
+        ("= ‸square(", "fn square(x) = x * x\n"),
+        ("x * ‸x", "argument"),
+        ("* ‸W", "const W: i32[2]\n"),
+        ("(‸t[", "let t: f32[M, 4]\n"),
+        ("m, ‸g * 2", "g: i64 in 0:4\n"),
+        ("t[m, ‸j]", "j: i64 in 0:4\n"),
+        ("a[m, ‸j]", "j: i64 in 0:N\n"),
+        (") * ‸s", "inout s: f32[]\n"),
+        ("‸sum", "index variables that the target lacks"),
+    ],
+)
+def test_hover_on_named_values(editor, place, shown):
+    assert shown in editor.hover(NAMED.replace(place.replace("‸", ""), place) + "}")
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered", "not_offered"),
+    [
+        ("compute ‸", "b s", "t W a"),
+        ("compute s = ‸", "square t W sum", "x j"),
+        ("copy s = 1 ‸", "with compute", "into"),
+        ("atomic s += 1 ‸", "with into", "a"),
+        ("atomic s += 1 into ‸", "b", "a t"),
+        ("let u[m] = sum(a[m, j]) with ‸", "reduce math", "space"),
+        ("}\nfn cube(y) = ‸", "square W", "a x"),
+        ("}\nfn cube(y) = y * ‸y", "y", "a x"),
+    ],
+)
+def test_completion_among_named_values(editor, typed, offered, not_offered):
+    found = editor.completions(NAMED + typed)
+    assert set(offered.split()) <= found and found.isdisjoint(not_offered.split())
+
+
 def test_a_position_past_the_end_is_no_error(editor):
     document, _ = editor.open("")
     request = types.CompletionParams(document, types.Position(9, 9))
-    assert len(editor.wait(lambda: editor.client.text_document_completion_async(request)).items) == 2
+    assert len(editor.wait(lambda: editor.client.text_document_completion_async(request)).items) == 3
 
 
 def test_ctrl_c_ends_it_quietly():

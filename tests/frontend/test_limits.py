@@ -71,6 +71,10 @@ PAST = {
     "slices": (kernel("copy b = a" + "".join(f"[s{n}::s{n + 1}]" for n in range(60)), SCALARS), "too large"),
     "broadcasts": (kernel("copy b = join(a" + "".join(f" + a[{n}:]" for n in range(1000)) + "*a[::2])"), "large|feed"),
     "calls": (functions("?(x + 1) + ?(x * 3)", 40) + kernel("copy b = f40(a)"), "written out"),
+    "deep_calls": (
+        "const W = [0] " + functions("W[" * 55 + "?(x)" + "]" * 55, 20) + kernel("copy b = f20(a)"),
+        "nest too deeply",
+    ),
     "composed": (functions("?(?(x))", 9) + kernel("copy b = f9(a)"), "feed one another"),
     "namesakes": (kernel("compute b[i] = 0" + "".join(f" + sum(a[0:+{n}][j])" for n in range(99))), "index variables"),
     "errors": (kernel("copy b = = \n" * 50_000), "expected"),

@@ -33,6 +33,8 @@ def completions(analysis: Analysis, word: Word) -> list[CompletionItem]:
 
 
 def _kind(symbol: Symbol) -> Kind:
+    if symbol.kind == "function":
+        return Kind.Function
     return Kind.Constant if symbol.kind in ("constant", "size") else Kind.Variable
 
 
@@ -44,7 +46,7 @@ def _fits(symbol: Symbol, expected: Expectation) -> bool:
             return isinstance(symbol.meaning, Element)
         case "target":
             is_unknown = symbol.meaning is None and symbol.kind in ("parameter", "tile")
-            return is_unknown or (isinstance(symbol.meaning, Buffer) and symbol.meaning.kind != "in")
+            return is_unknown or (isinstance(symbol.meaning, Buffer) and symbol.meaning.is_writable)
         case "key's value":
             key = KEYS.get(expected.keys[-1])
             return bool(key and key.numbers) and isinstance(symbol.meaning, int)

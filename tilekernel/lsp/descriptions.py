@@ -21,7 +21,7 @@ def declaration(symbol: Symbol, analysis: Analysis) -> str:
         return f"fn {name}({', '.join(word.text for word in meaning.parameters)}) = {meaning.value}"
     if isinstance(meaning, Buffer):
         mode = "" if meaning.kind == "in" else f"{meaning.kind} "
-        return f"{mode}{name}: {tensor_type(meaning.type, meaning.shape)}"
+        return f"{mode}{name}: {tensor_type(meaning.type, meaning.shape)}{'' if meaning.shape else '[]'}"
     head = {"constant": "const ", "let": "let "}.get(symbol.kind, "") + name
     if meaning is None:
         return head

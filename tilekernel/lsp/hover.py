@@ -4,6 +4,7 @@ from tilekernel.compiler.analysis import Analysis
 from tilekernel.compiler.check.functions import FUNCTIONS, takes
 from tilekernel.compiler.check.namespace import TYPES
 from tilekernel.compiler.check.outline import Buffer, Symbol
+from tilekernel.compiler.check.variables import REDUCTIONS
 from tilekernel.core.schedule import KEYS
 from tilekernel.lsp.descriptions import declaration, tensor_type
 from tilekernel.lsp.names import Word
@@ -20,7 +21,8 @@ def hover_text(analysis: Analysis, word: Word) -> str | None:
     if element := TYPES.get(word.text):
         return f"`{element}` is NumPy's `{element.dtype.name}`, of {element.bits} bits."
     if word.text in FUNCTIONS:
-        return f"`{word.text}` is a built-in function of {takes(*FUNCTIONS[word.text])}."
+        reduces = " With one, it runs over the index variables that the target lacks." * (word.text in REDUCTIONS)
+        return f"`{word.text}` is a built-in function of {takes(*FUNCTIONS[word.text])}.{reduces}"
     return None
 
 

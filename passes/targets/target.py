@@ -82,6 +82,7 @@ class Target:
     preloaded_dwords: int = 0  # of kernel arguments, handed to a wave in scalar registers
     unaligned_access: bool = True  # a global vector access needs only its element's alignment
     fp8_types: tuple[Element, ...] = ()  # that it has instructions to convert to and from
+    rounds_to_bf16: bool = False  # by an instruction
     extremes_keep_nan: bool = False  # it has an f32 `min` and `max` that pass NaN on
     max_block: int = 1024
     clusters: bool = False  # workgroups can share their loads

@@ -68,7 +68,7 @@ def test_conversions_by_the_chips_instructions(device):
     values = np.stack([codes.view(kind.dtype).astype(np.float32) for kind in kinds])
     ties = np.convolve(values[np.isfinite(values)], np.float32([0.5, 0.5]))
     x = np.concatenate([ties, np.nextafter(ties, np.inf), np.nextafter(ties, -np.inf), edge_values(Element.F32)])
-    targets = [*kinds, Element.I8, Element.U16]
+    targets = [*kinds, Element.BF16, Element.I8, Element.U16]
     source = f"""kernel both(x: f32[N], codes: u8[256], out wide: f32[4, 256],
                              {", ".join(f"out to_{kind}: {kind}[N]" for kind in targets)}) {{
       {" ".join(f"copy wide[{row}] = bitcast({kind}, codes)" for row, kind in enumerate(kinds))}

@@ -81,6 +81,7 @@ CDNA3 = replace(
 CDNA4 = replace(
     CDNA3,
     name="gfx950",
+    rounds_to_bf16=True,
     fp8_types=OCP_FP8,
     extremes_keep_nan=True,
     lds_bytes=160 * KIB,
@@ -147,6 +148,7 @@ RDNA4 = replace(
 
 CDNA5 = Target(
     name="gfx1250",
+    rounds_to_bf16=True,
     fp8_types=OCP_FP8,
     extremes_keep_nan=True,
     vendor="amdgpu",

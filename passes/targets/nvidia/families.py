@@ -66,6 +66,7 @@ HOPPER = Target(
     unaligned_access=False,
     clusters=True,
     fp8_types=OCP_FP8,
+    rounds_to_bf16=True,
     extremes_keep_nan=True,
     argument_bytes=32764,
     lane_bytes=(16, 8, 4),

@@ -9,6 +9,7 @@ from tilekernel.core.elements import Element
 from tilekernel.passes.ir.dialect import Value
 from tilekernel.passes.targets.target import FNUZ_FP8, OCP_FP8
 from tilekernel.passes.threads.code import emit
+from tilekernel.passes.threads.code.chip import Chip
 from tilekernel.passes.threads.code.emit import binary, cast, compare, select
 from tilekernel.passes.threads.code.float_unit import FloatUnit
 
@@ -43,6 +44,8 @@ def convert(value: Value, source: Element, target: Element, floats: FloatUnit | 
     if target.bits >= 32:
         return cast("fpext" if target is F64 else "fptrunc", value, emit.storage(target))
     single = _to_f32_sticky(value, source)
+    if target is Element.BF16 and floats and not floats.target.rounds_to_bf16:
+        return _to_bf16(single, floats.chip)
     return _to_fp8(single, target, floats) if target.is_fp8 else cast("fptrunc", single, emit.storage(target))
 
 
@@ -71,6 +74,16 @@ def _to_f32_sticky(value: Value, source: Element) -> Value:
     overshot = compare("ogt", emit.unary("intr.fabs", back), emit.unary("intr.fabs", double))
     odd = binary("or", binary("sub", bits, cast("zext", overshot, emit.integer(32))), 1)
     return cast("bitcast", select(compare("one", back, double), odd, bits), emit.storage(F32))
+
+
+def _to_bf16(value: Value, chip: Chip) -> Value:
+    """LLVM's own expansion takes an instruction more, to keep a NaN's payload."""
+    bits, count = cast("bitcast", value, emit.integer(32)), value.type.shape[0]
+    rounded = binary("add", binary("add", bits, binary("and", binary("lshr", bits, 16), 1)), 0x7FFF)
+    words = emit.elements(select(compare("uno", value, value), 0x7FC00000, rounded))
+    pairs = [chip.permute_bytes(words[n], words[min(n + 1, count - 1)], [2, 3, 6, 7]) for n in range(0, count, 2)]
+    halves = emit.bitcast(emit.from_elements(pairs), emit.vector(2 * len(pairs), emit.storage(Element.BF16)))
+    return emit.shuffle(halves, halves, range(count))
 
 
 def _fp8_format(element: Element) -> tuple[int, int, float, bool]:

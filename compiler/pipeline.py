@@ -42,7 +42,8 @@ STAGES: dict[str, tuple[str, ...]] = {
     "tensors": (
         *("check-engines", "specialize", "isolate-fetches", "buffer-writes", "snapshot-overlaps"),
         *("hoist-values", "fuse-statements", "pack-operands", "tile-gemms", "tile-reductions"),
-        *("group-launches", "split-joins", "split-axes", "tile-atomics", "tile-moves", "fuse-launches"),
+        *("group-launches", "split-joins", "interleave-stores", "split-edges", "split-axes"),
+        *("tile-atomics", "tile-moves", "fuse-launches"),
     ),
     "tiles": (
         *("bound-tiles", "isolate-tile-fetches", "hoist-tile-values", "branch-masks"),

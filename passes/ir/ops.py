@@ -196,6 +196,7 @@ class Map(Op, regions=("body",), within=Within.KERNEL | Within.GRID, body=Within
     given: tuple[Index, ...] = ()  # limits that are known to hold here, which spare an engine its branch for edges
     ahead: bool = False  # it loads for a later turn of a `Ring`, and is complete only where its result is first used
     launch: str | None = None  # maps with the same one are independent, whatever tensors they share
+    channels: int | None = None  # its last axis runs through pixels this long, and its limits hold for those beyond it
     origin: str | None = None  # the same in the maps that hoisting made of one, which read before any of them writes
 
     def verify(self, site: Site) -> None:

@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 
 from tilekernel.core import statements as st
-from tilekernel.core.index import Index, product
+from tilekernel.core.index import Index, product, symbol
 from tilekernel.passes.ir import ops
+from tilekernel.passes.ir.dialect import substitute
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.radix import digits, row_major
@@ -35,3 +36,9 @@ def is_dense(unit: Unit, access: st.Access, axis: st.Axis) -> bool:
         step = offset.substitute(rest | {axis.name: 1}) - offset.substitute(rest)
         return unit.hint(step) in (1, -1)
     return slope in (1, -1)
+
+
+def pin_sizes(unit: Unit, names: Iterable[str]) -> None:
+    """Makes them constants of the variant, with the values that they have in the example."""
+    substitute(unit.kernel, {name: unit.pin(symbol(name)) or 0 for name in sorted(names)})
+    unit.forget_buffers()

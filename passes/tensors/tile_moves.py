@@ -13,13 +13,14 @@ from tilekernel.core import statements as st
 from tilekernel.core.index import symbol
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dependences import independent
-from tilekernel.passes.ir.dialect import Operation, before, children, substitute
+from tilekernel.passes.ir.dialect import Operation, before, children
 from tilekernel.passes.ir.maps import read_map
 from tilekernel.passes.ir.unit import Unit
+from tilekernel.passes.tensors.axes import pin_sizes
 from tilekernel.passes.tensors.moves import boxes
-from tilekernel.passes.tensors.moves.crossing import NeedsConstants, crossing_box
+from tilekernel.passes.tensors.moves.crossing import crossing_box
 from tilekernel.passes.tensors.moves.direct import build_direct
-from tilekernel.passes.tensors.moves.space import Dim, Space
+from tilekernel.passes.tensors.moves.space import Dim, NeedsConstants, Space
 from tilekernel.passes.tensors.moves.staged import build_staged
 
 _MAX_TOGETHER = 8
@@ -37,8 +38,7 @@ def _tile_with_constants(unit: Unit, operations: list[Operation]) -> None:
     try:
         _tile(unit, operations)
     except NeedsConstants as need:
-        substitute(unit.kernel, {name: unit.pin(symbol(name)) or 0 for name in sorted(need.sizes)})
-        unit.forget_buffers()
+        pin_sizes(unit, need.sizes)
         _tile_with_constants(unit, operations)
 
 
@@ -81,13 +81,28 @@ def _on_axes_of(first: st.Statement, other: st.Statement) -> st.Statement | None
 
 
 def _forwards(unit: Unit, statements: list[st.Statement], launch: str | None) -> Space:
-    """Turns round the axes along which the target runs backwards."""
+    """Turns round the axes along which the target runs backwards, and then any that only the source's rows lie along.
+
+    So a rotated image is a transposed one, whose target's rows come in the opposite order.
+    """
     space = Space(unit, statements, launch)
-    slopes = {axis: space.slope(space.offset(space.target), Dim((axis,))) for axis in space.axes}
-    turned = {
-        a.name: a.extent - 1 - symbol(a.name) for a, s in slopes.items() if s is not None and (unit.hint(s) or 0) < 0
-    }
-    return Space(unit, [statement.substitute(turned) for statement in statements], launch) if turned else space
+    target = space.offset(space.target)
+    slopes = {axis: space.slope(target, Dim((axis,))) for axis in space.axes}
+    space = _turned(
+        space, [axis for axis, slope in slopes.items() if slope is not None and (unit.hint(slope) or 0) < 0]
+    )
+    dims = space.dims(None)
+    for read in _data_reads(space.statements[0])[:1]:
+        if len(dims) > 2 and space.chain(read, dims) == dims[:1]:
+            source = space.offset(read)
+            backwards = -dims[0].extent * (space.slope(source, dims[0]) or 0)
+            return _turned(space, [dim.axes[0] for dim in dims[2:] if space.slope(source, dim) == backwards])
+    return space
+
+
+def _turned(space: Space, axes: list[st.Axis]) -> Space:
+    turned = {axis.name: axis.extent - 1 - symbol(axis.name) for axis in axes}
+    return Space(space.unit, [each.substitute(turned) for each in space.statements], space.launch) if axes else space
 
 
 def _tile(unit: Unit, operations: list[Operation]) -> None:

@@ -21,6 +21,7 @@ from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.blocks import Blocks
 from tilekernel.passes.threads.code.map_code import MapCode, Step
+from tilekernel.passes.threads.code.pixels import code_for
 from tilekernel.passes.threads.copies.prefetches import lower_prefetch
 
 # Enough loads in flight to cover memory latency, and few enough to leave registers for other waves.
@@ -59,8 +60,9 @@ def _lower_let(scope: Scope, written: set[str], operation: Operation) -> None:
 
 
 def _lower_map(scope: Scope, written: set[str], operation: Operation) -> None:
-    code = MapCode(scope, written, read_map(operation), ops.Map.of(operation))
-    steps, reads = code.points.layout.steps, code.statement.reads()
+    statement = read_map(operation)
+    code = code_for(scope, written, statement, ops.Map.of(operation))
+    steps, reads = code.points.layout.steps, statement.reads()
     step_bytes = code.points.layout.per_step * max(sum(read.type.whole_bytes for read in reads), 1)
     batch = max(min(_STEPS_IN_FLIGHT, _BYTES_IN_FLIGHT // step_bytes), 1)
     if reads and all(scope.unit.space(read.buffer) == "lds" for read in reads):

@@ -20,6 +20,9 @@ _PARTIAL_SECTORS_BYTES = 150
 _INSTRUCTIONS_FOR_FREE = 170  # for each 16 bytes, in the time that memory takes to move them
 _BYTES_PER_THREAD = 64
 _BYTES_TO_HIDE_LATENCY = 42  # of each thread
+# A run of the target is a column of pixels in LDS. In a longer one than both of these, a wave's lanes share few banks.
+_COLUMN_PIXELS = 64
+_COLUMN_BYTES = 256
 _BLOCKS = range(128, 513, 64)
 
 
@@ -42,6 +45,7 @@ class Shape:
     in_words: bool  # one run's first dim is a row of the other, so LDS can be crossed in words
     may_halo: bool
     most_bytes: int
+    in_pixels: bool  # both runs start with the one whole dim, which crosses LDS in one piece
 
 
 @dataclass(frozen=True, order=True)
@@ -83,6 +87,8 @@ def _lengths(shape: Shape, side: Side, width: int, halo: int, least_grain: int) 
 
     must_divide = halo or side.head == 1 or least_grain > 1
     fitting = (n for n in candidates() if 2 * halo < n < 2 * max(side.extent, grain))
+    if shape.in_pixels and side is shape.target:
+        fitting = (n for n in fitting if n <= max(_COLUMN_PIXELS, _COLUMN_BYTES // (shape.whole * shape.size)))
     return [n for n in dict.fromkeys(fitting) if not (must_divide and n % grain)]
 
 
@@ -104,7 +110,8 @@ def _price(shape: Shape, source: int, target: int, halo: int) -> Choice:
     if narrow_stores:
         instructions = 60 + (8 if one_run else 20) * width
     else:
-        instructions = 50 + 25 * (not reads_aligned) + 30 * bool(halo) + 9 * width * (not shape.in_words)
+        pieces = 0 if shape.in_words else width / shape.whole if shape.in_pixels else width
+        instructions = 50 + 25 * (not reads_aligned) + 30 * bool(halo) + 9 * pieces
     # A thread crosses LDS with a few vectors at once, or with one for each position of a tiny whole dim.
     each = MAX_ACCESS_BYTES * shape.whole if shape.in_words and 1 < shape.whole < 4 else _BYTES_PER_THREAD
     block = next((threads for threads in _BLOCKS if threads * each >= slots), _BLOCKS[-1])

@@ -24,6 +24,7 @@ class Box:
     target_run: tuple[Dim, ...] = ()
     halo: int = 0  # further positions to load, before the box along the last dim of the target's run
     defaults: Schedule = field(default_factory=dict)
+    in_pixels: bool = False  # see `box_costs.Shape`
 
 
 def stated_box(space: Space, source: st.Access | None, tile: Sequence[int]) -> Box:

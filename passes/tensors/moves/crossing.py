@@ -15,17 +15,10 @@ from tilekernel.core.launch_facts import UNITS
 from tilekernel.core.schedule import MAX_ACCESS_BYTES
 from tilekernel.passes.tensors.moves.box_costs import SECTOR_BYTES, Choice, Shape, Side, best_choice
 from tilekernel.passes.tensors.moves.boxes import RUN_BYTES, TILE_BYTES, Box
-from tilekernel.passes.tensors.moves.space import Dim, Space
+from tilekernel.passes.tensors.moves.space import Dim, NeedsConstants, Space
 
 _LONG_SIDE = 1024  # a ragged last tile no longer matters
 _BAND_TILES = 256  # with more along the faster side, a tile's neighbour on the other runs too late to share lines
-
-
-class NeedsConstants(Exception):
-    """The plan can be made once these sizes are constants."""
-
-    def __init__(self, sizes: frozenset[str]) -> None:
-        self.sizes = sizes
 
 
 @dataclass(frozen=True)
@@ -106,8 +99,18 @@ def _candidate(
     may_halo = (
         forwards and len(space.statements) == 1 and not lead.gathers and source.type.bits == space.target.type.bits
     )
-    shape = Shape(sides[0], sides[1], tails[0] == tails[1] != [], elements, size, in_words, may_halo, most)
+    shared = tails[0] == tails[1] != []
+    in_pixels = len(whole) == 1 and heads == [whole, whole] and all(tails) and not shared and forwards
+    in_pixels = in_pixels and _crosses_whole(space, elements)
+    shape = Shape(sides[0], sides[1], shared, elements, size, in_words, may_halo, most, in_pixels)
     return _Candidate(whole, heads, tails, shape, best_choice(shape))
+
+
+def _crosses_whole(space: Space, channels: int) -> bool:
+    """Whether a pixel that both runs start with should cross LDS in one piece. Wide channels are words already."""
+    element = space.target.type
+    one_access = element.bits < 32 or channels & (channels - 1) == 0
+    return one_access and element.nbytes(channels) <= MAX_ACCESS_BYTES and not space.wants_engine
 
 
 def _whole_dims(first: Sequence[Dim], second: Sequence[Dim]) -> list[Dim]:
@@ -174,4 +177,4 @@ def _box(space: Space, source: st.Access, dims: list[Dim], best: _Candidate) -> 
     defaults: dict[str, int | str] = {"order": "grouped"} if far_apart else {}
     if _fills_the_chip(space, shape.size) and space.launch is None:  # a join has one block
         defaults["block"] = choice.block
-    return Box(lengths, source, runs[0], runs[1], choice.halo, defaults)
+    return Box(lengths, source, runs[0], runs[1], choice.halo, defaults, shape.in_pixels)

@@ -18,7 +18,7 @@ from tilekernel.passes.ir.scope import DEFAULT_BLOCK
 from tilekernel.passes.layout.registers import ThreadLayout
 from tilekernel.passes.targets.target import CACHE_LINE_BYTES
 from tilekernel.passes.tensors.moves.grids import on_tile, reading_from, tile_grid
-from tilekernel.passes.tensors.moves.space import Dim, Space
+from tilekernel.passes.tensors.moves.space import Dim, NeedsConstants, Space
 
 _MAX_STEPS = 8
 _SHORT_ROW_CHUNKS = 8
@@ -26,7 +26,7 @@ _SHORT_ROW_CHUNKS = 8
 
 def build_direct(space: Space) -> None:
     unit, lead = space.unit, space.statements[0]
-    run, rows, width = _cut(space)
+    run, rows, width, channels = _cut(space)
     block = lead.schedule.get("block", DEFAULT_BLOCK)
     assert isinstance(block, int)
     skewed = (
@@ -44,7 +44,8 @@ def build_direct(space: Space) -> None:
     )
     steps = steps if unit.expects_at_most(UNITS * 8 * block * steps, rows.extent * per_row) else 1
     axes = st.Axis("chunk.id", Index.of(block * steps)), st.Axis("element.id", Index.of(width))
-    unit.note(f"{space.target.buffer}: no LDS; each of {block} threads moves {steps} x {width} elements")
+    how = f", by whole pixels of {channels}" if channels else ""
+    unit.note(f"{space.target.buffer}: no LDS; each of {block} threads moves {steps} x {width} elements{how}")
     with tile_grid(space, [ceildiv(rows.extent * per_row, block * steps)], lead.schedule) as (tile,):
         chunk = tile * (block * steps) + symbol(axes[0].name)
         row, column = (chunk // per_row, chunk % per_row) if rows.axes else (Index.of(0), chunk)
@@ -54,22 +55,23 @@ def build_direct(space: Space) -> None:
         if skewed:
             column -= space.skew(run, reach).substitute(positions)
             limits.append(column)
-        if skewed or not rows.axes or not space.scope.divides(width, run.extent):
+        if skewed or channels or not rows.axes or not space.scope.divides(width, run.extent):
             limits.append(run.extent - 1 - column)
         tiles = [on_tile(statement, axes, positions | run.positions(column), limits) for statement in space.statements]
         layout = ThreadLayout.cyclic([block * steps, width], [1, width], [0, 1], block)
         for statement, tiled in zip(space.statements, _read_once(space, tiles, layout)):
-            build_map(tiled, layout=layout, unordered=not writes_each_place_once(statement))
+            build_map(tiled, layout=layout, unordered=not writes_each_place_once(statement), channels=channels)
 
 
-def _cut(space: Space) -> tuple[Dim, Dim, int]:
-    """The dim that chunks lie along, all the others as one, and the elements in a chunk."""
+def _cut(space: Space) -> tuple[Dim, Dim, int, int | None]:
+    """The dim that chunks lie along, all the others as one, the elements in a chunk, and those in a pixel if any."""
     dims = space.dims(space.all_formulas())
     for access in [space.target, *space.statements[0].reads()]:
         chain = space.chain(access, dims)
         if chain and (access is space.target or chain[0] == dims[0]):
             width = access.type.count_in(MAX_ACCESS_BYTES)
-            run = chain[:1]
+            channels = _channels(space, chain) if access is space.target else None
+            run = chain[: 2 if channels else 1]
             # Short, odd rows are better walked as the target lies, with each source element fetched by itself.
             while len(run) < len(chain) and _is_short_and_odd(space, Dim.of(run).extent, width):
                 run = chain[: len(run) + 1]
@@ -81,8 +83,21 @@ def _cut(space: Space) -> tuple[Dim, Dim, int]:
             gathered = not space.unit.on_host(space.skew(Dim.of(dims), width)) and not space.is_aligned(
                 access, Dim.of(run), width
             )
-            return Dim.of(run), Dim.of(dim for dim in dims if dim not in run), 1 if gathered else width
-    return Dim.of(dims[:1]), Dim.of(dims[1:]), 1
+            width = 1 if gathered else width
+            return Dim.of(run), Dim.of(dim for dim in dims if dim not in run), width, channels if width > 1 else None
+    return Dim.of(dims[:1]), Dim.of(dims[1:]), 1, None
+
+
+def _channels(space: Space, chain: list[Dim]) -> int | None:
+    """The length of the target's first dim, if its rows are made of pixels that are smaller than a chunk."""
+    extent, width = chain[0].extent, space.target.type.count_in(MAX_ACCESS_BYTES)
+    if len(chain) == 1 or any(statement.combine for statement in space.statements):
+        return None
+    if extent.constant is not None:
+        return extent.constant if 1 < extent.constant < width else None
+    if space.is_large and space.unit.expects_at_most(extent, width - 1):
+        raise NeedsConstants(extent.symbols)
+    return None
 
 
 def _is_short_and_odd(space: Space, extent: Index, width: int) -> bool:

@@ -10,6 +10,13 @@ from tilekernel.passes.ir.unit import LARGE, Unit
 from tilekernel.passes.tensors.axes import length, unflattened
 
 
+class NeedsConstants(Exception):
+    """The plan can be made once these sizes are constants."""
+
+    def __init__(self, sizes: frozenset[str]) -> None:
+        self.sizes = sizes
+
+
 @dataclass(frozen=True)
 class Dim:
     """Axes that are walked as one, slowest first."""

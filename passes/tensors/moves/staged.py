@@ -62,6 +62,11 @@ class _Staging:
         self.halo = {box.target_run[-1]: box.halo} if box.halo else {}
         self.with_halo = {dim: length + self.halo.get(dim, 0) for dim, length in self.lengths.items()}
         self.lds_run = self._lds_run()
+        self.channels = self.lengths[box.source_run[0]] if box.in_pixels else None
+        # A pixel of three bytes takes four in LDS, so that one read fetches it.
+        self.has_gaps = bool(box.source and self.channels and box.source.type.nbytes(self.channels) % 4)
+        if self.has_gaps:
+            self.with_halo[box.source_run[0]] = 1 << (self.lengths[box.source_run[0]] - 1).bit_length()
 
     def _lds_run(self) -> tuple[Dim, ...]:
         """LDS is laid out for one side. The other crosses it, in whole words if LDS runs along one of its rows."""
@@ -106,6 +111,8 @@ class _Staging:
                     (start * head + column, dim.extent * head) if dim in run else (start + within[dim], dim.extent)
                 )
                 limits += [extent - 1 - position] + [position] * (dim in self.halo)
+        if loading and self.has_gaps:
+            limits.append(self.lengths[run[0]] - 1 - within[run[0]])
         return _Walk(tuple(axes), in_lds, positions, (*limits, *overhang), overhang)
 
     def _skew(self, address: Index) -> Index:
@@ -143,7 +150,9 @@ class _Staging:
             if self.box.source_run != self.box.target_run and not self.space.wants_engine:
                 # TDM cannot swizzle, and no padding of its rows frees a transposing read of bank conflicts.
                 load = replace(load, schedule={**load.schedule, "via": "vector"})
-            build_map(replace(load, target=self._in_lds(tile, walk)).without_unused_gathers(), loose=not read.limits)
+            load = replace(load, target=self._in_lds(tile, walk)).without_unused_gathers()
+            channels = self.with_halo[self.box.source_run[0]] if self.has_gaps else None
+            build_map(load, loose=not read.limits, channels=channels)
         return tiles
 
     def _declare_tiles(self, statements: Sequence[st.Statement]) -> dict[st.Access, ops.Tile]:
@@ -189,4 +198,4 @@ class _Staging:
             # A pad must still learn what was outside.
             stand_ins[placed] = replace(staged, limits=staged.limits + placed.limits * bool(padded and read.limits))
         moved = reading_from(self._placed(statement, walk), stand_ins)
-        build_map(moved, unordered=not writes_each_place_once(statement))
+        build_map(moved, unordered=not writes_each_place_once(statement), channels=self.channels)

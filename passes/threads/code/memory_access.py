@@ -1,7 +1,7 @@
 """Loads and stores of a thread's block, in global memory and LDS, at any alignment and with any edge."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from mlir import ir
@@ -30,6 +30,8 @@ class MemoryAccess:
     buffer: Buffer
     place: Place
     widest: int = MAX_ACCESS_BYTES
+    # A load of narrow elements may take a few more than it needs, to be of whole words.
+    rounds_up: bool = field(default=False, kw_only=True)
 
     @property
     def element(self) -> Element:
@@ -45,11 +47,30 @@ class MemoryAccess:
         kind = next(iter(self.chip.unit.implementations(MemoryAccess)), MemoryAccess)
         return kind.masking(self, access, statement)
 
+    @property
+    def _origin(self) -> Index:
+        return self.buffer.misalignment if isinstance(self.buffer, ops.Tensor) else Index.of(0)
+
     def _runs(self, spots: Sequence[Spot], can_realign: bool) -> list[Run]:
-        origin = self.buffer.misalignment if isinstance(self.buffer, ops.Tensor) else Index.of(0)
         anywhere = self.place.space == "global" and self.chip.target.unaligned_access
         widest = min(self.widest, self.element.count_in(MAX_ACCESS_BYTES))
-        return cut_runs(self.scope, spots, origin, widest, lambda n: anywhere or (can_realign and n >= 4))
+        return cut_runs(
+            self.scope, spots, self._origin, widest, lambda n: anywhere or (can_realign and n >= 4), self._stays_whole
+        )
+
+    def _stays_whole(self, offset: Index, length: int) -> bool:
+        if not self.rounds_up or self.element.bits >= 32:
+            return False
+        nbytes, loaded = self.element.nbytes(length), self._loaded(length)
+        if self.place.space == "lds":
+            return nbytes < MAX_ACCESS_BYTES and self.scope.divides(loaded, offset)
+        return self.place.constant and 4 < nbytes < 2 * MAX_ACCESS_BYTES and not self.scope.unit.on_host(offset)
+
+    def _loaded(self, length: int) -> int:
+        """The elements that the load of a run takes."""
+        if self.place.space == "lds" or length & (length - 1) == 0:
+            return 1 << (length - 1).bit_length()
+        return length + -length % self.element.count_in(4)
 
     def _at(self, run: Run) -> Place:
         return replace(
@@ -67,18 +88,20 @@ class MemoryAccess:
         def finish() -> Lanes:
             places: dict[int, tuple[Chunk, int]] = {}
             for run, value in zip(runs, pending):
-                chunk = Chunk(value(), self.element, len(run.points))
+                chunk = Chunk(value(), self.element, self._loaded(len(run.points)))
                 places |= {point: (chunk, number) for number, points in enumerate(run.points) for point in points}
             return Lanes(self.element, [places[point] for point in range(len(spots))])
 
         return finish
 
     def _issue(self, run: Run, exact: bool) -> Callable[[], Value]:
-        width, place = len(run.points), self._at(run)
-        kind = raw_type(self.element.nbytes(width))
+        width, place = self._loaded(len(run.points)), self._at(run)
+        kind, is_rounded = raw_type(self.element.nbytes(width)), width > len(run.points)
         realign = not run.aligned and not self.chip.target.unaligned_access
+        if is_rounded and place.space == "lds":
+            place, realign, is_rounded = replace(place, alignment=self.element.nbytes(width)), False, False
         # Reading past an edge is cheaper than masking, and harmless while it stays within a tensor that is not written.
-        if realign or (run.ragged and not exact and place.constant):
+        if realign or is_rounded or (run.ragged and not exact and place.constant):
             return self._issue_widely(run, exact, realign)
         (value,) = _load_where(self.scope.needed(run.all_inside()), kind, lambda: [self.chip.load(place, kind)], 1)
         if not run.ragged:
@@ -88,14 +111,15 @@ class MemoryAccess:
 
     def _issue_widely(self, run: Run, exact: bool, realign: bool) -> Callable[[], Value]:
         """Loads the whole run even if a part is outside. To `realign`, loads the aligned words that it lies in."""
-        size, width, offset = self.element.whole_bytes, len(run.points), self._named(run.offset)
+        size, length, offset = self.element.whole_bytes, len(run.points), self._named(run.offset)
+        width = self._loaded(length)
         piece = max(4 // size, 1) if realign else width
         kind, skew = raw_type(piece * size), Index.of(0)
         places = [replace(self._at(run), offset=offset)]
         if realign:
-            assert isinstance(self.buffer, ops.Tensor)
-            skew = (self.buffer.misalignment + offset) % piece
-            starts = range(0, width + piece * (piece > 1), piece)
+            in_words = self.rounds_up and self.scope.divides(piece, self._origin + run.offset)
+            skew = Index.of(0) if in_words else (self._origin + offset) % piece
+            starts = range(0, length + (piece - 1) * (not in_words), piece)
             places = [replace(self.place, offset=offset - skew + start, alignment=piece * size) for start in starts]
         low, high = self._span()
         fast = run.all_inside() if exact else run.maybe_inside()
@@ -121,7 +145,7 @@ class MemoryAccess:
     def _masked_load(self, run: Run, kind: Type) -> Value:
         """Element by element. LLVM's masked load aborts on NVIDIA once it finds the mask to be constant."""
         parts = [self._load_element(run.offset + element, run.inside(element)) for element in range(len(run.points))]
-        return emit.bitcast(emit.from_elements(parts), kind)
+        return emit.bitcast(emit.from_elements(parts + parts[-1:] * (self._loaded(len(parts)) - len(parts))), kind)
 
     def _element_at(self, offset: Index) -> Place:
         return replace(self.place, offset=offset, alignment=self.element.whole_bytes)
@@ -182,12 +206,17 @@ def funnel(pieces: Sequence[Value], skew_bytes: Index, nbytes: int) -> Value:
     """The `nbytes` that start `skew_bytes` into the first of some consecutive pieces."""
     count = pieces[0].type.shape[0] if isinstance(pieces[0].type, ir.VectorType) else 1
     words = [emit.extract(piece, n) for piece in pieces for n in range(count)] if count > 1 else list(pieces)
+    return shifted(words, skew_bytes, 4 * count - 1, nbytes)
+
+
+def shifted(words: Sequence[Value], skew_bytes: Index, most: int, nbytes: int) -> Value:
+    """The `nbytes` that start `skew_bytes`, which is up to `most`, into some i32s."""
     if skew_bytes != 0:
-        skew, stride = emit.index(skew_bytes), count // 2
+        skew, stride = emit.index(skew_bytes), 1 << (most // 4).bit_length() >> 1
         while stride:
             stay = emit.compare("eq", emit.binary("and", skew, 4 * stride), 0)
-            words = list(map(partial(emit.select, stay), words, words[stride:]))
+            words = [*map(partial(emit.select, stay), words, words[stride:]), *words[-stride:]]
             stride //= 2
-        bits = emit.binary("shl", skew, 3)
-        words = [emit.op("intr.fshr", bits.type, words[n + 1], words[n], bits) for n in range(nbytes // 4)]
-    return emit.from_elements(words) if nbytes > 4 else words[0]
+        bits, following = emit.binary("shl", skew, 3), [*words[1:], words[-1]]
+        words = [emit.op("intr.fshr", bits.type, following[n], words[n], bits) for n in range(nbytes // 4)]
+    return emit.from_elements(words[: nbytes // 4]) if nbytes > 4 else words[0]

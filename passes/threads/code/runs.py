@@ -50,19 +50,30 @@ class Run:
 
 
 def cut_runs(
-    scope: Scope, spots: Sequence[Spot], origin: Index, widest: int, may_be_unaligned: Callable[[int], bool]
+    scope: Scope,
+    spots: Sequence[Spot],
+    origin: Index,
+    widest: int,
+    may_be_unaligned: Callable[[int], bool],
+    stays_whole: Callable[[Index, int], bool] = lambda offset, length: False,
 ) -> list[Run]:
-    """`origin` is how far offset 0 lies past an aligned address. Widths count elements."""
+    """`origin` is how far offset 0 lies past an aligned address. Widths count elements.
+
+    `stays_whole` may have some consecutive elements be one run, though their number is no power of two.
+    """
     runs = []
     for offset, limits, members in _families(spots):
         spreads = [(min(column), max(column)) for column in zip(*(margins for margins, _ in members.values()))]
         shifts = sorted(members)
         while shifts:
-            first, width = shifts[0], widest
-            while width > 1 and (len(shifts) < width or shifts[width - 1] != first + width - 1):
-                width //= 2
-            while not (aligned := scope.divides(width, origin + offset + first)) and not may_be_unaligned(width):
-                width //= 2
+            first = shifts[0]
+            width, aligned = sum(shift == first + n for n, shift in enumerate(shifts)), False
+            if not (width & (width - 1) and stays_whole(offset + first, width)):
+                longest, width = width, widest
+                while width > longest:
+                    width //= 2
+                while not (aligned := scope.divides(width, origin + offset + first)) and not may_be_unaligned(width):
+                    width //= 2
             taken, shifts = [members[shift] for shift in shifts[:width]], shifts[width:]
             whole = []
             edges: dict[tuple[int, ...], Index] = {}  # limits that change alike along the run become one

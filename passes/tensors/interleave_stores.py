@@ -1,0 +1,138 @@
+"""Makes one statement of those that fill neighbouring elements in turn, so that it can store whole vectors.
+
+    reorder o[h, w, 0] = r[h, w]
+    reorder o[h, w, 1] = g[h, w]   ->   reorder o[h, w, c] = where(c >= 1, g[h, w], r[h, w])
+
+They must share a `launch`, which says that their order does not matter.
+"""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from tilekernel.core import statements as st
+from tilekernel.core.index import Index, equal, symbol
+from tilekernel.passes.ir import ops
+from tilekernel.passes.ir.dialect import Operation, replacing
+from tilekernel.passes.ir.limits import holds, restrict
+from tilekernel.passes.ir.maps import build_map, read_map
+from tilekernel.passes.ir.unit import Unit
+from tilekernel.passes.tensors.axes import pin_sizes
+
+_MAX_PIXEL_BYTES = 64
+_CHANNEL = "channel.at"
+
+
+@dataclass(frozen=True)
+class _Strand:
+    """A statement that fills the channels from `start` to below `stop`, which count along the target's axis `along`.
+
+    Its axes have names that depend on the target alone, and `_CHANNEL` stands for any that walked the channels.
+    """
+
+    operation: Operation
+    statement: st.Statement
+    along: int
+    start: int
+    stop: int
+
+    @property
+    def target(self) -> st.Access:
+        """At any channel."""
+        at = list(self.statement.target.at)
+        first = at[self.along].substitute({_CHANNEL: self.start})
+        at[self.along] = first - self.start + symbol(_CHANNEL)
+        return replace(self.statement.target, at=tuple(at))
+
+
+def run(unit: Unit) -> None:
+    steps = unit.steps(ops.Map)
+    for launch, operations in itertools.groupby(steps, lambda operation: ops.Map.of(operation).launch):
+        kinds: dict[Hashable, list[_Strand]] = defaultdict(list)
+        for strand in filter(None, (_strand(unit, each) for each in operations if launch)):
+            extents = tuple(map(unit.hint, (axis.extent for axis in strand.statement.axes)))
+            kinds[strand.target, extents, tuple(sorted(strand.statement.schedule.items()))].append(strand)
+        for strands in (run for kind in kinds.values() for run in _neighbours(kind)):
+            if len(strands) > 1 and (period := _period(unit, strands)) is not None:
+                with replacing(strands[0].operation):
+                    build_map(_interleaved(unit, strands), launch=launch)
+                for strand in strands[1:]:
+                    strand.operation.erase()
+                pin_sizes(unit, period.symbols)
+
+
+def _strand(unit: Unit, operation: Operation) -> _Strand | None:
+    statement = read_map(operation)
+    target, strides = statement.target, unit.tensor(statement.target.buffer).strides
+    if statement.combine or "tile" in statement.schedule or 1 not in strides:
+        return None
+    along = max(number for number, stride in enumerate(strides) if stride == 1)
+    position, outer, count = target.at[along], list(statement.axes), 1
+    elsewhere = frozenset().union(*(index.symbols for index in (*target.at[:along], *target.at[along + 1 :])))
+    names: dict[str, Index] = {}
+    for axis in statement.axes:
+        if axis.extent.constant and position.coefficient(axis.name) == 1 and axis.name not in elsewhere and not names:
+            names[axis.name], count = symbol(_CHANNEL) - position.offset, axis.extent.constant
+            outer.remove(axis)
+    outer.sort(key=lambda axis: [axis.name not in each.symbols for each in target.at])
+    axes = tuple(st.Axis(f"outer.{number}", axis.extent) for number, axis in enumerate(outer))
+    names |= {old.name: symbol(new.name) for old, new in zip(outer, axes)}
+    renamed = replace(statement.substitute(names), axes=axes)
+    if any(_CHANNEL in limit.symbols for limit in renamed.target.limits) or st.gathers_for(statement.gathers, target):
+        return None
+    return _Strand(operation, renamed, along, position.offset, position.offset + count)
+
+
+def _neighbours(strands: list[_Strand]) -> Iterator[list[_Strand]]:
+    """Cuts them into runs that leave no channel out."""
+    run: list[_Strand] = []
+    for strand in sorted(strands, key=lambda strand: strand.start):
+        if run and run[-1].stop != strand.start:
+            yield run
+            run = []
+        run.append(strand)
+    yield run
+
+
+def _period(unit: Unit, strands: Sequence[_Strand]) -> Index | None:
+    """The step from one pixel to the next, if the strands fill all that lies between, on axes of the same lengths."""
+    first, count = strands[0], strands[-1].stop - strands[0].start
+    offset = unit.tensor(first.target.buffer).offset(first.target.at)
+    slopes = (offset.coefficient(axis.name) for axis in first.statement.axes)
+    period = next((slope for slope in slopes if slope is not None and abs(unit.hint(slope) or 0) == count), None)
+    if period is None or first.target.type.nbytes(count) > _MAX_PIXEL_BYTES:
+        return None
+    pairs = (pair for strand in strands for pair in zip(first.statement.axes, strand.statement.axes))
+    return period if unit.holds(*dict.fromkeys(equal(a.extent, b.extent) for a, b in pairs)) else None
+
+
+def _interleaved(unit: Unit, strands: Sequence[_Strand]) -> st.Statement:
+    first, channel = strands[0], symbol(_CHANNEL)
+    gathers: dict[st.Expr, str] = {}
+    value = _value(unit, first, gathers)
+    for strand in strands[1:]:
+        value = st.where(holds([channel - strand.start]), _value(unit, strand, gathers), value)
+    axes = (*first.statement.axes, st.Axis(_CHANNEL, Index.of(strands[-1].stop - first.start)))
+    named = tuple(st.Gather(name, each) for each, name in gathers.items())
+    whole = replace(first.statement, axes=axes, target=first.target, value=value, gathers=named)
+    return whole.substitute({_CHANNEL: channel + first.start})
+
+
+def _value(unit: Unit, strand: _Strand, gathers: dict[st.Expr, str]) -> st.Expr:
+    """The strand's value, safe to work out at any channel. Its gathers join `gathers`, which has each value once."""
+    statement, channel = strand.statement, symbol(_CHANNEL)
+    names: dict[str, Index] = {}
+
+    def at_any_channel(node: st.Expr) -> st.Expr:
+        if not isinstance(node, st.Access):
+            return node
+        if (node.buffer, node.at) == (statement.target.buffer, statement.target.at):
+            return replace(node, at=strand.target.at)  # an update in place must not look at other threads' elements
+        is_moved = _CHANNEL in st.symbols_of(node)
+        return restrict(node, [channel - strand.start, strand.stop - 1 - channel]) if is_moved else node
+
+    for gather in statement.gathers:
+        value = st.transform(st.substitute(gather.value, names), at_any_channel)
+        names[gather.name] = symbol(gathers.setdefault(value, unit.fresh(gather.name)))
+    return st.transform(st.substitute(statement.value, names), at_any_channel)

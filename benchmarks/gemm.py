@@ -64,7 +64,7 @@ SHAPES: dict[Shape, str] = {
 FUSED: Shape = (4096, 4096, 4096)
 _ROUNDS = 4
 # Rounding to bf16 alone gives 1.7e-3.
-_TOLERANCE = 2.5e-3
+TOLERANCE = 2.5e-3
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ def prepare(job: Job, given: dict[str, torch.Tensor] | None = None) -> Run:
         arguments.append(given["bias"])
     c = torch.full(job.shape[:2], torch.nan, dtype=torch.bfloat16, device="cuda")
     kernel(*arguments, c=c)
-    assert (c - want).norm() <= _TOLERANCE * want.norm(), f"{job} is wrong"
+    assert (c - want).norm() <= TOLERANCE * want.norm(), f"{job} is wrong"
     return lambda: kernel(*arguments, c=c)
 
 

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Literal
 
 from tilekernel.bundling.family import usual_calls
 from tilekernel.bundling.ranking import Member, ranked
@@ -26,9 +27,9 @@ from tilekernel.source import Source
 class _Order:
     """A call to compile for."""
 
+    reason: Literal["tuned", "listed", "usual"]
     facts: Mapping[str, int]
     clauses: Clauses = ()
-    listed: bool = False
 
 
 def build_bundle(source: Source, request: Request, jobs: int | None = None) -> Bundle:
@@ -70,41 +71,31 @@ def _orders(source: Source, name: str, target: str, request: Request) -> Iterato
     shapes = request.shapes[name] or [{}] * (not request.family)
     listed = [listed_call(source, name, target, {**units, **shape}) for shape in shapes for units in counts]
     if request.tuned:
-        yield from (_Order(*call) for call in tuned_calls(source, name, target, listed, request.units))
-    yield from (_Order(facts, listed=True) for facts in listed)
+        yield from (_Order("tuned", *call) for call in tuned_calls(source, name, target, listed, request.units))
+    yield from (_Order("listed", facts) for facts in listed)
     if request.family:
-        yield from (_Order(facts) for units in counts for facts in usual_calls(source, name, target, units))
+        yield from (_Order("usual", *call) for units in counts for call in usual_calls(source, name, target, units))
 
 
 def _members(
     source: Source, name: str, target: str, orders: Sequence[_Order], mapper: Mapper, jobs: int
 ) -> list[Member]:
-    members: list[Member] = []
-
-    def is_met(order: _Order) -> bool:
-        for member in members:
-            if member.clauses == order.clauses and any(variant.serves(order.facts) for variant in member.variants):
-                member.homes += [order.facts] * bool(order.listed or order.clauses)
-                return True
-        return False
-
-    pending = deque(orders)
+    roster, pending = _Roster(), deque(orders)
     while pending:
         batch: list[_Order] = []
         while pending and len(batch) < jobs:
-            batch += [] if is_met(order := pending.popleft()) else [order]
+            batch += [] if roster.meets(order := pending.popleft()) else [order]
         for order, outcome in zip(batch, mapper(partial(_compile, source, name, target), batch)):
-            if is_met(order):
+            if roster.meets(order):
                 continue
             if isinstance(outcome, Variant):
-                _admit(members, order, outcome)
-            elif order.listed:
+                roster.add(order, outcome)
+            elif order.reason == "listed":
                 raise outcome
             else:
-                kind = "a tuned variant" if order.clauses else "one of its usual variants"
-                reason = outcome.diagnostics[0].message
-                warnings.warn(f"{name} lacks {kind} for {target}, which does not compile: {reason}", stacklevel=1)
-    return members
+                problem = f"does not compile: {outcome.diagnostics[0].message}"
+                warnings.warn(f"{name} lacks a {order.reason} variant for {target}, which {problem}", stacklevel=1)
+    return roster.members
 
 
 def _compile(source: Source, name: str, target: str, order: _Order) -> Variant | CompileError:
@@ -114,14 +105,34 @@ def _compile(source: Source, name: str, target: str, order: _Order) -> Variant |
         return error
 
 
-def _admit(members: list[Member], order: _Order, variant: Variant) -> None:
-    """Different answers to the planners' questions often end in the same code."""
+class _Roster:
+    """What has been compiled of one kernel for one target."""
 
-    def essence(each: Variant) -> object:
-        return each.code, each.steps, set(each.guards), each.abbreviations
+    def __init__(self) -> None:
+        self.members: list[Member] = []
+        self._compiled: list[tuple[_Order, Variant, Member]] = []
 
-    same = (m for m in members if m.clauses == order.clauses and essence(m.variants[0]) == essence(variant))
-    if (member := next(same, None)) is None:
-        members.append(member := Member([], order.clauses))
-    member.variants.append(variant)
-    member.homes += [order.facts] * bool(order.listed or order.clauses)
+    def meets(self, order: _Order) -> bool:
+        """Whether compiling it would give nothing new."""
+        for earlier, variant, member in self._compiled:
+            alike = earlier.clauses == order.clauses and member.tuned == (order.reason == "tuned")
+            if alike and variant.serves(order.facts):
+                member.homes += [order.facts] * (order.reason != "usual")
+                return True
+        return False
+
+    def add(self, order: _Order, variant: Variant) -> None:
+        """Different answers to the planners' questions often end in the same code."""
+        tuned = order.reason == "tuned"
+        same = (
+            each for each in self.members if each.tuned == tuned and _essence(each.variants[0]) == _essence(variant)
+        )
+        if (member := next(same, None)) is None:
+            self.members.append(member := Member([], tuned))
+        member.variants.append(variant)
+        member.homes += [order.facts] * (order.reason != "usual")
+        self._compiled.append((order, variant, member))
+
+
+def _essence(variant: Variant) -> object:
+    return variant.code, variant.steps, set(variant.guards), variant.abbreviations

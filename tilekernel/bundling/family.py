@@ -9,13 +9,14 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from tilekernel.compiler.clauses import sites
 from tilekernel.compiler.program import within
 from tilekernel.core import launch_facts
 from tilekernel.core import statements as st
 from tilekernel.core.errors import LaunchError
 from tilekernel.core.index import Index
 from tilekernel.core.records import Parameter
-from tilekernel.core.schedule import MAX_ACCESS_BYTES
+from tilekernel.core.schedule import MAX_ACCESS_BYTES, Clauses
 from tilekernel.integers import choose_integers
 from tilekernel.runtime.binding import integer_names
 from tilekernel.shapes import example_call, lengths_of, strides_of, tensors_of
@@ -26,7 +27,7 @@ _SMALL, _MEDIUM, _BULKY, _TYPICAL, _LARGE = (1 << power for power in (14, 20, 22
 _HUGE = 1 << 33  # offsets need 64 bits
 
 # The lengths of a single axis.
-_CHANNELS, _SKINNY, _SHORT_SUM, _LONG_SUM = 3, 16, 256, 1 << 16
+_CHANNELS, _SKINNY, _SHORT, _ROW, _LONG_SUM = 3, 16, 64, 256, 1 << 16
 _MOST_VARIED = 4  # sizes or tensors that get a call of their own, so that a long join's family stays small
 
 
@@ -37,14 +38,21 @@ class _Case:
     padded: bool = False  # each tensor is a part of a larger one
     unaligned: bool = False
     aliased: bool = False
+    stream_k: bool = False
 
 
-def usual_calls(source: Source, name: str, target: str, units: Mapping[str, int]) -> Iterator[dict[str, int]]:
-    """Each with all its facts. `units` may give the fact of that name."""
+def usual_calls(
+    source: Source, name: str, target: str, units: Mapping[str, int]
+) -> Iterator[tuple[dict[str, int], Clauses]]:
+    """Each with all its facts, and what to add to the schedule. `units` may give the fact of that name."""
     family = _Family(source, name, target)
     for case in family.cases():
         with suppress(LaunchError):  # the kernel's `require`s allow nothing like it
-            yield family.facts(case) | dict(units)
+            yield family.facts(case) | dict(units), family.stream_k if case.stream_k else ()
+
+
+def _multiplies(node: object) -> bool:
+    return isinstance(node, st.Statement) and any(isinstance(each, st.Dot) for each in node.reductions())
 
 
 class _Family:
@@ -55,10 +63,13 @@ class _Family:
         typical = source.typical_example(name, target, {})
         self.typical = {each: typical[each] for each in integer_names(self.interface)}
         self.sizes = self._sizes_in(tensor.shape or () for tensor in self.tensors)
-        statements = [node for node in within(source.program.kernels[name].body) if isinstance(node, st.Statement)]
+        self.innermost = self._sizes_in((tensor.shape or ())[-1:] for tensor in self.matrices)
+        kernel = source.program.kernels[name]
+        statements = [node for node in within(kernel.body) if isinstance(node, st.Statement)]
         reductions = [reduction for statement in statements for reduction in statement.reductions()]
         self.summed = self._sizes_in([axis.extent for axis in reduction.axes] for reduction in reductions)
-        self.multiplies = any(isinstance(reduction, st.Dot) for reduction in reductions)
+        self.multiplies = any(map(_multiplies, statements))
+        self.stream_k = tuple((n, "split", "streamk") for n, site in enumerate(sites(kernel)) if _multiplies(site))
 
     def _sizes_in(self, shapes: Iterable[Iterable[Index]]) -> list[str]:
         used = {name for shape in shapes for length in shape for name in length.symbols}
@@ -69,6 +80,13 @@ class _Family:
         large, medium = _Case(self._resized(_LARGE)), _Case(self._resized(_MEDIUM))
         yield from (_Case(self._resized(elements)) for elements in (_LARGE, _TYPICAL, _BULKY, _MEDIUM, _SMALL))
         yield from map(_Case, self._lopsided())
+        if self.stream_k:
+            # Any one call is best served by a tile that happens to fit it. Stream-K is nearly as good for them all.
+            balanced = replace(self._uneven(9), stream_k=True)
+            yield from (self._uneven(3), self._uneven(6), balanced, replace(balanced, unaligned=True))
+        if short := [size for size in self.innermost if self.typical[size] <= _SHORT]:
+            long_rows = _Case(self._resized(_LARGE, dict.fromkeys(short[:2], _ROW)))
+            yield from (long_rows, replace(long_rows, unaligned=True))
         yield from self._irregular(large)
         yield replace(medium, unaligned=True)
         if everything := [tensor.name for tensor in self.matrices]:
@@ -78,20 +96,25 @@ class _Family:
             yield replace(large, fortran=fortran)
         if inputs := [tensor.name for tensor in self.matrices if tensor.mode != "out"]:
             yield replace(large, fortran=inputs, unaligned=True)
-        yield _Case(self._resized(_HUGE))
+        for fortran in ([], everything):
+            yield (huge := _Case(self._resized(_HUGE), fortran))
+            yield replace(huge, padded=True, unaligned=True)
 
     def _lopsided(self) -> Iterator[dict[str, int]]:
-        innermost = self._sizes_in((tensor.shape or ())[-1:] for tensor in self.matrices)
-        for size in (self.sizes if len(self.sizes) <= _MOST_VARIED else innermost)[:_MOST_VARIED]:
-            if self.matrices and self.typical[size] > 4 * _SKINNY:
+        for size in (self.sizes if len(self.sizes) <= _MOST_VARIED else self.innermost)[:_MOST_VARIED]:
+            if self.matrices and self.typical[size] > _SHORT:
                 yield self._resized(_LARGE, {size: _SKINNY})
         for size in self.summed[:_MOST_VARIED] if len(self.sizes) > 1 else ():
-            yield from (self._resized(_TYPICAL, {size: length}) for length in (_SHORT_SUM, _LONG_SUM))
+            yield from (self._resized(_TYPICAL, {size: length}) for length in (_ROW, _LONG_SUM))
         if not self.multiplies:
-            yield from (self._resized(_LARGE, {size: _CHANNELS}) for size in innermost[:2] if len(self.sizes) > 1)
-        elif self.summed:  # few tiles, which fill their last wave badly
-            sizes = self._resized(_TYPICAL).items()
-            yield {name: value * 4 if name in self.summed else max(value * 3 // 8, 1) for name, value in sizes}
+            yield from (self._resized(_LARGE, {size: _CHANNELS}) for size in self.innermost[:2] if len(self.sizes) > 1)
+
+    def _uneven(self, sixteenths: int) -> _Case:
+        """A product with a long sum and few tiles, which fill their last wave badly."""
+        sizes = self._resized(_TYPICAL).items()
+        return _Case(
+            {size: value * 4 if size in self.summed else -(-value * sixteenths // 16) for size, value in sizes}
+        )
 
     def _irregular(self, case: _Case) -> Iterator[_Case]:
         yield replace(case, padded=True)

@@ -12,10 +12,9 @@ from dataclasses import dataclass, field, replace
 from tilekernel.core.index import Index, call, equal, maximum, minimum, symbol, total
 from tilekernel.core.launch_facts import ALIASED, UNITS
 from tilekernel.core.records import Interface, Variant, formulas_in
-from tilekernel.core.schedule import Clauses
 
 _LAST = 1 << 62
-_LONGEST = 120  # characters of a preference. Longer ones are limits of the hardware, and not worth a call's time
+_LONGEST = 300  # characters of a preference. Longer ones are limits of the hardware, and not worth a call's time
 
 
 @dataclass(frozen=True)
@@ -37,27 +36,27 @@ class Member:
     """A bundle's piece of code, and all that led to it."""
 
     variants: list[Variant]  # they differ only in their preferences
-    clauses: Clauses = ()  # from tuning
+    tuned: bool
     homes: list[Mapping[str, int]] = field(default_factory=list)  # the calls that it was asked for
 
 
 def ranked(interface: Interface, members: Sequence[Member], general: Variant) -> list[Variant]:
     """One kernel's variants for one target, as a bundle holds them."""
-    estimated = all(member.variants[0].cycles != 0 for member in members if not member.clauses)
+    estimated = all(member.variants[0].cycles != 0 for member in members if not member.tuned)
     variants = [_stripped(member.variants[0], _penalty(interface, member, estimated)) for member in members]
     return [*variants, _stripped(general, Index.of(_LAST))]
 
 
 def _penalty(interface: Interface, member: Member, estimated: bool) -> Index:
     first, weights = member.variants[0], _WITH_ESTIMATES if estimated else _WITHOUT
-    if member.clauses:
+    if member.tuned:
         penalty = Index.of(_LAST - 1)
     else:
         misfit = _fold(minimum, [_misfit(variant, weights) for variant in member.variants])
         penalty = maximum(misfit, 1) * (maximum(first.cycles, 1) if estimated else 1)
     if not member.homes:
         return penalty
-    same = _same_class if member.clauses else _same_sizes
+    same = _same_class if member.tuned else _same_sizes
     away = _fold(
         minimum, [_failures([*same(interface, home), equal(UNITS, home[str(UNITS)])]) for home in member.homes]
     )

@@ -177,8 +177,8 @@ class Expressions:
         if function == "where":
             return self._where(node, frame, context, wanted)
         if function == "bitcast":
-            operand = self.value(arguments[1], frame, replace(context, wide=False))
-            return arithmetic.bitcast(operand, type_named(arguments[0], self.names), node.span)
+            element = type_named(arguments[0], self.names)
+            return arithmetic.bitcast(self.value(arguments[1], frame, replace(context, wide=False)), element, node.span)
         values = [self.value(argument, frame, context) for argument in arguments]
         if len(values) == 1 or function == "clip":
             return arithmetic.apply(function, values, node.span, context)
@@ -292,6 +292,7 @@ class Expressions:
                     shape = common_shape([shape[:axis] + shape[axis + 1 :] for shape in shapes], node)
                     return (*shape[:axis], total(shape[axis] for shape in shapes), *shape[axis:])
                 if function == "bitcast":
+                    type_named(node.arguments[0], self.names)
                     return self.shape(node.arguments[1], context)
                 if function == "pad":
                     return self.shape(node.arguments[0], replace(context, padded=True))

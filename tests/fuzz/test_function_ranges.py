@@ -6,8 +6,9 @@ import mpmath
 import numpy as np
 import pytest
 
+import tilekernel as tk
 from frontend.reference_module import run
-from fuzz.test_operators import run_both
+from fuzz.test_operators import mismatches, run_both
 from tilekernel.core.elements import Element
 
 mp = mpmath.mp.clone()
@@ -50,6 +51,8 @@ COMPLEX = {
     "sqrt(a)": (mp.sqrt, np.sqrt),
     "tanh(a)": (complex_tanh, np.tanh),
     "abs(a)": (abs, np.abs),
+    "sin(a)": (lambda z: mp.sin(mp.mpc(z.real, max(min(z.imag, 3000), -3000))), np.sin),
+    "cos(a)": (lambda z: mp.cos(mp.mpc(z.real, max(min(z.imag, 3000), -3000))), np.cos),
 }
 
 
@@ -111,6 +114,61 @@ def test_activations_have_their_limits(one_device, element):
     a = np.array([-math.inf, math.inf, math.nan, 0], element.dtype)
     for form, results in evaluated(["gelu(a)", "silu(a)"], one_device, element, a):
         assert np.array_equal(results, [[0, math.inf, math.nan, 0]] * 2, equal_nan=True), form
+
+
+@pytest.mark.parametrize("element", [Element.F32, Element.F64], ids=str)
+def test_real_functions_at_zeros_infinities_and_nan(one_device, element):
+    a = np.array([0, -0.0, -1, math.inf, -math.inf, math.nan], element.dtype)
+    forms = [f"{name}(a)" for name in ("exp", "exp2", "log", "log2", "rsqrt", "sigmoid", "erf", "tanh", "sin", "cos")]
+    for form, (got, want) in evaluated(forms, one_device, element, a):
+        assert not mismatches(got, want, ULPS).any(), form
+
+
+@pytest.mark.parametrize("element", [Element.F32, Element.F64], ids=str)
+def test_pow_and_atan2(one_device, element):
+    """Exponents that take a base near 1, or any other, to the ends of the range."""
+    rng, reach = np.random.default_rng(0), math.log(np.finfo(element.dtype).max)
+    x = np.exp(rng.normal(size=300) * rng.choice([1e-5, 0.3, reach / 4], 300)).astype(element.dtype)
+    special = np.meshgrid(*[np.append(edges(element), np.array([0.5, -0.5, 2, -2, 3, -3], element.dtype))] * 2)
+    y = (rng.uniform(-1.1, 1, 300) * reach / np.log(x + (x == 1))).astype(element.dtype)
+    a, b = np.append(x, special[0]), np.append(y, special[1])
+    exact = {"pow(a, b)": mp.power, "atan2(a, b)": mp.atan2}
+    for form, (got, in_reference) in evaluated(exact, one_device, element, a, b):
+        assert all(is_near(z, exact[form](*map(mp.mpf, xy)), element) for z, *xy in zip(got, x.tolist(), y.tolist()))
+        assert not mismatches(got, in_reference, ULPS).any(), form
+
+
+def test_complex_powers(one_device):
+    a, b = (grid.ravel() for grid in np.meshgrid([0, 1, -2, 0.3 + 2j, -1e3j], [0, 2, 0.5, -1 + 0j, 1 - 2j]))
+    ((_, (got, _)),) = evaluated(["pow(a, b)"], one_device, Element.C128, a, b)
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(got, np.power(a, b), rtol=1e-14)
+
+
+def test_fast_math_is_near_on_usual_arguments(some_device):
+    forms = {
+        "x / y": np.divide, "pow(x, y)": np.power, "atan2(x, y)": np.arctan2, "sqrt(x)": lambda x, _: x**0.5,
+        "rsqrt(x)": lambda x, _: x**-0.5, "exp(y)": lambda _, y: np.exp(y), "exp2(y)": lambda _, y: 2**y,
+        "log(x)": lambda x, _: np.log(x), "log2(x)": lambda x, _: np.log2(x), "sin(y)": lambda _, y: np.sin(y),
+        "cos(y)": lambda _, y: np.cos(y), "sigmoid(y)": lambda _, y: 1 / (1 + np.exp(-y)),
+        "silu(y)": lambda _, y: y / (1 + np.exp(-y)),
+    }  # fmt: skip
+    lines = " ".join(f"copy z[{row}] = {form}" for row, form in enumerate(forms))
+    source = f"""kernel k(x: f32[64], y: f32[64], out z: f32[{len(forms)}, 64]) {{
+      grid once in 0:1 with math = fast, block = 64 {{ {lines} }} }}"""
+    x, y = np.linspace(0.01, 9, 64, dtype=np.float32), np.linspace(-3, 3, 64, dtype=np.float32)
+    want = [exact(x.astype(np.float64), y.astype(np.float64)) for exact in forms.values()]
+    np.testing.assert_allclose(tk.loads(source, some_device).k(x, y), want, rtol=4e-6, atol=1e-6)
+
+
+def test_fast_math_stays_with_its_own_operators(one_device):
+    """The `let` is worked out inside the fast statement, and still keeps its denormal."""
+    source = """kernel k(x: f32[N], out y: f32[2, N]) {
+      let e[i] = exp(x[i])
+      compute y[0, i] = e[i] with math = fast
+      compute y[1, i] = exp(x[i]) with math = fast }"""
+    precise, fast = tk.loads(source, one_device).k(np.float32([-95]))
+    assert precise == np.float32(math.exp(-95)) and fast == 0
 
 
 @pytest.mark.parametrize("element", [Element.C64, Element.C128], ids=str)

@@ -13,8 +13,11 @@ from tilekernel.core.conversion import convert
 from tilekernel.core.elements import Element
 
 _COMMON = ["a + b", "a - b", "a * b", "-a", "abs(a)", "a == b", "a != b", "conj(a)", "where(a == b, a, b)"]
+_COMMON += ["real(a)", "imag(a)"]
 _ORDERED = ["a < b", "a <= b", "a > b", "a >= b", "min(a, b)", "max(a, b)", "relu(a)", "a // b", "a % b"]
+_ORDERED += ["round(a)", "floor(a)", "ceil(a)", "clip(a, 1, b)"]
 _BITS = ["a & b", "a | b", "a ^ b", "~a", "a << b", "a >> b", "ceildiv(a, b)", "a // 7", "a % 8", "a >> 70"]
+_BITS += ["pow(a, b)", "pow(a, 13)"]
 _FUNCTIONS = ["sqrt(a)", "exp(a)", "log(a)", "tanh(a)"]
 
 

@@ -91,12 +91,12 @@ def tanh(real: DoublePrecision, x: Value, y: Value) -> Pair:
 
 def sin(real: DoublePrecision, x: Value, y: Value) -> Pair:
     (sine, cosine), (times_sinh, times_cosh) = real.sin_cos(x), _hyperbolic(real, y)
-    return times_cosh(sine), times_sinh(cosine)
+    return times_cosh(sine), select(_grows_with_no_angle(cosine, y), math.inf, times_sinh(cosine))
 
 
 def cos(real: DoublePrecision, x: Value, y: Value) -> Pair:
     (sine, cosine), (times_sinh, times_cosh) = real.sin_cos(x), _hyperbolic(real, y)
-    return times_cosh(cosine), _negate(times_sinh(sine))
+    return select(_grows_with_no_angle(cosine, y), math.inf, times_cosh(cosine)), _negate(times_sinh(sine))
 
 
 def power(real: DoublePrecision, x: Value, y: Value, u: Value, v: Value) -> Pair:
@@ -124,10 +124,15 @@ def _hyperbolic(real: DoublePrecision, y: Value) -> tuple[Callable[[Value], Valu
         return select(compare("oeq", value, 0.0), value, reduce(_multiply, factors, value))
 
     def times_sinh(value: Value) -> Value:
-        zero = _multiply(y, binary("intr.copysign", 1.0, value))
-        return select(compare("oeq", y, 0.0), zero, times_cosh(_multiply(value, real.tanh(y))))
+        vanishes = binary("or", compare("oeq", y, 0.0), compare("oeq", value, 0.0))
+        zero = _multiply(binary("intr.copysign", 0.0, y), binary("intr.copysign", 1.0, value))
+        return select(vanishes, zero, times_cosh(_multiply(value, real.tanh(y))))
 
     return times_sinh, times_cosh
+
+
+def _grows_with_no_angle(cosine: Value, y: Value) -> Value:
+    return binary("and", compare("uno", cosine, cosine), _is_infinite(y))
 
 
 def _is_infinite(x: Value) -> Value:

@@ -128,7 +128,8 @@ class Elementary(ABC):
     def pow(self, x: Value, y: Value) -> Value:
         """With the special cases of the C standard."""
         size = unary("intr.fabs", x)
-        power = select(binary("or", compare("oeq", y, 0.0), compare("oeq", size, 1.0)), 1.0, self._power(size, y))
+        power = select(binary("or", compare("oeq", y, 1.0), compare("oeq", size, 1.0)), size, self._power(size, y))
+        power = select(compare("oeq", y, 0.0), 1.0, power)
         whole, half = compare("oeq", unary("intr.trunc", y), y), binary("fmul", y, 0.5)
         odd = binary("and", whole, compare("one", unary("intr.trunc", half), half))
         has_no_root = binary("and", compare("olt", x, 0.0), compare("olt", size, math.inf))

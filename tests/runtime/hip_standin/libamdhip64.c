@@ -16,6 +16,7 @@ enum { DEVICES = 2, MEMORY = 1 << 30, MOST = 1024, METADATA_NOTE = 32 };
 
 static const char *setting(const char *name, const char *usual) { return getenv(name) ? getenv(name) : usual; }
 static const char *chip(int device) { return setting("STANDIN_CHIP", device ? "gfx1250" : "gfx942:sramecc+:xnack-"); }
+static int units(int device) { return atoi(setting("STANDIN_UNITS", "6")) + device; }
 
 typedef const uint8_t *Cursor;
 typedef struct { char *start; size_t size; int type, device; unsigned flags; } Allocation;
@@ -141,7 +142,7 @@ int hipGetDevicePropertiesR0600(char *properties, int device) {
   memset(properties, 0, 1472);
   strcpy(properties, "Stand-in GPU");
   *(size_t *)(properties + 288) = MEMORY;
-  *(int *)(properties + 388) = 6 + device;
+  *(int *)(properties + 388) = units(device);
   strcpy(properties + 1160, chip(device));
   return OK;
 }
@@ -150,7 +151,7 @@ int hipGetDevicePropertiesR0600(char *properties, int device) {
 int hipGetDeviceProperties(char *properties, int device) {
   memset(properties, 0, 792);
   *(size_t *)(properties + 256) = MEMORY;
-  *(int *)(properties + 336) = 6 + device;
+  *(int *)(properties + 336) = units(device);
   strcpy(properties + 396, chip(device));
   return OK;
 }

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+
 from conformance.cases import GROUPS, cases_of, source_of
 from conformance.harness import check, whole
-
 from tilekernel.header import header_text
 from tilekernel.module import read_origin
 from tilekernel.runtime.arrays import describe
@@ -31,8 +31,6 @@ STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic", "-Wshadow", "-Wconversion"
 C99, CXX = ["gcc", "-x", "c", "-std=c99", *STRICT], ["g++", "-x", "c++", "-std=c++11", *STRICT]
 OK, BAD_ARGUMENT, UNSUPPORTED, OUT_OF_MEMORY, DRIVER_ERROR = range(5)
 
-needs_compilers = pytest.mark.skipif(not shutil.which("g++"), reason="needs gcc and g++")
-
 
 def _folders_with(header, *roots):
     """Triton's wheel has recent headers of both vendors."""
@@ -44,7 +42,9 @@ def _folders_with(header, *roots):
 
 HIP_INCLUDES = _folders_with("hip/hip_runtime_api.h", os.environ.get("ROCM_PATH", "/opt/rocm"), "/usr")
 CUDA_INCLUDES = _folders_with("cuda.h", os.environ.get("CUDA_HOME", "/usr/local/cuda"))
-needs_hip_headers = pytest.mark.skipif(not HIP_INCLUDES or not shutil.which("g++"), reason="needs g++ and HIP's headers")
+needs_hip_headers = pytest.mark.skipif(
+    not HIP_INCLUDES or not shutil.which("g++"), reason="needs g++ and HIP's headers"
+)
 
 
 def including(folder):

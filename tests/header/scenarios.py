@@ -16,12 +16,12 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from conformance.harness import check
 from fuzz.test_corners import join_source
 from hip import hip
 from numpy.testing import assert_array_equal
 
 import tilekernel as tk
+from conformance.harness import check
 from header import kit
 from header.kit import Header, Placed, Refused
 from tilekernel.core.elements import Element
@@ -220,6 +220,19 @@ def test_the_first_right_variant_with_the_least_penalty_runs(header):
     for m, n, groups in [(99, 1, 2), (100, 1, 1), (100, 100, 1), (100, 101, 2), (99, 1, 2), (100, 1, 1)]:
         ((_, _, launched, _),) = same_launches(header, "ranked", **moving(m, n))
         assert launched == groups
+
+
+def test_a_large_call_of_the_general_variant_warns_once_with_its_cause_and_cure(header, capfd):
+    large = {"a": view([999, 512], [0, 1], element=Element.F16), "b": view([512, 64], [0, 1], element=Element.F16)}
+    large["c"] = ResidentArray.empty(GPU, Layout.of(Element.F32, [999, 64]))
+    header.call("streamk", **large, M=9, K=9)
+    header.call("move", **moving(999, 999))
+    assert not capfd.readouterr().err
+    header.call("streamk", **large)
+    header.call("streamk", **large, M=998)
+    warning, cure = capfd.readouterr().err.splitlines()
+    assert "streamk runs the general variant" in warning and "a.stride0=0," in warning and "c.stride1" not in warning
+    assert cure == f"  --shape=streamk:a.stride0=0,b.stride0=0,M=999,K=512,N=64,device.units={GPU.units}"
 
 
 def test_each_kind_of_memory_is_told_apart(header):

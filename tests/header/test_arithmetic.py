@@ -162,7 +162,9 @@ def test_scalars_round_as_in_python(library, element):
         exact = [*exact[np.isfinite(exact)], float(facts.max), float(facts.smallest_normal), 0.0]
     numbers = [math.inf, math.nan, 1e300, 5e-324]
     for number in map(float, exact):
-        tie = number + math.ldexp(1, max(math.frexp(number)[1] - 1 if number else -9999, facts.minexp) - facts.nmant - 1)
+        tie = number + math.ldexp(
+            1, max(math.frexp(number)[1] - 1 if number else -9999, facts.minexp) - facts.nmant - 1
+        )
         numbers += [number, tie, math.nextafter(tie, 0), math.nextafter(tie, math.inf)]
     for number in (*numbers, *(-number for number in numbers)):
         got = library.encode_float(ctypes.c_double(number), FLOATS.index(element))

@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 import pytest
-from conformance.harness import check, whole
 from numpy.testing import assert_array_equal
 
+from conformance.harness import check, whole
 from header import kit
 from header.kit import Header, Placed
 from tilekernel.core.records import Launch, Scratch, TensorMapArgument

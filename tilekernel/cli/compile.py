@@ -16,6 +16,7 @@ from tilekernel.core.launch_facts import UNITS
 from tilekernel.core.records import Interface
 from tilekernel.core.spelling import counted, one_of
 from tilekernel.header import HEADER_SUFFIXES, write_header
+from tilekernel.header.fortran import FORTRAN_SUFFIX, fortran_text
 from tilekernel.module import BUNDLE_SUFFIX
 from tilekernel.outputs import write_output
 from tilekernel.runtime.bundle import Bundle
@@ -27,6 +28,7 @@ _PTX_TARGET = "sm_90"
 _STAGE_OF_SUFFIX = {
     BUNDLE_SUFFIX: "bundle",
     **dict.fromkeys(HEADER_SUFFIXES, "header"),
+    FORTRAN_SUFFIX: "fortran",
     **dict.fromkeys((".hsaco", ".co"), "bin"),
     **dict.fromkeys((".s", ".asm", ".ptx"), "asm"),
     ".ll": "llvm",
@@ -44,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     shape_options.add_arguments(parser)
     parser.add_argument(
         "--emit",
-        choices=(*_TEXT_STAGES, "bin", "bundle", "header"),
+        choices=(*_TEXT_STAGES, "bin", "bundle", "header", "fortran"),
         help="by default asm, or what the suffix of OUT implies",
     )
     parser.add_argument("--general", action="store_true", help="compile the variant that takes any arguments")
@@ -76,6 +78,11 @@ def run(options: argparse.Namespace) -> int:
     if stage == "header":
         bundle = build_bundle(source, request, options.jobs)
         print(write_header(bundle, output or Path(Path(options.file).stem + HEADER_SUFFIXES[0])))
+        return 0
+    if stage == "fortran":
+        path = output or Path(Path(options.file).stem + FORTRAN_SUFFIX)
+        write_output(path, fortran_text([source.interfaces[name] for name in shapes], source.filename, path.name))
+        print(f"wrote {path}: the interfaces of {', '.join(shapes)}")
         return 0
     target, examples = _one_call_each(source, request, stage, options.general)
     if stage == "bin":

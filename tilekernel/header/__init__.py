@@ -4,11 +4,10 @@ The header is the runtime in `c/`, tables of the bundle's records for it to read
 """
 
 import hashlib
-import re
 from pathlib import Path
 
-from tilekernel.core.errors import Error
 from tilekernel.header import functions
+from tilekernel.header.names import function_name, implementation_macro, prefix_of, release_name, table_name
 from tilekernel.header.sources import api_text, runtime_text
 from tilekernel.header.tables import Tables
 from tilekernel.header.text import comment
@@ -18,25 +17,20 @@ from tilekernel.runtime.bundle import Bundle
 HEADER_SUFFIXES = (".h", ".hpp")
 
 _BEGIN_C, _END_C = '#ifdef __cplusplus\nextern "C" {\n#endif', "#ifdef __cplusplus\n}\n#endif"
-# Of C and C++. A function's name always has an underscore, so no other keyword can be one.
-_KEYWORDS = re.compile(
-    r"(and|not|or|xor)_eq|(const|dynamic|reinterpret|static)_cast|co_(await|return|yield)|(char(8|16|32)|wchar)_t"
-    r"|static_assert|thread_local|typeof_unqual"
-)
 
 
 def write_header(bundle: Bundle, path: Path) -> str:
     """Gives what to tell the user."""
     write_output(path, header_text(bundle, path.name))
     held = f"{', '.join(bundle.interfaces)} for {', '.join(_targets(bundle))}"
-    return f"wrote {path}: {held}\nIn one C or C++ file, define {_implementation_macro(path.name)} before including it."
+    return f"wrote {path}: {held}\nIn one C or C++ file, define {implementation_macro(path.name)} before including it."
 
 
 def header_text(bundle: Bundle, filename: str) -> str:
     """The names in the header come from `filename`."""
-    prefix = _prefix_of(filename)
-    names = [_function_name(prefix, kernel.interface.name) for kernel in bundle.kernels]
-    release = f"tilekernel_status tilekernel_release_{prefix}(void)"
+    prefix = prefix_of(filename)
+    names = [function_name(prefix, kernel.interface.name) for kernel in bundle.kernels]
+    release = f"tilekernel_status {release_name(prefix)}(void)"
     declarations = [
         api_text(),
         _BEGIN_C,
@@ -45,10 +39,11 @@ def header_text(bundle: Bundle, filename: str) -> str:
         + f"\n{release};",
         _END_C,
     ]
-    library = f"tk_table_library_{prefix}"
+    library, tables, warned = (table_name(each, prefix) for each in ("library", "all", "warned"))
     definitions = [
         *_runtime_and_tables(bundle, prefix),
-        f"static tk_library {library} = {{&tk_table_all_{prefix}, PTHREAD_MUTEX_INITIALIZER, NULL, NULL}};",
+        f"static bool {warned}[{len(names)}];\n"
+        f"static tk_library {library} = {{\n  &{tables}, {warned}, PTHREAD_MUTEX_INITIALIZER, NULL, NULL,\n}};",
         *(functions.definition(names[n], kernel.interface, library, n) for n, kernel in enumerate(bundle.kernels)),
         f"{release} {{ return tk_release(&{library}); }}",
     ]
@@ -60,29 +55,12 @@ def header_text(bundle: Bundle, filename: str) -> str:
         f"#ifndef {guard}\n#define {guard}",
         *declarations,
         "#endif",
-        f"#if defined({_implementation_macro(filename)}) && !defined({guard}_DEFINED)\n#if {on_host}",
+        f"#if defined({implementation_macro(filename)}) && !defined({guard}_DEFINED)\n#if {on_host}",
         f"#define {guard}_DEFINED",
         *definitions,
         "#endif\n#endif\n",
     ]
     return "\n\n".join(parts)
-
-
-def _prefix_of(filename: str) -> str:
-    words = "_".join(re.findall(r"[A-Za-z0-9]+", Path(filename).stem))
-    return words if words[:1].isalpha() else f"kernels_{words}".rstrip("_")
-
-
-def _implementation_macro(filename: str) -> str:
-    return f"{_prefix_of(filename).upper()}_IMPLEMENTATION"
-
-
-def _function_name(prefix: str, kernel: str) -> str:
-    name, code = f"{prefix}_{kernel}", api_text() + runtime_text()
-    ours = re.match(r"tk_(table_|\d)|tilekernel_release_", name) or name == f"{prefix.upper()}_IMPLEMENTATION"
-    if ours or _KEYWORDS.fullmatch(name) or re.search(rf"\b{name}\b", code):
-        raise Error(f"the kernel {kernel} would become the function {name}, a name that is taken: rename the header")
-    return name
 
 
 def _digest(*texts: str) -> str:
@@ -128,7 +106,7 @@ def _introduction(bundle: Bundle, filename: str) -> str:
     return comment(
         f"The kernels of {Path(bundle.filename).name}, for {', '.join(_targets(bundle))}. Written by tkc compile.",
         f"Include this wherever you call them. In exactly one C or C++ file, first define "
-        f"{_implementation_macro(filename)}. {link}",
+        f"{implementation_macro(filename)}. {link}",
         "Each function takes a stream, the kernel's parameters, and then its sizes. A tensor is the address of its "
         "position 0, and its strides in elements, or NULL if it is dense in row-major order. A call queues its work "
         "on the stream and returns a status, whose `code` is 0 on success and whose `message` says what went wrong. "

@@ -10,6 +10,7 @@ from tilekernel.header.text import comment, filled
 from tilekernel.runtime.binding import signature_text
 
 _ELEMENT_TYPES = {Element.BOOL: "bool", Element.F32: "float", Element.F64: "double"}
+_ADDRESS, _INTEGER, _REAL = "type(c_ptr), value", "integer(c_int64_t), value", "real(c_double), value"
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Formal:
 
     type: str  # with the space or star that a name follows
     label: str
+    in_fortran: str
 
 
 @dataclass(frozen=True)
@@ -28,9 +30,14 @@ class Passing:
     value: str
 
 
+def formals_of(interface: Interface) -> list[Formal]:
+    stream = Formal("void *", "stream", _ADDRESS)
+    return [stream, *(formal for passing in _passings(interface) for formal in passing.formals)]
+
+
 def prototype(name: str, interface: Interface) -> str:
     """A user's name could be a keyword or a macro, so it gets an underscore, or where that is unsafe, a comment."""
-    formals = [Formal("void *", "stream"), *(formal for passing in _passings(interface) for formal in passing.formals)]
+    formals = formals_of(interface)
     uses = Counter(formal.label for formal in formals)
 
     def label(text: str) -> str:
@@ -60,24 +67,25 @@ def _passings(interface: Interface) -> list[Passing]:
 
 
 def _integer(name: str) -> Passing:
-    return Passing((Formal("int64_t ", name),), "NULL, NULL, {0}, {{0, 0}}")
+    return Passing((Formal("int64_t ", name, _INTEGER),), "NULL, NULL, {0}, {{0, 0}}")
 
 
 def _passing(parameter: Parameter) -> Passing:
     """Scalars come in their widest type, so that C narrows none in silence and the runtime can check or round it."""
     name, element = parameter.name, parameter.type
     if parameter.shape is not None:
-        pointer = Formal(f"{'const ' * (parameter.mode == 'in')}{_element_type(element)} *", name)
+        pointer = Formal(f"{'const ' * (parameter.mode == 'in')}{_element_type(element)} *", name, _ADDRESS)
         if not parameter.shape:
             return Passing((pointer,), "{0}, NULL, 0, {{0, 0}}")
-        return Passing((pointer, Formal("const int64_t *", f"{name}_strides")), "{0}, {1}, 0, {{0, 0}}")
+        in_fortran = f"integer(c_int64_t), dimension({len(parameter.shape)}), intent(in), optional"
+        return Passing((pointer, Formal("const int64_t *", f"{name}_strides", in_fortran)), "{0}, {1}, 0, {{0, 0}}")
     if element.is_complex:
-        parts = Formal("double ", f"{name}_real"), Formal("double ", f"{name}_imag")
+        parts = Formal("double ", f"{name}_real", _REAL), Formal("double ", f"{name}_imag", _REAL)
         return Passing(parts, "NULL, NULL, 0, {{{0}, {1}}}")
     if element.is_float:
-        return Passing((Formal("double ", name),), "NULL, NULL, 0, {{{0}, 0}}")
+        return Passing((Formal("double ", name, _REAL),), "NULL, NULL, 0, {{{0}, 0}}")
     if element is Element.U64:
-        return Passing((Formal("uint64_t ", name),), "NULL, NULL, (int64_t){0}, {{0, 0}}")
+        return Passing((Formal("uint64_t ", name, _INTEGER),), "NULL, NULL, (int64_t){0}, {{0, 0}}")
     return _integer(name)
 
 

@@ -1,6 +1,7 @@
 """A bundle's records, as rows of the tables that `c/tables.h` declares. Each row lists its struct's fields in order."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import ml_dtypes
@@ -27,7 +28,8 @@ from tilekernel.core.records import (
     Variant,
 )
 from tilekernel.header.formulas import BoxScope, Nodes, Scope
-from tilekernel.header.text import array, filled, initializer, literal
+from tilekernel.header.names import table_name
+from tilekernel.header.text import array, filled, literal
 from tilekernel.runtime.arguments import place_arguments, size_of
 from tilekernel.runtime.binding import declaration
 
@@ -64,12 +66,9 @@ class Tables:
     """Those of one header, whose functions' names start with `prefix`."""
 
     def __init__(self, prefix: str) -> None:
-        self._prefix = prefix
+        self._name_of = partial(table_name, prefix=prefix)
         self._rows: dict[str, list[Any]] = {table: [] for table in _ROW_TYPES}
         self._codes: dict[bytes, str] = {}
-
-    def name_of(self, table: str) -> str:
-        return f"tk_table_{table}_{self._prefix}"
 
     def add(self, table: str, rows: Iterable[Any]) -> Range:
         added = list(rows)  # making them may add to this table
@@ -80,7 +79,7 @@ class Tables:
         return self.add(table, [fields])[0]
 
     def add_code(self, code: bytes) -> str:
-        return self._codes.setdefault(code, self.name_of(f"code{len(self._codes)}"))
+        return self._codes.setdefault(code, self._name_of(f"code{len(self._codes)}"))
 
     def add_kernel(self, interface: Interface, variants: Sequence[Variant], targets: Sequence[str]) -> None:
         """`targets` are all that the header holds, for a message."""
@@ -95,15 +94,15 @@ class Tables:
         self.add_row("kernels", *names, kernel.fact_count, self.add("nodes", kernel.nodes.numbers), *ranges)
 
     def definitions(self) -> list[str]:
-        """The code objects, the tables, and the `tk_tables` named `name_of("all")`."""
+        """The code objects, the tables, and the `tk_tables` that is called `all`."""
         parts = [array(f"static const uint64_t {name}", _words(code)) for code, name in self._codes.items()]
         fields = [str(len(self._rows[table])) for table in ("kernels", "variants", "launches")]
         for table, rows in self._rows.items():
-            fields.append(self.name_of(table) if rows else "NULL")
+            fields.append(self._name_of(table) if rows else "NULL")
             if rows:
-                parts.append(array(f"static const {_ROW_TYPES[table]} {self.name_of(table)}", rows))
-        listed = filled([f"{initializer(field)}," for field in fields], "  ", "  ")
-        return [*parts, f"static const tk_tables {self.name_of('all')} = {{\n{listed}\n}};"]
+                parts.append(array(f"static const {_ROW_TYPES[table]} {self._name_of(table)}", rows))
+        listed = filled([f"{field}," for field in fields], "  ", "  ")
+        return [*parts, f"static const tk_tables {self._name_of('all')} = {{\n{listed}\n}};"]
 
 
 class _KernelRows:

@@ -20,7 +20,7 @@ def comment(*paragraphs: str) -> str:
     """A paragraph that starts with a space keeps its lines."""
     lines: list[str] = []
     for paragraph in paragraphs:
-        kept = paragraph.split("\n") if paragraph.startswith(" ") else _wrapped(plain(paragraph), WIDTH - 6)
+        kept = paragraph.split("\n") if paragraph.startswith(" ") else wrapped(plain(paragraph), WIDTH - 6)
         lines += ["", *map(plain, kept)]
     return "/* " + "\n".join(f" * {line}".rstrip() for line in lines[1:]).removeprefix(" * ") + " */"
 
@@ -30,15 +30,15 @@ def plain(text: str) -> str:
     return re.sub(r"(?<=\*)(?=/)|(?<=/)(?=\*)|(?<=\?)(?=\?)", " ", re.sub(r"[^ -~]|\\", "_", text))
 
 
-def initializer(value: Any) -> str:
+def _initializer(value: Any) -> str:
     """A tuple becomes braces, and a string is C already."""
     if isinstance(value, tuple):
-        return "{" + ", ".join(map(initializer, value)) + "}"
+        return "{" + ", ".join(map(_initializer, value)) + "}"
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def array(declarator: str, rows: Iterable[Any]) -> str:
-    return f"{declarator}[] = {{\n{filled([f'{initializer(row)},' for row in rows], '  ', '  ')}\n}};"
+    return f"{declarator}[] = {{\n{filled([f'{_initializer(row)},' for row in rows], '  ', '  ')}\n}};"
 
 
 def filled(pieces: Sequence[str], start: str, indent: str) -> str:
@@ -52,5 +52,5 @@ def filled(pieces: Sequence[str], start: str, indent: str) -> str:
     return "\n".join(lines)
 
 
-def _wrapped(text: str, width: int) -> list[str]:
+def wrapped(text: str, width: int) -> list[str]:
     return textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False)

@@ -15,9 +15,9 @@ static bool tk_bind_integer(const tk_call *call, int number) {
 }
 
 static bool tk_check_requirement(const tk_call *call, const tk_requirement *requirement) {
-  tk_int holds = tk_value_of(call, requirement->condition);
-  if (holds && holds != TK_OVERFLOW) return true;
-  TK_REFUSE(call->status, "%s%s", requirement->message, holds ? " (checking this overflows)" : "");
+  if (tk_holds(call, requirement->condition)) return true;
+  TK_REFUSE(call->status, "%s", requirement->message);
+  if (tk_value_of(call, requirement->condition)) tk_say(call->status, " (checking this overflows)");
   return tk_explain(call, requirement->condition, ", with ");
 }
 

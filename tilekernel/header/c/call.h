@@ -61,6 +61,12 @@ static void tk_end_call(tk_call *call) {
 
 static tk_int tk_value_of(const tk_call *call, tk_formula formula) { return tk_evaluate(&call->evaluator, formula); }
 
+/* A condition that overflows proves nothing. */
+static bool tk_holds(const tk_call *call, tk_formula condition) {
+  tk_int truth = tk_value_of(call, condition);
+  return truth && truth != TK_OVERFLOW;
+}
+
 static tk_int tk_listed(const tk_call *call, tk_range list, int index) {
   return tk_value_of(call, call->tables->lists[list.first + index]);
 }

@@ -18,6 +18,7 @@ typedef struct tk_gpu {
 
 typedef struct {
   const tk_tables *tables;
+  bool *warned; /* for each kernel, of its general variant; atomic */
   pthread_mutex_t lock;
   tk_gpu *gpus;
   tk_memo *in_bounds; /* for each kernel, the sizes that have passed its bounds checks */

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "binding.h"
+#include "fallback.h"
 
 /* The kind of memory at one end of a tensor. The GPU can reach it, or the call is refused. */
 static bool tk_locate_end(const tk_call *call, int number, bool last, int *kind) {
@@ -47,11 +48,9 @@ static bool tk_locate(const tk_call *call) {
   return true;
 }
 
-/* A guard that overflows proves nothing. */
 static bool tk_is_right(const tk_call *call, const tk_variant *variant) {
   TK_EACH(int, guard, call->tables->lists, variant->guards) {
-    tk_int holds = tk_value_of(call, *guard);
-    if (!holds || holds == TK_OVERFLOW) return false;
+    if (!tk_holds(call, *guard)) return false;
   }
   return true;
 }
@@ -76,6 +75,7 @@ static bool tk_choose_variant(tk_call *call) {
     return tk_fail(call->status, TILEKERNEL_UNSUPPORTED,
                    "the header holds %s for %s, and none of it serves this call on %s: compile it with --target %s",
                    kernel->name, kernel->targets, gpu->description.name, gpu->description.target);
+  tk_warn_of_fallback(call);
   tk_remember(memo, &gpu->lock, call->evaluator.facts, (size_t)kernel->fact_count,
               (int)(call->variant - call->tables->variants));
   return true;

@@ -1,0 +1,3 @@
+/* The one file that holds the kernels' code. */
+#define KERNELS_IMPLEMENTATION
+#include "kernels.h"

@@ -41,7 +41,7 @@ Observer = Callable[[str, Unit], None]
 STAGES: dict[str, tuple[str, ...]] = {
     "tensors": (
         *("check-engines", "specialize", "isolate-fetches", "buffer-writes", "snapshot-overlaps"),
-        *("hoist-values", "fuse-statements", "pack-operands", "tile-gemms", "tile-reductions"),
+        *("hoist-values", "rewrite-reductions", "tile-reductions", "fuse-statements", "pack-operands", "tile-gemms"),
         *("group-launches", "split-joins", "interleave-stores", "split-edges", "split-axes"),
         *("tile-atomics", "tile-moves", "fuse-launches"),
     ),

@@ -105,6 +105,11 @@ def power_of_two_above(number: int) -> int:
     return 1 << max(number - 1, 0).bit_length()
 
 
+def power_of_two_below(number: int) -> int:
+    """The greatest that is at most `number`, or else 1."""
+    return 1 << max(number.bit_length() - 1, 0)
+
+
 def layout_for_folding(
     extents: Sequence[int], reduced: Collection[int], fastest: int, width: int, block: int
 ) -> ThreadLayout:
@@ -114,7 +119,7 @@ def layout_for_folding(
     wishes = sorted(range(len(extents)), key=lambda axis: (axis in reduced, axis == fastest, -axis))
 
     def give(axis: int, most: int) -> None:
-        room = 1 << (block // math.prod(threads)).bit_length() - 1
+        room = power_of_two_below(block // math.prod(threads))
         threads[axis] *= min(max(most // threads[axis], 1), room)
 
     give(fastest, min(power_of_two_above(pieces[fastest]), LANES_PER_LINE))

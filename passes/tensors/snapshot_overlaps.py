@@ -57,8 +57,11 @@ def _protect(
     once = writes_each_place_once(replace(statement, target=target))
     # A copy made before a grid starts would miss whatever the grid writes first.
     may_copy = not whole_tensors or is_only_write(unit, operation, step)
-    summed, reduced = statement.reduced_reads(), dict.fromkeys(a for node in statement.reductions() for a in node.axes)
-    for read in statement.reads():
+    reductions = [node for node in statement.reductions() if whole_tensors or isinstance(node, st.Dot)]
+    summed, reduced = set(st.walk(*reductions)), dict.fromkeys(a for node in statement.reductions() for a in node.axes)
+    # Outside a grid, a reduction gets a statement of its own, which reads before this one writes.
+    exposed = st.walk(*statement.roots(), skip=lambda node: isinstance(node, st.Reduce) and not whole_tensors)
+    for read in dict.fromkeys(node for node in exposed if isinstance(node, st.Access)):
         if read.buffer == target.buffer:
             if whole_tensors and not (may_copy and read in summed and is_read_across_parts(statement, read)):
                 continue

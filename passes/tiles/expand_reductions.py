@@ -6,6 +6,8 @@ y[r] = sum(x[r, j])   ->   reg state = 0
                            y[r] = result[r, 0]
 """
 
+import math
+
 from tilekernel.core import statements as st
 from tilekernel.core.index import Index, ceildiv, symbol
 from tilekernel.passes.ir import ops
@@ -16,7 +18,7 @@ from tilekernel.passes.ir.limits import restrict_reads
 from tilekernel.passes.ir.maps import build_map
 from tilekernel.passes.ir.scope import Scope, block_size
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.layout.folds import layout_for_folding, power_of_two_above
+from tilekernel.passes.layout.folds import layout_for_folding, power_of_two_below
 from tilekernel.passes.tensors.axes import length
 from tilekernel.passes.tensors.reductions.orientation import TERMS_PER_THREAD, Orientation
 
@@ -42,7 +44,7 @@ def _reduce(scope: Scope, statement: st.Statement, block: int) -> list[st.Expr]:
         return TileReduction(scope, statement, statement.axes + reduced, reduced, None).at_once(statement, ())
     orientation = Orientation.of(scope.unit, statement)
     flat, is_short = orientation.flattened(reduced, [statement]), False
-    chunk = max(1 << max(room.bit_length() - 1, 0), flat.run)
+    chunk = max(power_of_two_below(room), flat.run)
     if flat.length.constant:
         is_short = flat.length.constant <= chunk
         chunk = flat.length.constant if is_short else chunk
@@ -50,7 +52,7 @@ def _reduce(scope: Scope, statement: st.Statement, block: int) -> list[st.Expr]:
     axes = (*statement.axes, term)
     fastest = axes.index(orientation.axis) if orientation.axis in statement.axes else len(axes) - 1
     extents = [axis.extent.offset for axis in axes]
-    width = min(orientation.width, extents[fastest] & -extents[fastest], power_of_two_above(extents[fastest]))
+    width = math.gcd(orientation.width, extents[fastest])
     layout = layout_for_folding(extents, [len(axes) - 1], fastest, width, block)
     reduction, turn = TileReduction(scope, statement, axes, [term], layout), scope.unit.fresh("turn")
     number = symbol(term.name) + (0 if is_short else symbol(turn) * chunk)

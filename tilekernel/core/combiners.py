@@ -41,18 +41,20 @@ def with_narrow_position(combiner: Combiner) -> Combiner | None:
     return next((first_extreme(op, element, Element.I32) for op in ops if combiner == first_extreme(op, element)), None)
 
 
-def online_softmax(element: Element) -> Combiner:
+def online_softmax(element: Element, fast: bool = False) -> Combiner:
     """The state is the largest `x`, and the sum of `exp(x - largest)`. One term's state is `(x, 1)`.
 
     A term of `-inf` adds nothing, even if it is the largest.
     """
     identity = _worst("max", element), Constant(0, element)
-    return Combiner(identity, tuple(_rescaled(list(zip(_sides(0, element), _sides(1, element))))))
+    return Combiner(identity, tuple(_rescaled(list(zip(_sides(0, element), _sides(1, element))), fast)))
 
 
 def combine_all(combiner: Combiner, states: Sequence[Sequence[Expr]]) -> Sequence[Expr]:
     """Joins states in a fixed order. A softmax takes one exponential for each, where pairs would take two."""
-    return _rescaled(states) if len(states) > 1 and _is_softmax(combiner) else _in_pairs(combiner.combine, states)
+    if len(states) > 1 and _is_softmax(combiner):
+        return _rescaled(states, fast=combiner != online_softmax(combiner.identity[0].type))
+    return _in_pairs(combiner.combine, states)
 
 
 def idle_terms(reduction: Reduce) -> tuple[Expr, ...]:
@@ -64,14 +66,16 @@ def idle_terms(reduction: Reduce) -> tuple[Expr, ...]:
 
 def _is_softmax(combiner: Combiner) -> bool:
     element = combiner.identity[0].type
-    return len(combiner.identity) == 2 and element.is_float and combiner == online_softmax(element)
+    is_pair = len(combiner.identity) == 2 and element.is_float
+    return is_pair and combiner in (online_softmax(element), online_softmax(element, fast=True))
 
 
-def _rescaled(states: Sequence[Sequence[Expr]]) -> list[Expr]:
+def _rescaled(states: Sequence[Sequence[Expr]], fast: bool) -> list[Expr]:
     top = _in_pairs(partial(_apply, "max"), [own for own, _ in states])
     # A finite shift keeps the difference of two infinities out.
     shift = _apply("max", top, Constant(float(np.finfo(top.type.dtype).min), top.type))
-    masses: list[Expr] = [_apply("mul", mass, _apply("exp", _apply("sub", own, shift))) for own, mass in states]
+    factors = (Apply("exp", (_apply("sub", own, shift),), top.type, fast) for own, _ in states)
+    masses = [_apply("mul", mass, factor) for (_, mass), factor in zip(states, factors)]
     return [top, _in_pairs(partial(_apply, "add"), masses)]
 
 

@@ -272,9 +272,6 @@ class Statement:
     def reductions(self) -> list[Reduction]:
         return [node for node in self.nodes() if isinstance(node, Reduction)]
 
-    def reduced_reads(self) -> set[Access]:
-        return {node for node in walk(*self.reductions()) if isinstance(node, Access)}
-
     def without_unused_gathers(self) -> Statement:
         return replace(self, gathers=gathers_for(self.gathers, self.value, *self.writes()))
 

@@ -9,6 +9,7 @@ from tilekernel.core.schedule import MAX_ACCESS_BYTES
 from tilekernel.passes.ir.folds import reduction_of
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import Unit
+from tilekernel.passes.layout.folds import LANES_PER_LINE, power_of_two_below
 from tilekernel.passes.tensors.axes import Axes, is_dense, length, offset_of, unflattened
 
 # Enough loads in flight to cover memory latency, in few enough registers for several waves on a SIMD.
@@ -54,6 +55,7 @@ class Orientation:
     is_along_terms: bool
     width: int
     invariant: bool
+    terms_per_thread: int
 
     @staticmethod
     def of(unit: Unit, statement: st.Statement) -> "Orientation":
@@ -65,13 +67,27 @@ class Orientation:
             return len(used & names), sum(axis.name in used for axis in axes), read.type.bits
 
         lead = max(statement.reads(), key=weight, default=None)
+        terms = TERMS_PER_THREAD * 32 // max(reduction_of(statement).terms[0].type.bits, 32)
         if lead is None or not lead.at:
-            return Orientation(unit, None, None, True, 1, invariant)
+            return Orientation(unit, None, None, True, 1, invariant, terms)
         if invariant:
             last = next((axis for axis in reversed(axes) if axis.name in lead.at[-1].symbols), None)
-            return Orientation(unit, lead, last, bool(lead.at[-1].symbols & names), _WIDEST, True)
+            return Orientation(unit, lead, last, bool(lead.at[-1].symbols & names), _WIDEST, True, terms)
         axis, width = dense_axis(unit, lead, axes), min(lead.type.count_in(MAX_ACCESS_BYTES), _WIDEST)
-        return Orientation(unit, lead, axis, axis not in statement.axes, width if axis else 1, False)
+        return Orientation(unit, lead, axis, axis not in statement.axes, width if axis else 1, False, terms)
+
+    def least_rows(self, outer: Sequence[st.Axis]) -> int:
+        """The results that a workgroup must take for its loads to fill cache lines."""
+        if self.is_along_terms:
+            return 1
+        line, rows = LANES_PER_LINE * self.width, length(outer)
+        fewer = () if self.invariant else (size for size in (4, 16) if self.unit.expects_at_most(rows, size))
+        return min(next(iter(fewer), line), line)
+
+    def most_held(self, outer: Sequence[st.Axis], block: int | None = None) -> int:
+        """The terms of each of those that fit in its registers."""
+        threads = power_of_two_below(block or self.unit.target.max_block)
+        return max(self.terms_per_thread * threads // self.least_rows(outer), 1)
 
     def ordered(self, axes: Sequence[st.Axis]) -> Axes:
         """Slowest first."""

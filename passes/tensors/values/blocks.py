@@ -26,7 +26,8 @@ class Block:
     """Ops go by their number in `operations`, which leaves out the declarations of the block's local tensors."""
 
     def __init__(self, unit: Unit, block: Any) -> None:
-        self.unit, self.declarations = unit, local_tensors(block)
+        self.unit, self.declarations, self._block = unit, local_tensors(block), block
+        self.is_kernel = ops.Kernel.matches(block.owner.operation)
         self.operations = [view.operation for view in block if not _is_local_tensor(view.operation)][:-1]
         self.readers: dict[str, list[int]] = defaultdict(list)
         self.writers: dict[str, list[int]] = defaultdict(list)
@@ -42,6 +43,18 @@ class Block:
         self._ends = {origin: number for number, origin in self.origins.items()}
         tensors = (name for name in self.writers if unit.space(name) == "global")
         self._writers_of_tensors = sorted(number for name in tensors for number in self.writers[name])
+
+    def again(self) -> "Block":
+        """The block as it is now."""
+        return Block(self.unit, self._block)
+
+    def reductions(self, *kinds: type[st.Reduction]) -> list[list[int]]:
+        """The statements of each product or reduction of these kinds: one for each part of its state that is used."""
+        groups: dict[tuple[object, st.Expr], list[int]] = {}
+        for number, statement in self.statements.items():
+            if isinstance(statement.value, kinds):
+                groups.setdefault((self.origins[number], st.first_part(statement.value)), []).append(number)
+        return list(groups.values())
 
     def defines(self, number: int) -> bool:
         """Whether the op is the one statement that gives a local tensor its values, and only statements read them."""

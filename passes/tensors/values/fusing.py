@@ -8,7 +8,6 @@ from dataclasses import replace
 
 from tilekernel.core import statements as st
 from tilekernel.core.index import Index, symbol
-from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import before
 from tilekernel.passes.ir.fusions import Fusion, build_fusion
 from tilekernel.passes.ir.unit import Unit
@@ -18,7 +17,7 @@ _MOST_PRODUCTS = 4  # in one loop. Their sums share the registers, so more would
 
 
 def fuse_reductions(block: Block) -> None:
-    pending = _reductions(block)
+    pending = block.reductions(st.Dot, st.Reduce)
     while pending:
         numbers = pending.pop()
         following = numbers[-1] + 1
@@ -37,15 +36,6 @@ def fuse_reductions(block: Block) -> None:
             build_fusion(fusion)
         for operation in gone:
             operation.erase()
-
-
-def _reductions(block: Block) -> list[list[int]]:
-    """The statements of each product or reduction: one for each part of its state that is used."""
-    groups: dict[tuple[object, st.Expr], list[int]] = {}
-    for number, statement in block.statements.items():
-        if isinstance(statement.value, st.Reduction):
-            groups.setdefault((block.origins[number], st.first_part(statement.value)), []).append(number)
-    return list(groups.values())
 
 
 def _sole_read(block: Block, numbers: list[int], following: int) -> st.Access | None:
@@ -76,7 +66,7 @@ def _with_siblings(
 ) -> dict[int, st.Statement]:
     """Adds to a product those among the `earlier` statements that can share its loop, in the order of the block."""
     last, found = next(iter(moved.values())), dict(moved)
-    if isinstance(last.value, st.Dot) and ops.Kernel.matches(block.operations[following].parent):
+    if isinstance(last.value, st.Dot) and block.is_kernel:
         for number in reversed(earlier):
             producer = block.statements[number]
             read = isinstance(producer.value, st.Dot) and _sole_read(block, [number], following)

@@ -13,6 +13,7 @@ from tilekernel.passes.ir.limits import with_explicit_limits
 from tilekernel.passes.ir.maps import build_let, build_map, read_let, read_map, replace_map
 from tilekernel.passes.ir.unit import Unit
 
+ONCE = "once.id"  # an axis of length 1, or 0 where a hoisted value is not needed
 _PRODUCT_KEYS = ("tile", "stages", "split", "reduce", "cluster")  # on a statement with products, they mean only those
 _INHERITED_KEYS = ("block", "load_cache", "scope", "math")
 
@@ -22,8 +23,10 @@ def hoist(unit: Unit, operation: Operation) -> None:
     if "origin" in operation.attributes or not find(operation, ops.Dot.OP_NAME, ops.Reduce.OP_NAME):
         return
     if ops.Map.matches(operation):
+        statement = read_map(operation)
+        named = statement.target.buffer if unit.space(statement.target.buffer) == "local" else None
         with before(operation):
-            hoister = _Hoister(unit, read_map(operation), in_grid=not ops.Kernel.matches(operation.parent))
+            hoister = _Hoister(unit, statement, not ops.Kernel.matches(operation.parent), named)
             rest = hoister.run()
         ops.Map.update(replace_map(operation, rest), origin=hoister.origin)
         return
@@ -35,12 +38,13 @@ def hoist(unit: Unit, operation: Operation) -> None:
 
 
 class _Hoister:
-    def __init__(self, unit: Unit, statement: st.Statement, in_grid: bool) -> None:
+    def __init__(self, unit: Unit, statement: st.Statement, in_grid: bool, name: str | None = None) -> None:
+        """`name` is that of the `let`, if it is one. What is said of its value should use it."""
         pieces = [piece for node in statement.nodes() if isinstance(node, st.Join) for piece in node.pieces]
         if any(isinstance(node, st.Reduction) for node in st.walk(*pieces)):
             statement = with_explicit_limits(statement)  # once hoisted, it is also read where its piece is not chosen
         self.unit, self.statement, self.in_grid, self.origin = unit, statement, in_grid, unit.fresh("statement")
-        self.reductions = statement.reductions()
+        self.reductions, self.name = statement.reductions(), name
         self.axes = dict.fromkeys([*statement.axes, *(axis for node in self.reductions for axis in node.axes)])
         self.gathers: list[st.Gather] = []  # those that are done
 
@@ -57,7 +61,7 @@ class _Hoister:
                 operands = tuple(rebuilt[id(child)] for child in st.children(node))
                 if isinstance(node, st.Reduction):
                     for part in () if node in results else parts[st.first_part(node)]:
-                        results[part] = self._define(st.with_children(part, operands))
+                        results[part] = self._define(st.with_children(part, operands), part is statement.value)
                     rebuilt[id(node)] = results[node]
                 else:
                     value = st.with_children(node, operands)
@@ -68,7 +72,7 @@ class _Hoister:
             rest = replace(rest, schedule={k: v for k, v in rest.schedule.items() if k not in _PRODUCT_KEYS})
         return rest
 
-    def _define(self, value: st.Expr) -> st.Access:
+    def _define(self, value: st.Expr, is_whole: bool = False) -> st.Access:
         """Builds a local tensor and the statement that fills it, and gives its element at the point."""
         reduced = value.axes if isinstance(value, st.Reduction) else ()
         named = st.symbols_through(self.gathers, value)
@@ -80,7 +84,8 @@ class _Hoister:
                 "loop over windows of a constant size, or move the statement out of the grid",
                 self.statement.span,
             )
-        name = self.unit.fresh({st.Dot: "product", st.Reduce: "reduction"}.get(type(value), "value"))
+        stem = {st.Dot: "product", st.Reduce: "reduction"}.get(type(value), "value")
+        name = self.unit.fresh(self.name if is_whole and self.name else stem)
         ops.Tensor.dense(name, value.type, shape, local=True).create()
         target = st.Access(name, tuple(symbol(axis.name) for axis in axes) or (Index.of(0),), (), value.type)
         axes += self._only_if_needed(axes + reduced)
@@ -92,7 +97,7 @@ class _Hoister:
         """An axis that is empty if the whole statement is. Nothing has checked the positions of an empty statement."""
         others = {axis.extent for axis in self.statement.axes} - {axis.extent for axis in own}
         extent = minimum(product(extent for extent in others if not extent.constant), 1)
-        return () if extent == 1 else (st.Axis("once.id", extent),)
+        return () if extent == 1 else (st.Axis(ONCE, extent),)
 
     def _schedule(self, value: st.Expr) -> Schedule:
         given = self.statement.schedule

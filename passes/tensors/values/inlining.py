@@ -52,8 +52,9 @@ class _Inliner:
         for reader, read in reads:
             self.inlined[reader][read] = value = st.substitute(statement.value, positions_for(statement, read))
             self._note_reads(reader, st.walk(value))
-        if reads:
-            self.block.unit.note(f"{statement.target.buffer.partition('.')[0]} is worked out where it is read")
+        name, value = statement.target.buffer.partition(".")[0], statement.value
+        if reads and not (isinstance(value, st.Access) and value.buffer.partition(".")[0] == name):
+            self.block.unit.note(f"{name} is worked out where it is read")
 
     def _note_reads(self, reader: int, nodes: Iterable[st.Expr]) -> None:
         for node in nodes:

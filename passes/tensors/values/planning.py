@@ -8,6 +8,8 @@ from tilekernel.passes.ir.unit import Unit, build_scratch
 from tilekernel.passes.tensors.values.blocks import Block, local_tensors
 from tilekernel.passes.tensors.values.fusing import fuse_reductions
 from tilekernel.passes.tensors.values.inlining import inline_values
+from tilekernel.passes.tensors.values.softmaxes import merge_softmaxes
+from tilekernel.passes.tensors.values.unrolling import unroll_reductions
 
 
 def plan_locals(unit: Unit, declarations: Iterable[Operation]) -> None:
@@ -17,11 +19,20 @@ def plan_locals(unit: Unit, declarations: Iterable[Operation]) -> None:
     for declaration in unplanned:
         blocks += [] if declaration.block in blocks else [declaration.block]
     for block in blocks:
-        before = Block(unit, block)
-        fuse_reductions(Block(unit, block) if inline_values(before) else before)
+        fuse_reductions(simplified(Block(unit, block)))
         for declaration in local_tensors(block).values():
             _give_storage(unit, declaration)
         unit.forget_buffers()
+
+
+def simplified(block: Block) -> Block:
+    """With values worked out where they are read, small reductions written out and softmaxes in one pass."""
+    block = block.again() if inline_values(block) else block
+    for rewrite in (unroll_reductions, merge_softmaxes):
+        if rewrite(block):
+            block = block.again()
+            block = block.again() if inline_values(block) else block
+    return block
 
 
 def _give_storage(unit: Unit, declaration: Operation) -> None:

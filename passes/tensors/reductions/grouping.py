@@ -1,0 +1,101 @@
+"""Finds the neighbours that can share a reduction's launch: those that depend on each other only within a row."""
+
+from collections.abc import Iterator
+from itertools import combinations, takewhile
+
+from tilekernel.core import launch_facts
+from tilekernel.core import statements as st
+from tilekernel.core.index import Index, equal
+from tilekernel.core.launch_facts import Overlap
+from tilekernel.passes.ir import ops
+from tilekernel.passes.ir.dependences import writes_each_place_once
+from tilekernel.passes.ir.maps import read_map
+from tilekernel.passes.ir.unit import Unit
+from tilekernel.passes.tensors.reductions.matching import joined, seeded
+from tilekernel.passes.tensors.reductions.members import Group, Member
+from tilekernel.passes.tensors.reductions.plans import can_plan
+from tilekernel.passes.tensors.values.blocks import Block
+
+_MOST_MEMBERS = 48  # each is compared with every other
+
+
+def groups_of(block: Block) -> Iterator[Group]:
+    """Each reduction is in one."""
+    unit, parts, taken = block.unit, {numbers[0]: numbers for numbers in block.reductions(st.Reduce)}, -1
+    for first, numbers in parts.items():
+        if first <= taken:
+            continue
+        group = seeded(unit, Member.of(unit, [block.statements[number] for number in numbers], numbers))
+        for step, number in ((1, numbers[-1] + 1), (-1, first - 1)):
+            while taken < number < len(block.operations) and len(group.members) < _MOST_MEMBERS:
+                own = parts.get(number, [number])
+                if (larger := _with(block, group, own)) is None:
+                    break
+                group, number = larger, number + step * len(own)
+        taken = group.members[-1].numbers[-1]
+        yield group
+
+
+def _with(block: Block, group: Group, numbers: list[int]) -> Group | None:
+    unit, operations = block.unit, [block.operations[number] for number in numbers]
+    statements = [read_map(operation) for operation in takewhile(ops.Map.matches, operations)]
+    if not statements or not _suits(group, statements[0]):
+        return None
+    larger = joined(unit, group, Member.of(unit, statements, numbers))
+    if larger is None or not all(_keep_to_rows(unit, *pair) for pair in combinations(larger.members, 2)):
+        return None
+    # A row that took in an axis of any length could leave most of the device idle.
+    kept_rows = all(axis.extent.constant for axis in larger.inner if axis in group.outer)
+    return larger if kept_rows and can_plan(unit, larger) else None
+
+
+def _suits(group: Group, statement: st.Statement) -> bool:
+    schedule, seed = statement.schedule, group.seed.statement.schedule
+    if statement.combine or any(isinstance(node, st.Dot) for node in statement.reductions()):
+        return False
+    if isinstance(statement.value, st.Reduce) and schedule.get("reduce") != seed.get("reduce"):
+        return False
+    wants_own_plan = "tile" in schedule or "stages" in schedule or schedule.get("via", "auto") not in ("auto", "vector")
+    return not wants_own_plan and all(schedule.get(key, value) == value for key, value in group.schedule.items())
+
+
+def _keep_to_rows(unit: Unit, earlier: Member, later: Member) -> bool:
+    """Whether all that one of them writes and the other touches, they do at the same point."""
+    pairs = [(earlier, target, later, other) for target in earlier.targets for other in later.accesses]
+    pairs += [(later, target, earlier, other) for target in later.targets for other in earlier.statement.reads()]
+    for writer, target, user, other in pairs:
+        if (overlap := _overlap(unit, target.buffer, other.buffer)) is Overlap.NONE:
+            continue
+        gathered = any(gather.name in st.symbols_of(target) for gather in writer.statement.gathers)
+        if overlap is Overlap.PARTIAL or other.at != target.at or gathered:
+            return False
+        if not writes_each_place_once(writer.statement) or not set(writer.statement.axes) <= set(user.axes):
+            return False
+        # A value that is read later is handed on in registers, so it must have been written wherever it is read.
+        is_written = {*target.limits, *_own_limits(writer)} <= {*other.limits, *user.limits}
+        is_handed_on = writer is earlier and other in later.statement.reads()
+        if is_handed_on and not (other.buffer == target.buffer and is_written):
+            return False
+    return True
+
+
+def _own_limits(member: Member) -> list[Index]:
+    """Those that keep its target from being written."""
+    reduced = {axis.name for axis in member.reduced}
+    return [limit for limit in member.limits if reduced.isdisjoint(limit.symbols)]
+
+
+def _overlap(unit: Unit, written: str, other: str) -> Overlap:
+    """A snapshot that turned out to be needless is its tensor under another name."""
+    private = unit.scratch_names()
+    if written == other:
+        return Overlap.SAME_VIEW
+    if any(unit.space(name) == "local" or name in private for name in (written, other)):
+        return Overlap.NONE
+    if (other := other.partition(".")[0]) == written:
+        return Overlap.SAME_VIEW
+    if not unit.may_alias():
+        return Overlap.NONE
+    fact = launch_facts.overlap(written, other)
+    known = (kind for kind in Overlap if str(fact) in (unit.example or ()) and unit.holds(equal(fact, kind)))
+    return next(known, Overlap.PARTIAL)

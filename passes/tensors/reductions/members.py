@@ -1,0 +1,118 @@
+"""The statements of one launch, all over axes that they share."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from tilekernel.core import statements as st
+from tilekernel.core.index import Index, symbol
+from tilekernel.core.schedule import Schedule
+from tilekernel.passes.ir.limits import restrict_reads, with_explicit_limits
+from tilekernel.passes.ir.scope import Scope
+from tilekernel.passes.ir.unit import Unit
+from tilekernel.passes.tensors.axes import Axes
+from tilekernel.passes.tensors.moves.grids import LAUNCH_KEYS
+from tilekernel.passes.tensors.values.hoisting import ONCE
+
+
+@dataclass(frozen=True)
+class Member:
+    """One statement, or one for each part of a reduction. It holds at the points where all of `limits` are >= 0.
+
+    `numbers` are those of its ops in their `Block`.
+    """
+
+    statements: tuple[st.Statement, ...]
+    numbers: tuple[int, ...]
+    limits: tuple[Index, ...] = ()
+
+    @staticmethod
+    def of(unit: Unit, statements: Sequence[st.Statement], numbers: Sequence[int]) -> "Member":
+        """It has no axes of length 1, and none that only says whether it is needed."""
+        member = Member(tuple(with_explicit_limits(_without_once(unit, each)) for each in statements), tuple(numbers))
+        kept = tuple(axis for axis in member.axes if axis.extent != 1)
+        return member.moved(unit, {axis.name: symbol(axis.name) * (axis in kept) for axis in member.axes}, kept)
+
+    @property
+    def statement(self) -> st.Statement:
+        return self.statements[0]
+
+    @property
+    def reduces(self) -> bool:
+        return isinstance(self.statement.value, st.Reduce)
+
+    @property
+    def reduced(self) -> Axes:
+        return self.statement.value.axes if isinstance(self.statement.value, st.Reduce) else ()
+
+    @property
+    def axes(self) -> Axes:
+        return self.statement.axes + self.reduced
+
+    @property
+    def targets(self) -> list[st.Access]:
+        return [statement.target for statement in self.statements]
+
+    @property
+    def accesses(self) -> list[st.Access]:
+        return self.targets + self.statement.reads()
+
+    def moved(self, unit: Unit, positions: Mapping[str, Index], axes: Axes) -> "Member":
+        """Over some of other `axes`, given the position of each of its own. Those may run past its extents."""
+        scope = Scope(unit).within(axes)
+
+        def place(index: Index) -> Index:
+            return scope.simplify(index.substitute(positions))
+
+        def walked_by(old: Axes) -> Axes:
+            return tuple(axis for axis in axes if any(axis.name in positions[each.name].symbols for each in old))
+
+        def move(statement: st.Statement) -> st.Statement:
+            moved = replace(statement.map_indices(place), axes=walked_by(statement.axes))
+            if isinstance(moved.value, st.Reduce):
+                return replace(moved, value=replace(moved.value, axes=walked_by(self.reduced)))
+            return moved
+
+        overhang = (axis.extent - 1 - symbol(axis.name) for axis in self.axes)
+        limits = scope.needed(limit.substitute(positions) for limit in (*self.limits, *overhang))
+        return Member(tuple(map(move, self.statements)), self.numbers, limits)
+
+
+def _without_once(unit: Unit, statement: st.Statement) -> st.Statement:
+    limits = [axis.extent - 1 for axis in statement.axes if axis.name == ONCE and not unit.at_most(1, axis.extent)]
+    return replace(restrict_reads(statement, limits), axes=tuple(axis for axis in statement.axes if axis.name != ONCE))
+
+
+@dataclass(frozen=True)
+class Group:
+    """`members` are in the program's order. The first reduction among them, the `seed`, leads."""
+
+    axes: Axes
+    members: tuple[Member, ...]
+
+    @property
+    def seed(self) -> Member:
+        return next(member for member in self.members if member.reduces)
+
+    @property
+    def outer(self) -> Axes:
+        """The axes along which no member depends on another point. A *row* is a point of these."""
+        return tuple(axis for axis in self.axes if all(axis in member.statement.axes for member in self.members))
+
+    @property
+    def inner(self) -> Axes:
+        return tuple(axis for axis in self.axes if axis not in self.outer)
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether each member walks and reduces either whole rows or nothing of them."""
+        counts = (len(each) for m in self.members for each in (m.reduced, set(m.axes) - set(self.outer)))
+        return set(counts) <= {0, len(self.inner)}
+
+    @property
+    def statements(self) -> list[st.Statement]:
+        return [statement for member in self.members for statement in member.statements]
+
+    @property
+    def schedule(self) -> Schedule:
+        """Of its launch."""
+        return {key: each.schedule[key] for each in self.statements for key in LAUNCH_KEYS if key in each.schedule}

@@ -1,0 +1,147 @@
+"""Chooses a group's tile: how many rows a workgroup takes, and whether it holds them in registers or streams them."""
+
+import math
+from dataclasses import dataclass
+
+from tilekernel.core import statements as st
+from tilekernel.core.index import Index, equal, maximum
+from tilekernel.passes.ir.scope import DEFAULT_BLOCK
+from tilekernel.passes.ir.unit import LARGE, Unit
+from tilekernel.passes.layout.folds import LANES_PER_LINE, layout_for_folding, power_of_two_above, power_of_two_below
+from tilekernel.passes.layout.registers import ThreadLayout
+from tilekernel.passes.tensors.axes import length
+from tilekernel.passes.tensors.reductions.members import Group, Member
+from tilekernel.passes.tensors.reductions.orientation import Flattened, Orientation, dense_axis
+
+STREAMING_BLOCK = 512
+SMALLEST_BLOCK = 128  # for a row that has a workgroup to itself
+_LEAST_TERMS_PER_THREAD = 16
+_MOST_STAGED_BYTES = 32 << 10
+
+
+@dataclass(frozen=True)
+class Dim:
+    """An axis of the tile, of `size` points. `length` is that of `walked`, or `None` if tiles divide it."""
+
+    walked: Flattened
+    size: int
+    length: Index | None
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The first of `dims` counts rows. If it `streams`, a loop takes the other, the only one, a tile at a time."""
+
+    dims: tuple[Dim, ...]
+    fastest: int
+    width: int
+    block: int
+    streams: bool
+
+    @property
+    def layout(self) -> ThreadLayout:
+        sizes = [dim.size for dim in self.dims]
+        width = math.gcd(self.width, sizes[self.fastest])
+        return layout_for_folding(sizes, range(1, len(sizes)), self.fastest, width, self.block)
+
+    def describe(self) -> str:
+        rows, terms = self.dims[0].size, " x ".join(str(dim.size) for dim in self.dims[1:])
+        taken = "1 result" if rows == 1 else f"{rows} results"
+        held = f"streams {terms} terms of each at a time" if self.streams else f"holds {terms} terms of each"
+        return f"a workgroup of {self.block} threads takes {taken} of a reduction, and {held}"
+
+
+def can_plan(unit: Unit, group: Group) -> bool:
+    """Whether one launch serves the group about as well as several would."""
+    orientation = Orientation.of(unit, group.seed.statement)
+    if not group.is_flat and _held(orientation, group) is None:
+        return False
+    if orientation.invariant or not unit.expects_at_most(LARGE, length(group.axes)):
+        return True
+    return all(_is_coalesced(orientation, group, member) for member in group.members)
+
+
+def _is_coalesced(orientation: Orientation, group: Group, member: Member) -> bool:
+    names = {axis.name for axis in group.axes}
+    large = (access for access in member.accesses if names <= st.symbols_of(access))
+    across = [access for access in large if _goes_across(orientation, group, access)]
+    return member is group.seed or not across or (across == member.targets and is_staged(orientation, group, member))
+
+
+def _goes_across(orientation: Orientation, group: Group, access: st.Access) -> bool:
+    along = dense_axis(orientation.unit, access, group.axes)
+    return along is not None and orientation.axis not in (None, along)
+
+
+def is_staged(orientation: Orientation, group: Group, member: Member) -> bool:
+    """Whether it writes a block transposed, which then goes through LDS."""
+    target, terms = member.statement.target, length(group.inner).constant
+    if member.reduces or terms is None or target.type.nbytes(terms) > _MOST_STAGED_BYTES or member.statement.gathers:
+        return False
+    along = dense_axis(orientation.unit, target, group.axes)
+    return set(member.axes) == set(group.axes) and along in group.inner and _goes_across(orientation, group, target)
+
+
+def plan_for(unit: Unit, group: Group) -> Plan:
+    orientation = Orientation.of(unit, group.seed.statement)
+    if plan := _held(orientation, group):
+        return plan
+    block, rows = _given_block(group) or STREAMING_BLOCK, orientation.least_rows(group.outer)
+    terms = orientation.most_held(group.outer, block)
+    inner = orientation.flattened(group.inner, group.statements)
+    dims = _rows(orientation, group, rows), Dim(inner, terms, inner.length)
+    return Plan(dims, int(orientation.is_along_terms), orientation.width, block, streams=True)
+
+
+def _given_block(group: Group) -> int | None:
+    block = group.schedule.get("block")
+    return block if isinstance(block, int) else None
+
+
+def _rows(orientation: Orientation, group: Group, size: int) -> Dim:
+    walked = orientation.flattened(group.outer, group.statements)
+    if walked.length.constant and not orientation.invariant:
+        size = min(size, power_of_two_above(walked.length.constant))
+    return Dim(walked, size, None if orientation.unit.holds(equal(walked.length % size, 0)) else walked.length)
+
+
+def _held(orientation: Orientation, group: Group) -> Plan | None:
+    """The plan that holds whole rows in registers, if they fit."""
+    unit, inner, least_rows = orientation.unit, orientation.ordered(group.inner), orientation.least_rows(group.outer)
+    is_one = group.is_flat and (not length(inner).constant or orientation.merges(inner, group.statements))
+    walks = [orientation.flattened(inner, group.statements)] if is_one else [Flattened((axis,)) for axis in inner]
+    given = _given_block(group)
+    room = orientation.most_held(group.outer, given)
+    fastest = len(walks) if orientation.is_along_terms else 0
+    if orientation.axis in inner:
+        fastest = 1 + next(number for number, walk in enumerate(walks) if orientation.axis in walk.axes)
+    line = LANES_PER_LINE * orientation.width
+    dims = []
+    for number, walk in enumerate(walks, 1):
+        if (dim := _bounded(unit, walk, line if number == fastest else 1, room)) is None:
+            return None
+        dims.append(dim)
+        room //= dim.size
+    points = power_of_two_above(least_rows * math.prod(dim.size for dim in dims))
+    threads = max(points // orientation.terms_per_thread, 1)
+    along = dims[fastest - 1].size if fastest else least_rows
+    threads = max(threads, min(power_of_two_above(along) // orientation.width, LANES_PER_LINE))
+    block = given or (threads if threads >= SMALLEST_BLOCK else DEFAULT_BLOCK)
+    rows = least_rows * max(power_of_two_below(block) // threads, 1)
+    rows *= max(_LEAST_TERMS_PER_THREAD * threads // points, 1)
+    return Plan((_rows(orientation, group, rows), *dims), fastest, orientation.width, block, streams=False)
+
+
+def _bounded(unit: Unit, walk: Flattened, granule: int, most: int) -> Dim | None:
+    """Lengths share a variant by quarters of the power of two above them, so only a thread's last step needs masks."""
+    if (constant := walk.length.constant) is not None:
+        return Dim(walk, constant, None) if 0 < constant <= most else None
+    example = unit.hint(walk.length)
+    if not unit.expects_at_most(walk.length, most) or not unit.expects_at_most(1, walk.length) or not example:
+        return None
+    step = max(power_of_two_above(example) // 4, min(power_of_two_above(example), granule))
+    size = -(-example // step) * step
+    least = max(size - step, power_of_two_above(example) // 2) + 1
+    if size > most or not (unit.at_most(walk.length, size) and unit.at_most(least, walk.length)):
+        return None
+    return Dim(walk, size, None if unit.holds(equal(walk.length, size)) else maximum(walk.length, least))

@@ -15,7 +15,7 @@ from tilekernel.passes.ir.tiles import whole
 from tilekernel.passes.layout.folds import Folding, Reach
 from tilekernel.passes.layout.registers import ThreadLayout
 
-_KEYS_OF_TERMS = ("load_cache", "scope", "math")
+_KEYS_OF_TERMS = ("load_cache", "scope", "math", "reduce")
 
 
 def reduction_of(statement: st.Statement) -> st.Reduce:

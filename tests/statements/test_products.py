@@ -65,7 +65,7 @@ def test_each_product_takes_the_schedule_and_the_rest_may_be_atomic(one_device):
 
 def test_a_named_product_is_fused_with_a_later_statement_unless_that_overwrites_its_operand(one_device):
     named = define("t", dot(at("x", "i;n"), at("w", "n;j"), n=40), i=40, j=40)
-    for target, scratch in (("y", []), ("x", ["product"])):
+    for target, scratch in (("y", []), ("x", ["t"])):
         statement = assign(at(target, "m;n"), apply("relu", at("t", "n;m")), m=40, n=40)
         checked = kernel("inout x: f32[40, 40], w: f32[40, 40], inout y: f32[40, 40]", named, statement)
         compiled = run(checked, one_device, x=numbers(40, 40), w=numbers(40, 40, seed=1), y=blank(40, 40))

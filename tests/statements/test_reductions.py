@@ -40,7 +40,7 @@ def test_sums_and_argmax_on_each_chip(device):
     x, y, p = numbers(6, 300), blank(6), blank(6, element=I64)
     compiled = run(checked, device, x=x, y=y, p=p)
     assert (y == 2 * x.sum(1)).all() and (p == x.argmax(1)).all()
-    assert (compiled.launches, compiled.scratch) == (2, [])
+    assert (compiled.launches, compiled.scratch) == (1, [])
     assert "atomic" not in compiled.variant.llvm
 
 
@@ -97,7 +97,7 @@ def test_both_parts_of_a_state_are_fused_with_their_user(one_device):
     top, mass = top_and_mass(X, j="N")
     statement = assign(at("y", "m"), apply("add", top, apply("log", mass)), m="M")
     x, y = numbers(9, 70), blank(9)
-    compiled = run(kernel("x: f32[M, N], inout y: f32[M]", statement), one_device, True, 1e-6, x=x, y=y)
+    compiled = run(kernel("x: f32[M, N], inout y: f32[M]", statement), one_device, False, 1e-6, x=x, y=y)
     np.testing.assert_allclose(y, np.log(np.exp(x).sum(1)), rtol=1e-5)
     assert (compiled.launches, compiled.scratch) == (1, [])
 

@@ -41,20 +41,18 @@ def with_narrow_position(combiner: Combiner) -> Combiner | None:
     return next((first_extreme(op, element, Element.I32) for op in ops if combiner == first_extreme(op, element)), None)
 
 
-def online_softmax(element: Element, fast: bool = False) -> Combiner:
+def online_softmax(element: Element) -> Combiner:
     """The state is the largest `x`, and the sum of `exp(x - largest)`. One term's state is `(x, 1)`.
 
     A term of `-inf` adds nothing, even if it is the largest.
     """
     identity = _worst("max", element), Constant(0, element)
-    return Combiner(identity, tuple(_rescaled(list(zip(_sides(0, element), _sides(1, element))), fast)))
+    return Combiner(identity, tuple(_rescaled(list(zip(_sides(0, element), _sides(1, element))))))
 
 
 def combine_all(combiner: Combiner, states: Sequence[Sequence[Expr]]) -> Sequence[Expr]:
     """Joins states in a fixed order. A softmax takes one exponential for each, where pairs would take two."""
-    if len(states) > 1 and _is_softmax(combiner):
-        return _rescaled(states, fast=combiner != online_softmax(combiner.identity[0].type))
-    return _in_pairs(combiner.combine, states)
+    return _rescaled(states) if len(states) > 1 and _is_softmax(combiner) else _in_pairs(combiner.combine, states)
 
 
 def idle_terms(reduction: Reduce) -> tuple[Expr, ...]:
@@ -66,17 +64,23 @@ def idle_terms(reduction: Reduce) -> tuple[Expr, ...]:
 
 def _is_softmax(combiner: Combiner) -> bool:
     element = combiner.identity[0].type
-    is_pair = len(combiner.identity) == 2 and element.is_float
-    return is_pair and combiner in (online_softmax(element), online_softmax(element, fast=True))
+    return len(combiner.identity) == 2 and element.is_float and combiner == online_softmax(element)
 
 
-def _rescaled(states: Sequence[Sequence[Expr]], fast: bool) -> list[Expr]:
+def _rescaled(states: Sequence[Sequence[Expr]]) -> list[Expr]:
     top = _in_pairs(partial(_apply, "max"), [own for own, _ in states])
     # A finite shift keeps the difference of two infinities out.
     shift = _apply("max", top, Constant(float(np.finfo(top.type.dtype).min), top.type))
-    factors = (Apply("exp", (_apply("sub", own, shift),), top.type, fast) for own, _ in states)
-    masses = [_apply("mul", mass, factor) for (_, mass), factor in zip(states, factors)]
+    masses = [_apply("mul", mass, _decay(_apply("sub", own, shift))) for own, mass in states]
     return [top, _in_pairs(partial(_apply, "add"), masses)]
+
+
+def _decay(distance: Expr) -> Expr:
+    """`exp` of what is at most 0, for a sum of at least 1. In f32, what the chip's own loses is under 2 ulp of that."""
+    if distance.type is not Element.F32:
+        return _apply("exp", distance)
+    scaled = _apply("mul", distance, Constant(float(np.float32(math.log2(math.e))), Element.F32))
+    return Apply("exp2", (scaled,), Element.F32, fast=True)
 
 
 def _in_pairs(join: Callable[[_Item, _Item], _Item], items: Sequence[_Item]) -> _Item:

@@ -1,7 +1,7 @@
 """Finds the neighbours that can share a reduction's launch: those that depend on each other only within a row."""
 
 from collections.abc import Iterator
-from itertools import combinations, takewhile
+from itertools import product, takewhile
 
 from tilekernel.core import launch_facts
 from tilekernel.core import statements as st
@@ -16,7 +16,7 @@ from tilekernel.passes.tensors.reductions.members import Group, Member
 from tilekernel.passes.tensors.reductions.plans import can_plan
 from tilekernel.passes.tensors.values.blocks import Block
 
-_MOST_MEMBERS = 48  # each is compared with every other
+_MOST_MEMBERS = 32  # each is compared with every other
 
 
 def groups_of(block: Block) -> Iterator[Group]:
@@ -42,7 +42,11 @@ def _with(block: Block, group: Group, numbers: list[int]) -> Group | None:
     if not statements or not _suits(group, statements[0]):
         return None
     larger = joined(unit, group, Member.of(unit, statements, numbers))
-    if larger is None or not all(_keep_to_rows(unit, *pair) for pair in combinations(larger.members, 2)):
+    if larger is None:
+        return None
+    *others, last = larger.members
+    pairs = [(each, last) for each in others] if numbers[0] in last.numbers else product(others[:1], larger.members[1:])
+    if not all(_keep_to_rows(unit, *pair) for pair in pairs):
         return None
     # A row that took in an axis of any length could leave most of the device idle.
     kept_rows = all(axis.extent.constant for axis in larger.inner if axis in group.outer)
@@ -87,15 +91,14 @@ def _own_limits(member: Member) -> list[Index]:
 
 def _overlap(unit: Unit, written: str, other: str) -> Overlap:
     """A snapshot that turned out to be needless is its tensor under another name."""
-    private = unit.scratch_names()
     if written == other:
         return Overlap.SAME_VIEW
-    if any(unit.space(name) == "local" or name in private for name in (written, other)):
+    if "local" in (unit.space(written), unit.space(other)):
         return Overlap.NONE
-    if (other := other.partition(".")[0]) == written:
+    if (original := other.partition(".")[0]) == written:
         return Overlap.SAME_VIEW
-    if not unit.may_alias():
+    if not unit.may_alias() or not unit.scratch_names().isdisjoint((written, other)):
         return Overlap.NONE
-    fact = launch_facts.overlap(written, other)
+    fact = launch_facts.overlap(written, original)
     known = (kind for kind in Overlap if str(fact) in (unit.example or ()) and unit.holds(equal(fact, kind)))
     return next(known, Overlap.PARTIAL)

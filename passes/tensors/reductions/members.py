@@ -1,5 +1,6 @@
 """The statements of one launch, all over axes that they share."""
 
+from tilekernel.core.caching import cached_property
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -32,27 +33,27 @@ class Member:
         kept = tuple(axis for axis in member.axes if axis.extent != 1)
         return member.moved(unit, {axis.name: symbol(axis.name) * (axis in kept) for axis in member.axes}, kept)
 
-    @property
+    @cached_property
     def statement(self) -> st.Statement:
         return self.statements[0]
 
-    @property
+    @cached_property
     def reduces(self) -> bool:
         return isinstance(self.statement.value, st.Reduce)
 
-    @property
+    @cached_property
     def reduced(self) -> Axes:
         return self.statement.value.axes if isinstance(self.statement.value, st.Reduce) else ()
 
-    @property
+    @cached_property
     def axes(self) -> Axes:
         return self.statement.axes + self.reduced
 
-    @property
+    @cached_property
     def targets(self) -> list[st.Access]:
         return [statement.target for statement in self.statements]
 
-    @property
+    @cached_property
     def accesses(self) -> list[st.Access]:
         return self.targets + self.statement.reads()
 
@@ -89,30 +90,30 @@ class Group:
     axes: Axes
     members: tuple[Member, ...]
 
-    @property
+    @cached_property
     def seed(self) -> Member:
         return next(member for member in self.members if member.reduces)
 
-    @property
+    @cached_property
     def outer(self) -> Axes:
         """The axes along which no member depends on another point. A *row* is a point of these."""
         return tuple(axis for axis in self.axes if all(axis in member.statement.axes for member in self.members))
 
-    @property
+    @cached_property
     def inner(self) -> Axes:
         return tuple(axis for axis in self.axes if axis not in self.outer)
 
-    @property
+    @cached_property
     def is_flat(self) -> bool:
         """Whether each member walks and reduces either whole rows or nothing of them."""
         counts = (len(each) for m in self.members for each in (m.reduced, set(m.axes) - set(self.outer)))
         return set(counts) <= {0, len(self.inner)}
 
-    @property
+    @cached_property
     def statements(self) -> list[st.Statement]:
         return [statement for member in self.members for statement in member.statements]
 
-    @property
+    @cached_property
     def schedule(self) -> Schedule:
         """Of its launch."""
         return {key: each.schedule[key] for each in self.statements for key in LAUNCH_KEYS if key in each.schedule}

@@ -24,10 +24,10 @@ def merge_softmaxes(block: Block) -> bool:
     merged: set[int] = set()
     for number, *_ in block.reductions(st.Reduce):
         match reduction_of(block.statements[number]):
-            case st.Reduce(terms=(st.Apply("exp", (st.Apply("sub", (term, st.Access() as top)),)) as exponential,)):
+            case st.Reduce(terms=(st.Apply("exp", (st.Apply("sub", (term, st.Access() as top)),)),)):
                 first = next(iter(block.writers[top.buffer]), number)
                 if first not in merged and _is_pair(block, first, number, term, top):
-                    _merge(block, first, number, top, exponential.fast)
+                    _merge(block, first, number, top)
                     merged.add(first)
     return bool(merged)
 
@@ -67,11 +67,11 @@ def _is_unchanged(block: Block, first: int, second: int) -> bool:
     return names.isdisjoint(written) and not exposed
 
 
-def _merge(block: Block, first: int, second: int, top: st.Access, fast: bool) -> None:
+def _merge(block: Block, first: int, second: int, top: st.Access) -> None:
     unit, maximum, total = block.unit, block.statements[first], block.statements[second]
     reduction, name, origin = reduction_of(maximum), unit.fresh("reduction"), unit.fresh("statement")
     terms = *reduction.terms, st.Constant(1, top.type)
-    both = st.Reduce(terms, reduction.axes, combiners.online_softmax(top.type, fast))
+    both = st.Reduce(terms, reduction.axes, combiners.online_softmax(top.type))
     schedule = {**total.schedule, **maximum.schedule}
     with replacing(block.operations[first]):
         replace(unit.tensor(top.buffer), name=name).create()

@@ -5,6 +5,7 @@ y[m, n] = x[m, n] / s[m]      ->                      tk.fold t to s
                                                       y[i + r, c] = t[r, c] / s[r] }
 """
 
+from dataclasses import replace
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import before, uses_within
 from tilekernel.passes.ir.unit import Unit
@@ -18,7 +19,8 @@ def run(unit: Unit) -> None:
     if not any(map(ops.Reduce.within, unit.steps(ops.Map))):
         return
     block = Block(unit, unit.kernel.regions[0].blocks[0])
-    for group in list(groups_of(block)):
+    for found in list(groups_of(block)):
+        group = replace(found, members=tuple(member.without_idle_limits(unit) for member in found.members))
         numbers = [number for member in group.members for number in member.numbers]
         read_elsewhere = {name for name, readers in block.readers.items() if not set(readers) <= set(numbers)}
         unit.note((plan := plan_for(unit, group)).describe())

@@ -8,9 +8,8 @@ from tilekernel.compiler import frontend
 numbers, blank = kit.numbers, kit.blank
 
 
-def checked(text, **constants):
-    (kernel,) = frontend.check_source(text, "test.tk", constants).kernels.values()
-    return kernel
+def checked(text, name="k"):
+    return frontend.check_source(text, "test.tk").kernels[name]
 
 
 def run(text, device, general=False, rtol=0, **arguments):

@@ -210,7 +210,7 @@ class _Writer:
             self.unit.note(f"{target.buffer.partition('.')[0]} is kept in registers")
             return
         placed = self._in_memory(member, tile, target, statement.axes, written=True)
-        unordered = not writes_each_place_once(member.statement)
+        unordered = member.unordered
         if len(self.axes) > 2 and is_staged(self.orientation, self.group, member):
             self.irregular.add(self.touched[-1][0])
             build_map(replace(statement, target=placed, value=self._hold(statement, "lds")), unordered=unordered)

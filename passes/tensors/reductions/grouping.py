@@ -21,25 +21,24 @@ _MOST_MEMBERS = 32  # each is compared with every other
 
 def groups_of(block: Block) -> Iterator[Group]:
     """Each reduction is in one."""
-    unit, parts, taken = block.unit, {numbers[0]: numbers for numbers in block.reductions(st.Reduce)}, -1
-    for first, numbers in parts.items():
-        if first <= taken:
-            continue
-        group = seeded(unit, Member.of(unit, [block.statements[number] for number in numbers], numbers))
-        for step, number in ((1, numbers[-1] + 1), (-1, first - 1)):
-            while taken < number < len(block.operations) and len(group.members) < _MOST_MEMBERS:
-                own = parts.get(number, [number])
-                if (larger := _with(block, group, own)) is None:
-                    break
-                group, number = larger, number + step * len(own)
-        taken = group.members[-1].numbers[-1]
-        yield group
+    reductions, taken = block.reductions(st.Reduce), -1
+    parts = {number: numbers for numbers in reductions for number in numbers}
+    for numbers in reductions:
+        if numbers[0] > taken:
+            seed = Member.of(block.unit, [block.statements[number] for number in numbers], numbers)
+            group: Group | None = seeded(block.unit, seed)
+            while group:
+                largest, ends = group, (group.members[-1].numbers[-1] + 1, group.members[0].numbers[0] - 1)
+                free = (parts.get(number, [number]) for number in ends if taken < number < len(block.operations))
+                group = next(filter(None, (_with(block, largest, each) for each in free)), None)
+            taken = largest.members[-1].numbers[-1]
+            yield largest
 
 
 def _with(block: Block, group: Group, numbers: list[int]) -> Group | None:
     unit, operations = block.unit, [block.operations[number] for number in numbers]
     statements = [read_map(operation) for operation in takewhile(ops.Map.matches, operations)]
-    if not statements or not _suits(group, statements[0]):
+    if not statements or len(group.members) == _MOST_MEMBERS or not _suits(group, statements[0]):
         return None
     larger = joined(unit, group, Member.of(unit, statements, numbers))
     if larger is None:
@@ -73,7 +72,7 @@ def _keep_to_rows(unit: Unit, earlier: Member, later: Member) -> bool:
         gathered = any(gather.name in st.symbols_of(target) for gather in writer.statement.gathers)
         if overlap is Overlap.PARTIAL or other.at != target.at or gathered:
             return False
-        if not writes_each_place_once(writer.statement) or not set(writer.statement.axes) <= set(user.axes):
+        if writer.unordered or not set(writer.statement.axes) <= set(user.axes):
             return False
         # A value that is read later is handed on in registers, so it must have been written wherever it is read.
         is_written = {*target.limits, *_own_limits(writer)} <= {*other.limits, *user.limits}

@@ -1,5 +1,6 @@
 """The statements of one launch, all over axes that they share."""
 
+from tilekernel.passes.ir.dependences import writes_each_place_once
 from tilekernel.core.caching import cached_property
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -24,12 +25,14 @@ class Member:
 
     statements: tuple[st.Statement, ...]
     numbers: tuple[int, ...]
+    unordered: bool  # see `ops.Map`
     limits: tuple[Index, ...] = ()
 
     @staticmethod
     def of(unit: Unit, statements: Sequence[st.Statement], numbers: Sequence[int]) -> "Member":
         """It has no axes of length 1, and none that only says whether it is needed."""
-        member = Member(tuple(with_explicit_limits(_without_once(unit, each)) for each in statements), tuple(numbers))
+        own = tuple(with_explicit_limits(_without_once(unit, each)) for each in statements)
+        member = Member(own, tuple(numbers), not writes_each_place_once(own[0]))
         kept = tuple(axis for axis in member.axes if axis.extent != 1)
         return member.moved(unit, {axis.name: symbol(axis.name) * (axis in kept) for axis in member.axes}, kept)
 
@@ -75,7 +78,26 @@ class Member:
 
         overhang = (axis.extent - 1 - symbol(axis.name) for axis in self.axes)
         limits = scope.needed(limit.substitute(positions) for limit in (*self.limits, *overhang))
-        return Member(tuple(map(move, self.statements)), self.numbers, limits)
+        return replace(self, statements=tuple(map(move, self.statements)), limits=limits)
+
+    def without_idle_limits(self, unit: Unit) -> "Member":
+        """Drops those that hold at its last point in this launch, as where blocks divide an axis."""
+        last = {axis.name: axis.extent - 1 for axis in self.axes}
+
+        def needed(limits: tuple[Index, ...]) -> tuple[Index, ...]:
+            return tuple(limit for limit in limits if not _holds_up_to(unit, limit, last))
+
+        def trim(node: st.Expr) -> st.Expr:
+            return replace(node, limits=needed(node.limits)) if isinstance(node, st.Access) else node
+
+        statements = tuple(statement.transform(trim).with_writes(trim) for statement in self.statements)
+        return replace(self, statements=statements, limits=needed(self.limits))
+
+
+def _holds_up_to(unit: Unit, limit: Index, last: Mapping[str, Index]) -> bool:
+    slopes = [limit.coefficient(name) for name in last if name in limit.symbols]
+    falls = all(slope is not None and (slope.constant or 0) < 0 for slope in slopes)
+    return bool(slopes) and falls and unit.at_most(0, limit.substitute(last))
 
 
 def _without_once(unit: Unit, statement: st.Statement) -> st.Statement:

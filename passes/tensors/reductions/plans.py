@@ -1,6 +1,7 @@
 """Chooses a group's tile: how many rows a workgroup takes, and whether it holds them in registers or streams them."""
 
 import math
+from tilekernel.core.launch_facts import UNITS
 from dataclasses import dataclass
 
 from tilekernel.core import statements as st
@@ -16,6 +17,7 @@ from tilekernel.passes.tensors.reductions.orientation import Flattened, Orientat
 STREAMING_BLOCK = 512
 SMALLEST_BLOCK = 128  # for a row that has a workgroup to itself
 _LEAST_TERMS_PER_THREAD = 16
+_POINTS_TO_FILL_A_UNIT = 8192
 _MOST_STAGED_BYTES = 32 << 10
 
 
@@ -123,12 +125,16 @@ def _held(orientation: Orientation, group: Group) -> Plan | None:
         dims.append(dim)
         room //= dim.size
     points = power_of_two_above(least_rows * math.prod(dim.size for dim in dims))
-    threads = max(points // orientation.terms_per_thread, 1)
+    each = orientation.terms_per_thread
+    # With too little work to fill the device, what counts is how long one thread takes.
+    if not orientation.invariant and unit.expects_at_most(length(group.axes), UNITS * _POINTS_TO_FILL_A_UNIT):
+        each = max(orientation.width, points // power_of_two_below(given or unit.target.max_block))
+    threads = max(points // each, 1)
     along = dims[fastest - 1].size if fastest else least_rows
     threads = max(threads, min(power_of_two_above(along) // orientation.width, LANES_PER_LINE))
     block = given or (threads if threads >= SMALLEST_BLOCK else DEFAULT_BLOCK)
     rows = least_rows * max(power_of_two_below(block) // threads, 1)
-    rows *= max(_LEAST_TERMS_PER_THREAD * threads // points, 1)
+    rows *= max(min(_LEAST_TERMS_PER_THREAD, each) * threads // points, 1)
     return Plan((_rows(orientation, group, rows), *dims), fastest, orientation.width, block, streams=False)
 
 

@@ -69,7 +69,8 @@ class _Hoister:
             self.gathers += [st.Gather(gather.name, rebuilt[id(root)])] if gather else []
         rest = statement.with_roots([rebuilt[id(root)] for root in statement.roots()]).without_unused_gathers()
         if any(isinstance(node, st.Dot) for node in self.reductions):
-            rest = replace(rest, schedule={k: v for k, v in rest.schedule.items() if k not in _PRODUCT_KEYS})
+            kept = {key: each for key, each in rest.schedule.items() if key not in _PRODUCT_KEYS or each == "invariant"}
+            rest = replace(rest, schedule=kept)
         return rest
 
     def _define(self, value: st.Expr, is_whole: bool = False) -> st.Access:

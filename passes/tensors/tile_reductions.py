@@ -6,6 +6,7 @@ y[m, n] = x[m, n] / s[m]      ->                      tk.fold t to s
 """
 
 from dataclasses import replace
+
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import before, uses_within
 from tilekernel.passes.ir.unit import Unit

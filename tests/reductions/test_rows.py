@@ -11,6 +11,7 @@ from reductions.kit import blank, checked, normal, numbers, run
 from tilekernel.compiler import pipeline
 from tilekernel.core.elements import Element
 from tilekernel.core.records import Launch, Scratch
+from tilekernel.runtime.sim import SimDevice
 
 SOFTMAX = """
 kernel k(x: f32[M, N], inout y: f32[M, N]) {
@@ -164,6 +165,6 @@ def test_large_jobs_are_one_launch_with_no_scratch_memory_and_no_spills(name, co
 
 def test_each_input_is_read_once():
     x, h, w = (normal(*shape, dtype=bfloat16) for shape in ((8, 1024), (8, 1024), (1024,)))
-    with (device := tk.device("sim:gfx942")).counting() as counters:
+    with (device := SimDevice("gfx942")).counting() as counters:
         tk.loads(LAYER, device=device).norm(x, h, w)
     assert counters.total.global_read == x.nbytes + h.nbytes + len(x) * w.nbytes

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from tilekernel.core import statements as st
 from tilekernel.core.index import Index, at_least, ceildiv, symbol
 from tilekernel.passes.ir import ops
-from tilekernel.passes.ir.dependences import writes_each_place_once
 from tilekernel.passes.ir.dialect import location
 from tilekernel.passes.ir.folds import TileReduction, reduction_of
 from tilekernel.passes.ir.limits import restrict

@@ -8,7 +8,6 @@ from tilekernel.core import statements as st
 from tilekernel.core.index import Index, equal
 from tilekernel.core.launch_facts import Overlap
 from tilekernel.passes.ir import ops
-from tilekernel.passes.ir.dependences import writes_each_place_once
 from tilekernel.passes.ir.maps import read_map
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.tensors.reductions.matching import joined, seeded

@@ -1,13 +1,13 @@
 """The statements of one launch, all over axes that they share."""
 
-from tilekernel.passes.ir.dependences import writes_each_place_once
-from tilekernel.core.caching import cached_property
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tilekernel.core import statements as st
+from tilekernel.core.caching import cached_property
 from tilekernel.core.index import Index, symbol
 from tilekernel.core.schedule import Schedule
+from tilekernel.passes.ir.dependences import writes_each_place_once
 from tilekernel.passes.ir.limits import restrict_reads, with_explicit_limits
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import Unit

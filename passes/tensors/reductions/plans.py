@@ -1,11 +1,11 @@
 """Chooses a group's tile: how many rows a workgroup takes, and whether it holds them in registers or streams them."""
 
 import math
-from tilekernel.core.launch_facts import UNITS
 from dataclasses import dataclass
 
 from tilekernel.core import statements as st
 from tilekernel.core.index import Index, equal, maximum
+from tilekernel.core.launch_facts import UNITS
 from tilekernel.passes.ir.scope import DEFAULT_BLOCK
 from tilekernel.passes.ir.unit import LARGE, Unit
 from tilekernel.passes.layout.folds import LANES_PER_LINE, layout_for_folding, power_of_two_above, power_of_two_below

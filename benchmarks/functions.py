@@ -109,7 +109,7 @@ def speeds(report: Report) -> None:
     for expression, result in TIMED.items():
         kernel = tk.loads(by_rows(expression, "bf16", result)).k
         z = kernel(x, s, t)
-        time = seconds(partial(kernel, x, s, t, z))
+        time = seconds(partial(kernel, x, s, t, z=z))
         report.row(f"{expression} to {result}", GBps=(x.nbytes + z.nbytes) / time / 1e9)
 
 

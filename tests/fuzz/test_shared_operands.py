@@ -1,11 +1,14 @@
 """The cheaper forms of arithmetic give what the plain ones do: shared divisors, nests of extremes, packed fp8."""
 
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
 
 import tilekernel as tk
 from fuzz.test_operators import edge_values, mismatches
+from tilekernel.compiler import frontend, pipeline
 from tilekernel.core.conversion import convert
 from tilekernel.core.elements import Element
 
@@ -96,3 +99,24 @@ def test_a_fast_exponential_of_a_masked_row_stays_finite(one_device):
       compute y[m, n] = exp(x[m, n] - t[m]) with math = fast }"""
     t = np.float32([-1e9, -1e20, -1e30, -3e30, -7e30, np.finfo(np.float32).min])
     assert (tk.loads(source, device=one_device).row(t[:, None].repeat(64, 1), t) <= 1).all()
+
+
+@pytest.mark.parametrize(
+    ("statement", "target", "present", "absent"),
+    [
+        ("q[m, n] = x[m, n] / s[m]", "gfx942", "v_cvt_pk_fp8_f32", "v_min3_u32"),
+        ("q[m, n] = x[m, n] / s[m]", "sm_90", "rcp.approx.*satfinite.e4m3x2", "min.u32"),
+        (
+            "y[m, n] = exp(x[m, n] * 3 - s[m]) / s[m] with math = fast",
+            "sm_90",
+            r"fma\.rn[^;]*;\s*ex2",
+            r"div\.|sub\.\S*f32",
+        ),
+        ("y[m, n] = sum(x[m, j] * x[m, j]) with reduce = invariant", "gfx1100", "v_mul_f32", r"v_fma\w*_f32"),
+    ],
+)
+def test_the_instructions(statement, target, present, absent):
+    head = "x: bf16[M, N], s: f32[M], out q: f8e4m3fn[M, N], out y: f32[M, N]"
+    kernel = frontend.check_source(f"kernel k({head}) {{ compute {statement} }}", "k.tk").kernels["k"]
+    assembly = pipeline.emit_stage(kernel, target, pipeline.typical_example(kernel.interface, target, {}), "asm")
+    assert re.search(present, assembly, re.DOTALL) and not re.search(absent, assembly)

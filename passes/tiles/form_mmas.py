@@ -121,10 +121,7 @@ class _Former:
         self.scope = grid.scope.within(found.statement.axes + found.depth)
         self.sides = (found.lhs, found.rows), (found.rhs, found.columns)
         self.depth = length(found.depth)
-        lhs, rhs = (
-            Factor(operand.type, length(rows).offset, found.is_k_last(self.unit, operand, rows))
-            for operand, rows in self.sides
-        )
+        lhs, rhs = (self._factor(operand, rows) for operand, rows in self.sides)
         plain = Product(lhs, rhs, self.depth.constant or 1, found.sum, grid.block)
         # For each factor, the loop that it is staged ahead of.
         self.ahead_of = [
@@ -141,6 +138,11 @@ class _Former:
         if self.chunked:
             self.ahead_of = [None, None]
             self._fit(replace(plain, k=lhs.element.count_in(_CHUNK_BYTES), whole_rows=self.product.whole_rows))
+
+    def _factor(self, operand: st.Expr, rows: Axes) -> Factor:
+        k_last, reads = self.found.is_k_last(self.unit, operand, rows), self.found.reads(operand)
+        turned = k_last and any(is_dense(self.unit, read, axis) for read in reads for axis in rows)
+        return Factor(operand.type, length(rows).offset, k_last, turned=turned)
 
     def _fit(self, wanted: Product) -> None:
         matrix_unit, self.product = fit_product(self.unit, wanted)

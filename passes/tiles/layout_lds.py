@@ -19,6 +19,7 @@ from tilekernel.passes.layout.lds import LdsLayout
 from tilekernel.passes.threads.copies.engines import Engine
 from tilekernel.passes.threads.copies.transfers import Transfer, transfer_of
 from tilekernel.passes.tiles.lds_probes import PROBES
+from tilekernel.passes.tiles.residency import spare_lds
 
 
 def run(unit: Unit) -> None:
@@ -33,6 +34,8 @@ def run(unit: Unit) -> None:
         room = unit.target.lds_bytes - sum(
             tile.element.nbytes(LdsLayout().size(tile.shape)) + tile.alignment for tile in tiles
         )
+        if ops.Mma.within(grid) and (shared := spare_lds(unit, grid, residents=2)) >= 0:
+            room = min(room, shared)  # nor what leaves a compute unit to one workgroup
         for tile in tiles:
             if tile.lds_layout is None:
                 layout = _best(unit, tile, probes[tile.name], transfers[tile.name], max(room, 0))
@@ -75,6 +78,9 @@ def _candidates(unit: Unit, tile: ops.Tile) -> Iterator[LdsLayout]:
                     yield LdsLayout(granule=4 * granule, phases=2)  # for reads of 64 bytes from each of two rows
             if pad >= size:
                 yield LdsLayout(pad=pad // size + -columns % (pad // size))
+        if granule > 1 and phases > 1:  # for reads of 8 bytes from each of many rows
+            for twist in (0, 1):
+                yield LdsLayout(granule=granule // 2, phases=2 * phases, twist=twist)
     if columns * size >= 512:
         for pad, interval in itertools.product((16, 4), (512, 128)):
             if pad >= size:

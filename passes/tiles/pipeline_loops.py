@@ -31,7 +31,7 @@ from tilekernel.passes.ir.dialect import (
 )
 from tilekernel.passes.ir.maps import build_map
 from tilekernel.passes.ir.names import name_declared, rename, scalars_for
-from tilekernel.passes.ir.scope import Scope
+from tilekernel.passes.ir.scope import Scope, block_size
 from tilekernel.passes.ir.tiles import dense_bytes, whole
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.tiles.rings import in_ring, index_rings
@@ -54,7 +54,7 @@ class _Grid:
 
     def __init__(self, unit: Unit, operation: Operation) -> None:
         self.unit, self.scope = unit, Scope.of_grid(unit, operation)
-        self.independent = ops.Grid.of(operation).independent
+        self.independent, self.block = ops.Grid.of(operation).independent, block_size(operation)
         self.uses = _count_uses(operation)
         tiles = map(ops.Tile.of, ops.Tile.within(operation))
         self.lds_bytes = sum(dense_bytes(tile) for tile in tiles if tile.space == "lds")
@@ -129,7 +129,12 @@ class _Former:
         spilled = max(sizes) if is_chain else sum(sizes)
         spare = self.unit.target.lds_bytes - self.grid.lds_bytes - spilled
         each = sum(dense_bytes(self.unit.tile(name)) for name in ring)
-        return min(1 + max(spare, 0) // max(each, 1), self.unit.target.stages)
+        target = self.unit.target
+        stages = min(1 + max(spare, 0) // max(each, 1), target.stages)
+        if is_chain and self.grid.block <= target.wave * target.compute_unit.simds:
+            # A lone wave on a SIMD has nobody to hide its vector work behind, so a second workgroup must fit.
+            stages = min(stages, max(1 + (spare + spilled - target.lds_bytes // 2) // max(each, 1), 2))
+        return stages
 
     def _form(self, producers: dict[str, Operation], stages: int) -> None:
         unit, head, stage = self.unit, self.head, self.unit.fresh("stage")

@@ -12,7 +12,7 @@ In a chain each factor has mbarriers of its own, so the first product does not w
 from dataclasses import replace
 
 from tilekernel.core import statements as st
-from tilekernel.core.index import at_least, maximum, symbol
+from tilekernel.core.index import Index, at_least, maximum, symbol
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Operation, after, before, children, inside, move_into, replacing, uses_within
 from tilekernel.passes.ir.maps import read_map
@@ -72,7 +72,7 @@ def _without_clears(unit: Unit, work: list[Operation]) -> list[Operation]:
 def _clears(unit: Unit, operation: Operation, name: str) -> bool:
     if not ops.Map.matches(operation) or (statement := read_map(operation)).target.buffer != name:
         return False
-    whole = st.walked_shape(statement.target, statement.axes) == unit.tile(name).shape
+    whole = statement.covers(list(map(Index.of, unit.tile(name).shape)))
     return whole and statement.value == st.Constant(0, statement.value.type) and not statement.combine
 
 

@@ -39,7 +39,7 @@ def _constants(unit: Unit, grid: Operation, pipeline: Operation) -> dict[Operati
     products = ops.Mma.within(pipeline)
     factors = {each.tile for mma in map(ops.Mma.of, products) for each in (mma.lhs, mma.rhs)}
     siblings = [view.operation for view in pipeline.block]
-    found = {}
+    found: dict[Operation, Copy] = {}
     for operation in filter(ops.Map.matches, siblings[: siblings.index(pipeline)]):
         statement = read_map(operation)
         name = statement.target.buffer

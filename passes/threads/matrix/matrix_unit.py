@@ -24,6 +24,7 @@ class Factor:
     rows: int  # M for the left one, N for the right
     k_last: bool
     in_registers: bool = False  # only ever the left one
+    turned: bool = False  # it is transposed on its way to LDS
 
     def shape(self, k: int) -> tuple[int, int]:
         return (self.rows, k) if self.k_last else (k, self.rows)

@@ -115,6 +115,10 @@ class RegisterUnit(MatrixUnit):
         # All the products of a chain must give a thread the same rows.
         lhs = self._side(product.lhs, waves[0], sums.extents[ROW], run, may_interleave=not product.whole_rows)
         rhs = self._side(product.rhs, waves[1], sums.extents[COLUMN], run, may_interleave=True)
+        widest = product.rhs.element.count_in(MAX_ACCESS_BYTES)
+        if product.rhs.turned and product.run == widest and sums.inputs[REGISTER][0].stride == 1:
+            # A lane then reads the rows that one lane wrote, and one address serves them all.
+            rhs = replace(rhs, interleaved=math.gcd(rhs.instructions, widest))
         columns = _in_runs(_share(sums, COLUMN), _run_of_sums(sums, rhs))
         terms = _in_runs(_share(operands[1].tiled(REGISTER, depth // instruction.k, TERM), TERM), run)
 

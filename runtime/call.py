@@ -47,7 +47,8 @@ class Call:
         self._parameters = {parameter.name: parameter for parameter in interface.parameters}
         self._slots = {name: slot for slot, name in enumerate(arguments)}
         self._slots |= {name: len(arguments) + count for count, name in enumerate(binding.missing)}
-        self.device = _choose_device(device, interface, binding, arguments)
+        written_first = sorted(binding.layouts, key=lambda name: self._parameters[name].mode == "in")
+        self.device = choose_device(device, {name: (arguments[name], binding.layouts[name]) for name in written_first})
         self._given: dict[Library, list[Operand]] = {}
         for name, layout in binding.layouts.items():
             self._given.setdefault(binding.libraries[name], []).append(self._operand(name, layout, is_new=False))
@@ -230,20 +231,16 @@ def _bytes_to_zero(output: Operand) -> int:
     return 0 if output.parameter.fully_written else output.layout.span[1]
 
 
-def _choose_device(
-    wanted: str | Device | None, interface: Interface, binding: Binding, arguments: Mapping[str, Any]
-) -> Device:
-    """Where the user says. What that leaves open is settled by where the first written array lives."""
-    written_first = sorted(interface.parameters, key=lambda parameter: parameter.mode == "in")
-    layouts = ((p.name, binding.layouts[p.name]) for p in written_first if p.name in binding.layouts)
-    places = {name: layout.place for name, layout in layouts if layout.place}
+def choose_device(wanted: str | Device | None, arrays: Mapping[str, tuple[Any, Layout]]) -> Device:
+    """Where the user says. What that leaves open is settled by where the first of the arrays on a device lives."""
+    places = {name: layout.place for name, (_, layout) in arrays.items() if layout.place}
     if isinstance(wanted, Device):
         device = wanted
     else:
         kind, index = (None, None) if wanted is None else split_name(wanted)
         holder = next((name for name in places if index is None and kind in (None, split_name(places[name])[0])), None)
         if holder is not None:
-            own = getattr(arguments[holder], "device", None)
+            own = getattr(arrays[holder][0], "device", None)
             device = own if isinstance(own, Device) else open_device(places[holder])
         else:
             device = default_device() if wanted is None else open_device(wanted)

@@ -6,11 +6,11 @@ They take and return arrays as any kernel does. `dtype` is a type's `.tk` name, 
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from tilekernel.ops import indexing, joins, moves, padding, products
+from tilekernel.ops import attending, indexing, joins, moves, padding, products
 from tilekernel.ops.routing import run
 from tilekernel.ops.steps import Where
 
-__all__ = ["copy", "einsum", "gather", "join", "matmul", "pad", "permute", "rearrange", "scatter_add"]
+__all__ = ["attention", "copy", "einsum", "gather", "join", "matmul", "pad", "permute", "rearrange", "scatter_add"]
 
 
 def copy(src: Any, dtype: Any = None, *, out: Any = None, device: Where = None) -> Any:
@@ -64,6 +64,25 @@ def matmul(a: Any, b: Any, dtype: Any = None, *, out: Any = None, device: Where 
 def einsum(equation: str, *operands: Any, dtype: Any = None, out: Any = None, device: Where = None) -> Any:
     """`numpy.einsum`, as a new array. Operands are contracted two at a time, in an order that keeps the work low."""
     return run(products.einsum, operands, out, device, (equation, dtype))
+
+
+def attention(
+    q: Any,
+    k: Any,
+    v: Any,
+    attn_mask: Any = None,
+    *,
+    is_causal: bool | str = False,
+    scale: float | None = None,
+    out: Any = None,
+    device: Where = None,
+) -> Any:
+    """PyTorch's `scaled_dot_product_attention`, with no dropout. `k` and `v` may have fewer heads than `q`.
+
+    `is_causal="lower_right"` lines the last query up with the last key, as a cache of keys needs.
+    """
+    arrays = (q, k, v) if attn_mask is None else (q, k, v, attn_mask)
+    return run(attending.attention, arrays, out, device, (is_causal, scale))
 
 
 def _frozen(value: Any) -> Any:

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from tilekernel.core.errors import LaunchError
-from tilekernel.ops.steps import Step, StepCall, Where
+from tilekernel.ops.steps import ForDevice, Step, StepCall, Where
 from tilekernel.runtime.arrays import INSPECTORS, describe, is_host_scalar
 from tilekernel.runtime.arrays.numpy_arrays import is_irregular, regular_copy
-from tilekernel.runtime.call import FastPath
+from tilekernel.runtime.call import FastPath, choose_device
 from tilekernel.runtime.fast_paths import FastPaths
 
 # Does with several calls what one kernel cannot. It takes the arguments, `out` and the device.
@@ -30,7 +30,7 @@ class Operation:
     arrays and `out`; one with `{}` serves any number of arrays. The last `scalars` arguments are no arrays.
     """
 
-    def __init__(self, planner: Callable[..., Step | Procedure], *names: str, scalars: int = 0) -> None:
+    def __init__(self, planner: Callable[..., Step | ForDevice | Procedure], *names: str, scalars: int = 0) -> None:
         self._planner, self._names, self._scalars = planner, names, scalars
         self._plans: dict[Hashable, StepCall | Procedure] = {}
         self._fast_paths: dict[Hashable, FastPaths] = {}  # by the device and the options
@@ -74,9 +74,14 @@ class Operation:
         arrays, scalars = arguments[:count], arguments[count:]
         if is_irregular(out) or any(map(_needs_copy, arrays)) or any(map(is_host_scalar, scalars)):
             return partial(self._call_on_copies, options)
-        names = (self._names[min(n, len(self._names) - 2)].format(n) for n in range(count))
+        names = [self._names[min(n, len(self._names) - 2)].format(n) for n in range(count)]
         layouts = [describe(name, array)[1] for name, array in zip(names, arrays)]
-        plan = self._planner(layouts, None if out is None else describe(self._names[-1], out)[1], *options)
+        written = None if out is None else describe(self._names[-1], out)[1]
+        plan = self._planner(layouts, written, *options)
+        if isinstance(plan, ForDevice):
+            given = {} if written is None else {self._names[-1]: (out, written)}
+            device = choose_device(device, given | dict(zip(names, zip(arrays, layouts))))
+            plan = plan.write(device)
         return StepCall(plan, arguments, out, device) if isinstance(plan, Step) else plan
 
     def _call_on_copies(self, options: Sequence[Any], arguments: Sequence[Any], out: Any, device: Where) -> Any:

@@ -11,7 +11,7 @@ import torch
 
 from tilekernel.core.errors import LaunchError
 from tilekernel.kernel import device_name
-from tilekernel.ops import indexing, joins, moves, padding, products
+from tilekernel.ops import attending, indexing, joins, moves, padding, products
 from tilekernel.ops.arguments import axis_number, named_type, permutation, width_pairs
 from tilekernel.ops.operation import Operation
 from tilekernel.ops.pytorch import gradients, operators
@@ -28,6 +28,11 @@ def call(operation: Operation, arguments: Sequence[Any], out: Any, device: Where
     tensors = [_tensor(each, like) for each in arguments]
     if operation is indexing.scatter_add:
         return _scatter_add(out, tensors[0], tensors[1], options[0], device_name(device))
+    if operation is attending.attention:
+        attending.check_options(*options)
+        alignment, scale = "upper_left" if options[0] is True else options[0] or None, options[1]
+        mask = tensors[3] if len(tensors) > 3 else None
+        return _stored(operators.attention(*tensors[:3], mask, alignment, scale, device_name(device)), out)
     if operation is indexing.gather:
         axis = axis_number(options[0], tensors[0].dim() or 1)
         return _stored(operators.gather(tensors[0], tensors[1], axis, device_name(device)), out)

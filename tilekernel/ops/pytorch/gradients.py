@@ -7,6 +7,7 @@ import torch
 
 from tilekernel.ops.equations import Equation, Term
 from tilekernel.ops.pytorch import operators
+from tilekernel.ops.pytorch.attention_gradient import attention_gradients
 from tilekernel.ops.pytorch.operators import Tensor
 
 
@@ -167,5 +168,6 @@ def register() -> None:
         _register(getattr(operators, name), gradients, lambda *_: ())
     _register(operators.gather, _gather, lambda table, indices, *_: [indices])
     _register(operators.scatter_add, _scatter_add, lambda target, indices, *_: [indices])
+    _register(operators.attention, attention_gradients, lambda q, k, v, attn_mask, *_: [q, k, v, attn_mask])
     _register(operators.matmul, _matmul, lambda a, b, *_: _multipliers([a, b]))
     _register(operators.einsum, _einsum, lambda equation, operands, *_: _multipliers(operands))

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from tilekernel.core.elements import Element
-from tilekernel.ops import arguments, indexing, joins, moves, padding, products
+from tilekernel.ops import arguments, attending, indexing, joins, moves, padding, products
 from tilekernel.ops.equations import Equation, Shape
 from tilekernel.ops.patterns import Rearrangement
 from tilekernel.runtime.arrays.library import Layout
@@ -174,6 +174,26 @@ def _(equation: str, operands: Sequence[Tensor], dtype: Any = None, runs_on: str
     parsed, layouts = Equation.parse(equation, [each.dim() for each in operands]), list(map(layout_of, operands))
     shape = parsed.result_shape([layout.shape for layout in layouts])
     return _empty(operands, shape, arguments.einsum_type(parsed, layouts), dtype)
+
+
+@_operator("Tensor q, Tensor k, Tensor v, Tensor? attn_mask=None, str? causal=None, float? scale=None")
+def attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    attn_mask: Tensor = None,
+    causal: str | None = None,
+    scale: float | None = None,
+    runs_on: str | None = None,
+) -> Tensor:
+    arrays = (q, k, v) if attn_mask is None else (q, k, v, attn_mask)
+    return attending.attention(arrays, None, runs_on, causal or False, scale)
+
+
+@_fake_of(attention)
+def _(q: Tensor, k: Tensor, v: Tensor, attn_mask: Tensor = None, *options: Any) -> Tensor:
+    arrays = [q, k, v] if attn_mask is None else [q, k, v, attn_mask]
+    return _empty(arrays, attending.attention_shape(list(map(layout_of, arrays))), layout_of(q).element)
 
 
 @_operator("Tensor src, int[] axes")

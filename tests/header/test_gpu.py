@@ -96,10 +96,13 @@ def test_a_graph_captures_first_calls_and_is_replayed_on_another_stream(header):
     graph, runnable, operands = ctypes.c_void_p(), ctypes.c_void_p(), kit.streamk_operands()
     x = np.arange(40 * 60, dtype=np.float32).reshape(40, 60)
     product, shift, want = Placed(GPU, operands), Placed(GPU, {"src": x[:-1], "dst": x[1:]}), x.copy()
+    bystander = Placed(GPU, next(kit.overlapping_moves()))
     header.release()
     assert begin(stream, 0) == 0
     header.call("streamk", stream=stream.value, **product.arguments)
     header.call("move", stream=stream.value, **shift.arguments)
+    for rows in (3, 30):  # scratch that grows on another stream must not spoil the capture
+        header.call("move", stream=other.value, **bystander.arguments, M=rows)
     assert end(stream, ctypes.byref(graph)) == instantiate(ctypes.byref(runnable), graph, ctypes.c_uint64(0)) == 0
     for _ in range(3):
         assert launch(runnable, other) == 0

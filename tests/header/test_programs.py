@@ -1,18 +1,22 @@
 """Programs that use headers as `tkc compile` writes them, linked with the stand-in for HIP."""
 
+import inspect
 import os
+import re
 import shutil
 import subprocess
 import sys
+from dataclasses import fields
 from pathlib import Path
+from typing import get_args
 
 import pytest
 
 from header import kit
 from tilekernel.cli import main
 from tilekernel.core.errors import Error
-from tilekernel.core.records import Interface
-from tilekernel.header import header_text
+from tilekernel.core.records import Argument, Interface, Region, Step
+from tilekernel.header import header_text, tables
 from tilekernel.runtime.bundle import Bundle, BundledKernel
 
 pytestmark = kit.needs_hip_headers
@@ -124,6 +128,24 @@ def test_it_compiles_for_each_driver_with_each_of_their_headers(folder):
 def test_definitions_for_two_drivers_in_one_file_are_refused(folder):
     command = [*kit.C99, "-DTILEKERNEL_CUDA", "-M", "-MG", *written(folder, both=BOTH)]
     assert "need a file each for their definitions" in subprocess.run(command, capture_output=True, text=True).stderr
+
+
+def test_trusted_pointers_go_to_the_launch_unchecked(folder):
+    text = """
+    #define FIRST_IMPLEMENTATION
+    #include "first.h"
+    static float x[20];
+    int main(void) { return puts(first_shift(NULL, x, NULL, 1, x + 10, NULL, 9, 8).message) < 0; }
+    """
+    built = build(folder, [*kit.C99, "-DTILEKERNEL_TRUST_POINTERS", "-DTILEKERNEL_QUIET"], *written(folder, trust=text))
+    assert kit.run(built).startswith("hipModuleLaunchKernel failed: a pointer argument is in no allocation")
+
+
+def test_the_tables_know_every_field_of_a_step():
+    """One that `tilekernel/header/tables.py` did not would be dropped in silence."""
+    read = set(re.findall(r"\w\.(\w+)", inspect.getsource(tables)))
+    for record in (*get_args(Step), *get_args(Argument), Region):
+        assert {field.name for field in fields(record)} <= read
 
 
 def test_threads_do_not_race(folder):

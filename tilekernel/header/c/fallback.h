@@ -2,6 +2,7 @@
 #pragma once
 
 #include "call.h"
+#include "options.h"
 
 enum { TK_SMALL_CALL = 3 << 16 }; /* elements in all, which cost little but their launch */
 
@@ -82,14 +83,9 @@ static void tk_print_shape(const tk_call *call) {
 }
 
 static void tk_warn_of_fallback(const tk_call *call) {
-#ifdef TILEKERNEL_QUIET
-  const bool quiet = true;
-#else
-  const bool quiet = false;
-#endif
   bool *warned = &call->library->warned[call->kernel - call->tables->kernels], *involved;
   const tk_variant *nearest;
-  if (quiet || __atomic_load_n(warned, __ATOMIC_RELAXED) || !tk_is_large(call)) return;
+  if (!TK_WARNS || __atomic_load_n(warned, __ATOMIC_RELAXED) || !tk_is_large(call)) return;
   if (!(nearest = tk_nearest_variant(call)) || __atomic_exchange_n(warned, true, __ATOMIC_RELAXED)) return;
   fprintf(stderr, "tilekernel: warning: %s runs the general variant of its header, which may be many times slower",
           call->kernel->name);

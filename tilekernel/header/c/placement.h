@@ -18,9 +18,9 @@ static bool tk_locate_end(const tk_call *call, int number, bool last, int *kind)
   if (!reached)
     return TK_REFUSE(call->status, "%s is on GPU %d, which a kernel on %s cannot reach", parameter->name, owner,
                      gpu->name);
-  if (*kind != TK_PAGEABLE || (exists && gpu->reaches_pageable && !parameter->atomic_target)) return true;
-  TK_REFUSE(call->status, "%s %s memory that the driver has not allocated or pinned, which %s on %s cannot reach",
-            parameter->name, last ? "ends in" : "is in", gpu->reaches_pageable ? "an atomic" : "a kernel", gpu->name);
+  if (*kind != TK_PAGEABLE || (exists && gpu->reaches_pageable)) return true;
+  TK_REFUSE(call->status, "%s %s memory that the driver has not allocated or pinned, which a kernel on %s cannot reach",
+            parameter->name, last ? "ends in" : "is in", gpu->name);
   return tk_show_layout(call, view);
 }
 
@@ -37,11 +37,14 @@ static bool tk_locate(const tk_call *call) {
   int64_t *facts = call->evaluator.facts;
   for (int each = 0; each < call->count; each++) {
     const tk_parameter *parameter = &call->parameters[each];
-    int kind, kind_at_end;
+    int kind = TK_PAGEABLE, kind_at_end;
     if (parameter->kind != TK_TENSOR || tk_is_empty(&call->views[each])) continue;
-    if (!tk_locate_end(call, each, false, &kind) || !tk_locate_end(call, each, true, &kind_at_end)) return false;
+    if (TK_LOOKS_UP_POINTERS &&
+        !(tk_locate_end(call, each, false, &kind) && tk_locate_end(call, each, true, &kind_at_end)))
+      return false;
     facts[each] = (int64_t)(call->views[each].address % TK_ALIGNMENT) / parameter->bytes;
-    if (parameter->atomic_target) facts[parameter->facts] = kind;
+    /* The atomics for pinned host memory are safe on any. */
+    if (parameter->atomic_target) facts[parameter->facts] = kind == TK_PAGEABLE ? TK_PINNED_HOST : kind;
   }
   facts[call->count] = call->gpu->description.units;
   facts[call->count + 1] = tk_is_aliased(call);

@@ -5,6 +5,7 @@ import random
 from dataclasses import dataclass
 
 from fuzz.expressions import Buffer, Expressions, formula
+from fuzz.reductions import DECLARATIONS, Reductions
 
 _SUMS = {"f16": "f32", "bf16": "f32", "f32": "f32", "f64": "f64", "i8": "i32", "f8e4m3fn": "f32", "f8e5m2fnuz": "f32"}
 _LAUNCH_KEYS = {
@@ -25,11 +26,11 @@ class RandomKernel:
 
 
 def random_kernel(seed, engines, height):
-    """`height` is `tensors` or `tiles`."""
-    writer = (_TensorKernel if height == "tensors" else _TileKernel)(random.Random(seed), engines)
+    """`height` is one of `HEIGHTS`."""
+    writer = HEIGHTS[height](random.Random(seed), engines)
     body = "\n".join(f"  {line}" for line in writer.body())
     parameters = [f"{'inout ' * b.writable}{b.text}: {b.type}[{', '.join(b.shape)}]" for b in writer.parameters]
-    source = f"kernel fuzzed({', '.join(parameters)}, k: i32, s: f32) {{\n{body}\n}}\n"
+    source = f"{DECLARATIONS}kernel fuzzed({', '.join(parameters)}, k: i32, s: f32) {{\n{body}\n}}\n"
     return RandomKernel(source, writer.roles, writer.may_alias, writer.most_elements, writer.shape)
 
 
@@ -297,3 +298,39 @@ class _TileKernel(_Statements):
         keys = f"sub = {sub}, threads = {threads}, thread_order = {self.shuffled([0, 1])}"
         keys += f", read = {min(sub[1], 2)}, write = {min(sub[not turned], 2)}" * self.chance(0.5)
         return [*lines, f"reorder {target}[{'i1, i0' if turned else 'i0, i1'}] = {source}[i0, i1] with {keys}"]
+
+
+class _FusedTensorKernel(Reductions, _TensorKernel):
+    most_elements = 30_000
+
+    def body(self):
+        self.sizes = ["A", "B", "C"][: self.rng.choice([1, 2, 2, 2, 3, 3])]
+        self.tensor(self.sizes, writable=self.chance(0.4))
+        self.start_reductions(self.sizes + [self.rng.choice(["1", "3", "16"])] * self.chance(0.2))
+        lines = [self.fused() if self.chance(0.92) else self.statement() for _ in range(self.rng.randint(1, 4))]
+        return lines + [self.shown(named) for named in self.named if named.text[0] == "t"][-1:]
+
+
+class _FusedTileKernel(Reductions, _TileKernel):
+    def nested(self, head, depth, count):
+        if head.startswith("grid"):
+            self.start_reductions([*map(str, self.shape), self.rng.choice(["5", "16", "32", "B"])])
+        outer = list(self.named)
+        lines = super().nested(head, depth, count)
+        own = [each for each in self.named if each.text[0] == "t" and each not in outer]
+        lines[-1:-1] = [f"  {self.shown(each)}" for each in own[-2:]]
+        self.named = outer
+        return lines
+
+    def lines(self, depth):
+        if self.chance(0.2) and depth:
+            return self.loop(depth)
+        return [self.fused()] if self.chance(0.85) else super().lines(depth)
+
+
+HEIGHTS = {
+    "tensors": _TensorKernel,
+    "tiles": _TileKernel,
+    "fused tensors": _FusedTensorKernel,
+    "fused tiles": _FusedTileKernel,
+}

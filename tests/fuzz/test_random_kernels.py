@@ -24,3 +24,11 @@ def test_whole_tensors_match_the_reference(compared):
 
 def test_tiles_match_the_reference(compared):
     compared("tiles", 3)
+
+
+def test_whole_tensor_reductions_match_the_reference(compared):
+    compared("fused tensors", 1)
+
+
+def test_reductions_of_tiles_match_the_reference(compared):
+    compared("fused tiles", 4)

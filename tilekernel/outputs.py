@@ -1,5 +1,6 @@
 """Writes what a command makes."""
 
+import errno
 import os
 import sys
 from pathlib import Path
@@ -22,6 +23,12 @@ def write_output(path: Path | None, content: str | bytes) -> None:
             path.write_bytes(data)
     except OSError as error:
         raise Error(f"cannot write {path}: {error.strerror}") from None
+
+
+def require_folder(path: Path) -> None:
+    """For a command that works long before it writes."""
+    if path.is_dir() or not path.parent.is_dir():
+        raise Error(f"cannot write {path}: {os.strerror(errno.EISDIR if path.is_dir() else errno.ENOENT)}")
 
 
 def _is_replaceable(path: Path, target: Path) -> bool:

@@ -72,16 +72,17 @@ def checked_units(name: str, counts: Iterable[object]) -> list[int]:
 def layout_facts(interface: Interface, integers: Mapping[str, int], given: Shape) -> dict[str, int]:
     """Each tensor's strides and misalignment, and the other numbers in `given`.
 
-    As in a real call, an axis of length 0 or 1 has no stride of its own.
+    As in a real call, an axis of length 1 has no stride of its own, and an empty tensor is dense and aligned.
     """
     facts = {name: value for name, value in given.items() if isinstance(value, int)}
     for tensor in tensors_of(interface):
         lengths, dense = lengths_of(tensor, integers), 1
         stated = (strides_of(tensor, lengths, "F") if given.get(f"{tensor.name}.order") == "F" else {}) | facts
-        facts.setdefault(str(launch_facts.misalignment(tensor.name)), 0)
+        start = str(launch_facts.misalignment(tensor.name))
+        facts[start] = stated.get(start, 0) if all(lengths) else 0
         for axis, length in reversed(list(enumerate(lengths))):
             name = str(launch_facts.stride(tensor.name, axis))
-            facts[name] = stated.get(name, dense) if length > 1 else dense
+            facts[name] = stated.get(name, dense) if length > 1 and all(lengths) else dense
             dense = facts[name] * length
     return facts
 

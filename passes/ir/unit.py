@@ -7,6 +7,9 @@ code relies on is recorded as a *guard*, and any other as a *preference*:
     expects, expects_at_most    both are preferences: the code must be right whatever the launch would have answered
     decides                     both are guards
 
+Where `is_broad`, the example stands for a whole range of sizes in a bundle, and a pass should ask for no guard that
+gains little and turns most of them away, such as that a length is exactly a tile's.
+
 A source uses a variant for the launches that would have given all the same answers. A bundle may use it wherever
 its guards hold. With no example nothing holds and nothing is expected, which gives the general variant.
 """
@@ -21,7 +24,7 @@ from typing import Any, Literal, TypeVar
 from tilekernel.core.elements import Element
 from tilekernel.core.index import Index, IndexLike, at_least, equal, product, symbol
 from tilekernel.core.intervals import UNBOUNDED, Interval, interval
-from tilekernel.core.launch_facts import ALIASED, ALIGNMENT, UNALIGNED, UNITS
+from tilekernel.core.launch_facts import ALIASED, ALIGNMENT, BROAD, UNALIGNED, UNITS
 from tilekernel.core.records import Abbreviation, Scratch
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.attributes import decode, encode
@@ -76,6 +79,7 @@ class Unit:
         self.preload: bool = self._attribute("preload", bool, True)
         example = self._attribute("example", Mapping[str, str], None)
         self.example = None if example is None else {name: int(value) for name, value in example.items()}
+        self.is_broad = BROAD in (self.example or ())
         self.guards = dict.fromkeys(self._attribute("guards", tuple[Index, ...], ()))
         self.preferences = dict.fromkeys(self._attribute("preferences", tuple[Index, ...], ()))
         self.estimates = list(self._attribute("estimates", tuple[Index, ...], ()))

@@ -28,6 +28,7 @@ _HUGE = 1 << 33  # offsets need 64 bits
 
 # The lengths of a single axis.
 _CHANNELS, _SKINNY, _SHORT, _ROW, _LONG_SUM = 3, 16, 64, 256, 1 << 16
+_SUM_LENGTHS = _SHORT, _ROW, 1 << 10, 1 << 14, _LONG_SUM
 _MOST_VARIED = 4  # sizes or tensors that get a call of their own, so that a long join's family stays small
 
 
@@ -80,6 +81,7 @@ class _Family:
         large, medium = _Case(self._resized(_LARGE)), _Case(self._resized(_MEDIUM))
         yield from (_Case(self._resized(elements)) for elements in (_LARGE, _TYPICAL, _BULKY, _MEDIUM, _SMALL))
         yield from map(_Case, self._lopsided())
+        yield from self._sums()
         if self.stream_k:
             # Any one call is best served by a tile that happens to fit it. Stream-K is nearly as good for them all.
             balanced = replace(self._uneven(9), stream_k=True)
@@ -104,10 +106,17 @@ class _Family:
         for size in (self.sizes if len(self.sizes) <= _MOST_VARIED else self.innermost)[:_MOST_VARIED]:
             if self.matrices and self.typical[size] > _SHORT:
                 yield self._resized(_LARGE, {size: _SKINNY})
-        for size in self.summed[:_MOST_VARIED] if len(self.sizes) > 1 else ():
-            yield from (self._resized(_TYPICAL, {size: length}) for length in (_ROW, _LONG_SUM))
         if not self.multiplies:
             yield from (self._resized(_LARGE, {size: _CHANNELS}) for size in self.innermost[:2] if len(self.sizes) > 1)
+
+    def _sums(self) -> Iterator[_Case]:
+        """A product has a plan for short sums and one for long. Other reductions fit their registers to the length."""
+        for size in self.summed[:2] if len(self.sizes) > 1 else ():
+            if self.multiplies:
+                yield from (_Case(self._resized(_TYPICAL, {size: length})) for length in (_ROW, _LONG_SUM))
+                continue
+            yield from (_Case(self._resized(_LARGE, {size: length})) for length in _SUM_LENGTHS)
+            yield from (_Case(self._resized(_LARGE, {size: length}), unaligned=True) for length in (_ROW, _LONG_SUM))
 
     def _uneven(self, sixteenths: int) -> _Case:
         """A product with a long sum and few tiles, which fill their last wave badly."""
@@ -172,4 +181,4 @@ class _Family:
             offset = 1 if case.unaligned else tensor.type.count_in(MAX_ACCESS_BYTES) * case.padded
             given[str(launch_facts.misalignment(tensor.name))] = offset
         facts = example_call(self.source, self.interface, self.target, integers, given)
-        return facts | {launch_facts.UNALIGNED: 1} if case.unaligned else facts
+        return facts | {launch_facts.BROAD: 1} | ({launch_facts.UNALIGNED: 1} if case.unaligned else {})

@@ -8,7 +8,7 @@ from typing import Any
 from tilekernel.bundling.request import Request, shared_out
 from tilekernel.core.errors import Error
 from tilekernel.module import BUNDLE_SUFFIX, Module, missing_kernel, origin_of
-from tilekernel.outputs import write_output
+from tilekernel.outputs import require_folder, write_output
 from tilekernel.runtime.devices import targets_named
 from tilekernel.shapes import checked_units, checked_value
 from tilekernel.source import Source, using_compiler
@@ -40,6 +40,7 @@ def save(
     if not isinstance(path, str | os.PathLike):
         raise Error(f"save takes a path, not {type(path).__name__}")
     require_bundle_suffix(Path(path))
+    require_folder(Path(path))
     names = [*source.interfaces, *source.refused] if kernels is None else _listed(kernels)
     is_by_kernel = isinstance(shapes, Mapping)
     for name in (*names, *(shapes if is_by_kernel else ())):

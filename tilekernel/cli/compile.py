@@ -18,7 +18,7 @@ from tilekernel.core.spelling import counted, one_of
 from tilekernel.header import HEADER_SUFFIXES, write_header
 from tilekernel.header.fortran import FORTRAN_SUFFIX, fortran_text
 from tilekernel.module import BUNDLE_SUFFIX
-from tilekernel.outputs import write_output
+from tilekernel.outputs import require_folder, write_output
 from tilekernel.runtime.bundle import Bundle
 from tilekernel.runtime.devices import DEFAULT_TARGET, TARGETS, targets_named
 from tilekernel.source import Source
@@ -68,6 +68,8 @@ def run(options: argparse.Namespace) -> int:
     request = Request(shapes, targets, shape_options.listed_units(options), options.family, options.tuned)
     refuse_overwriting_source(output, options)
     stage = options.emit or _stage_of(suffix)
+    if output:
+        require_folder(output)
     if stage not in _TEXT_STAGES and options.output and not output:
         raise Error(f"--emit {stage} writes files, not to standard output")
     if stage == "bundle":

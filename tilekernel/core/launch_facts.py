@@ -16,8 +16,9 @@ UNITS = symbol("device.units")
 # 1 if a written tensor may share memory with another parameter, else 0.
 ALIASED = symbol("call.aliased")
 
-# No call binds it. An example that has it stands for calls of any alignment, and so relies on none that it has by luck.
-UNALIGNED = "example.unaligned"
+# No call binds these two. They mark the examples of a bundle's variants.
+BROAD = "example.broad"  # it stands for many sizes, so no small gain is worth a narrower guard
+UNALIGNED = "example.unaligned"  # it stands for any alignment, and so relies on none that it has by luck
 
 
 class Memory(IntEnum):

@@ -134,7 +134,9 @@ class _Lowering:
                     case TakeStage(barriers=barriers, name=name):
                         cursor = cursors[barriers]
                         ops.Bind(name, Element.U32, Index.of(cursor.ring.stages)).create([cursor.take()])
-                    case ReleaseStage(barriers=barriers, behind=behind, limits=limits):
+                    case ReleaseStage(barriers=barriers, behind=behind, limits=limits, fenced=fenced):
+                        if fenced:
+                            ptx.fence_proxy()
                         cursors[barriers].release(behind, emit.test(limits), emit.binary("and", thread, ptx.WARP - 1))
                     case AwaitMma(pending=pending, accumulators=accumulators):
                         await_products(fragments := Fragments(self.unit), pending, accumulators)

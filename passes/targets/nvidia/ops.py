@@ -80,6 +80,7 @@ class ReleaseStage(Op, stages=Stage.FROM_TILES):
     barriers: str
     behind: int = 0
     limits: tuple[Index, ...] = ()
+    fenced: bool = False  # threads read the stage themselves, and only a fence keeps TMA from overtaking such reads
 
 
 class TakeTurn(Op, stages=Stage.FROM_TILES):

@@ -29,4 +29,4 @@ def operand_registers(unit: Unit, grid: Operation) -> int:
 def residents_with_producer(unit: Unit, grid: Operation) -> int:
     """How many workgroups fit on an SM, each with a producer warp and one staging slot for each other warp."""
     block = block_size(grid)
-    return residents(unit, grid, block + WARP, wgmma_registers(unit, grid), block // WARP * SLOT_BYTES)
+    return residents(unit, grid, block + WARP, sum_registers(unit, ops.Mma.within(grid)), block // WARP * SLOT_BYTES)

@@ -18,9 +18,11 @@ from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import (
     Operation,
     children,
+    find,
     inside,
     move_into,
     substitute,
+    uses_within,
 )
 from tilekernel.passes.ir.names import name_declared
 from tilekernel.passes.ir.scope import block_size
@@ -28,12 +30,12 @@ from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.blocks import RANK
 from tilekernel.passes.targets.nvidia.consumers import as_loop, consume_stages
 from tilekernel.passes.targets.nvidia.loop_constants import give_rings
-from tilekernel.passes.targets.nvidia.ops import TakeStage, TensorLoad
+from tilekernel.passes.targets.nvidia.ops import ReleaseStage, TakeStage, TensorLoad
 from tilekernel.passes.targets.nvidia.producers import Producers, load_of
 from tilekernel.passes.targets.nvidia.ptx import WARP, WARPGROUP
 from tilekernel.passes.targets.nvidia.registers import AMPLE_REGISTERS, traded_registers
-from tilekernel.passes.targets.nvidia.residency import operand_registers, wgmma_registers
-from tilekernel.passes.tiles.residency import SPARE_REGISTERS, spare_lds
+from tilekernel.passes.targets.nvidia.residency import on_wgmma, operand_registers
+from tilekernel.passes.tiles.residency import SPARE_REGISTERS, spare_lds, sum_registers
 
 
 def run(unit: Unit) -> None:
@@ -41,7 +43,7 @@ def run(unit: Unit) -> None:
         producers = Producers(unit, grid)
         if not producers.pipelines:
             continue
-        block, sums = block_size(grid), wgmma_registers(unit, grid)
+        block, sums = block_size(grid), sum_registers(unit, ops.Mma.within(grid))
         even_share = unit.target.register_limit(block + WARP)
         trade = block % WARPGROUP == 0 and even_share < min(
             sums + operand_registers(unit, grid) + AMPLE_REGISTERS, traded_registers(unit.target, block)[1]
@@ -98,6 +100,7 @@ def _split(unit: Unit, grid: Operation, producers: Producers, registers: tuple[i
         TensorLoad.update(operation, copies=copies, stage=symbol(head.stage))
         loop, loads = consume_stages(unit, pipeline)
         for load in loads:
+            _fence_releases(unit, loop, load)
             unit.update_buffer(load.barriers, shape=(2 * head.stages,))
             rings.append(ops.BarrierRing(load.barriers, head.stages, max(copy.shares for copy in load.copies)))
         owned += head.ring
@@ -116,6 +119,15 @@ def _split(unit: Unit, grid: Operation, producers: Producers, registers: tuple[i
     for operation in children(roles, 1):
         for load_operation in filter(_is_staged, TensorLoad.within(operation)):
             load_operation.erase()
+
+
+def _fence_releases(unit: Unit, loop: Operation, load: TensorLoad) -> None:
+    readers = find(loop, ops.Read.OP_NAME, ops.LoadOperand.OP_NAME, ops.Mma.OP_NAME)
+    by_threads = {name for each in readers if not on_wgmma(unit, each) for name, _ in uses_within(each)}
+    if any(copy.tile in by_threads for copy in load.copies):
+        for operation in ReleaseStage.within(loop.parent):
+            if ReleaseStage.of(operation).barriers == load.barriers:
+                ReleaseStage.update(operation, fenced=True)
 
 
 def _is_staged(load: Operation) -> bool:

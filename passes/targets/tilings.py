@@ -41,7 +41,7 @@ class Machine:
     launch_cycles: int = 8000  # for a further launch, with something for the host's time, which a short product feels
     split_margin: int = 15  # the percentage by which a split must beat whole tiles
     block_granule: int = 64  # the fewest threads that its matrix instructions take
-    by_sum: Mapping[Element, "Machine"] = field(default_factory=dict)  # what takes its place for some types of sums
+    by_operand: Mapping[Element, "Machine"] = field(default_factory=dict)  # what takes its place for some types
 
     def cycles(self, tiling: Tiling) -> int:
         """For an iteration `COSTED_DEPTH_BYTES` deep. Loads overlap the arithmetic, but not perfectly."""

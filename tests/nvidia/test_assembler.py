@@ -34,6 +34,8 @@ def assembled(ptxas, folder, code):
         ("nn", {}, {"via": "async", "tile": "64,64,32"}, (512, 512, 512), "m64n64k16"),
         ("nt", {"T": "i8", "OUT": "i32"}, {}, (16, 4096, 4096), "m64n16k32.s32.s8.s8"),
         ("nt", {"T": "f64", "OUT": "f64"}, {}, (64, 64, 64), "mma.sync.aligned.m16n8k8.row.col.f64"),
+        ("nt", {"T": "f64", "OUT": "f64"}, {"split": "tiles"}, (4096, 4096, 4096), "cp.async.bulk.tensor"),
+        ("nt", {"T": "c128", "OUT": "c128"}, {}, (4096, 4096, 4096), "mma.sync.aligned.m16n8k8.row.col.f64"),
     ],
 )
 def test_products_assemble_cleanly(ptxas, tmp_path, kernel, defines, schedule, sizes, instruction):
@@ -55,3 +57,12 @@ def test_a_cache_policy_at_a_ragged_edge(ptxas, tmp_path, element):
     code = pipeline.compile_variant(checked, "sm_90", example).code
     assert b"ld.global.cs" in code
     assert "tk_k" in assembled(ptxas, tmp_path, code)
+
+
+@pytest.mark.parametrize(("element", "fences"), [("f64", 1), ("f16", 0)])
+def test_a_stage_that_threads_read_is_fenced_before_tma_may_refill_it(element, fences):
+    schedule = {"tile": "128,128,16", "split": "tiles", "via": "tdm"}
+    checked = frontend.check_source(SOURCE.read_text(), str(SOURCE), {"T": element}, schedule).kernels["nt"]
+    text = pipeline.emit_stage(checked, "sm_90", pipeline.typical_example(checked.interface, "sm_90"), "asm")
+    loop = text[text.index("mma") :]
+    assert loop[: loop.index("mbarrier.arrive")].count("fence.proxy.async") == fences

@@ -1,8 +1,11 @@
 """NVIDIA's chip families, one record each."""
 
+from tilekernel.core.elements import Element
 from tilekernel.passes.targets.nvidia import matrix_instructions as instructions
 from tilekernel.passes.targets.target import KIB, OCP_FP8, ComputeUnit, GridShaping, Packing, Target
 from tilekernel.passes.targets.tilings import COSTED_DEPTH_BYTES, Machine, Tiling
+
+F32, F64, C64, C128 = map(Element, ("f32", "f64", "c64", "c128"))
 
 
 def _hopper(
@@ -16,6 +19,21 @@ def _hopper(
         m, n, depth_bytes, block, stages, cycles=max(arithmetic, loads), swapped=swapped, fits_waves=fits_waves
     )
 
+
+def _wide(element: Element, *tilings: Tiling) -> Machine:
+    """For a type that `wgmma` does not take. An SM does 128 real multiply-adds in a cycle, in f32 and in f64."""
+    thin = (Tiling(16, 128, 128, 128, 4, 2), Tiling(128, 16, 128, 128, 4, 2))
+    rate = 128 * element.bits // 16 // (4 if element.is_complex else 1)
+    small = Tiling(64, 64, 128, 128 if element is F64 else 256, 2)
+    return Machine((*tilings, *thin), small, rate, memory_bytes=17, launch_cycles=3400, split_margin=1)
+
+
+_WIDE = {
+    F32: _wide(F32, Tiling(128, 128, 64, 128, 2, 2), Tiling(64, 64, 128, 128, 3, 3)),
+    F64: _wide(F64, Tiling(128, 128, 128, 256, 6), Tiling(64, 64, 128, 128, 3, 3)),
+    C64: _wide(C64, Tiling(128, 128, 64, 256, 4), Tiling(64, 64, 128, 256, 3, 2)),
+    C128: _wide(C128, Tiling(64, 64, 128, 128, 3, 2), Tiling(32, 32, 128, 128, 4, 4)),
+}
 
 HOPPER = Target(
     name="sm_90",
@@ -57,6 +75,7 @@ HOPPER = Target(
         launch_cycles=3400,
         split_margin=3,
         block_granule=128,
+        by_operand=_WIDE,
     ),
     # A copy pays from about three tiles' use of it, once the product takes much longer than the launch that it adds.
     packing=Packing("tdm", "wgmma", least_uses=384, least_terms=1 << 27),

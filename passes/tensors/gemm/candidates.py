@@ -35,7 +35,8 @@ class Candidates:
         self.unit, self.problem, self.schedule = unit, problem, problem.found.statement.schedule
         found, machine = problem.found, unit.target.gemm
         matrix_unit, fitted = fit_product(unit, problem.product(64, 64, 64, machine.small.block))
-        self.machine = machine.by_sum.get(found.sum, VECTOR_UNITS if isinstance(matrix_unit, MultiplyAdd) else machine)
+        usual = VECTOR_UNITS if isinstance(matrix_unit, MultiplyAdd) else machine
+        self.machine = machine.by_operand.get(fitted.lhs.element, usual)
         self._regular = [tiling for tiling in self.machine.tilings if not tiling.fits_waves]
         self.size = fitted.lhs.element.whole_bytes
         self.terms = length(found.statement.axes + found.depth + problem.outer_depth)

@@ -11,6 +11,7 @@ from tilekernel.passes.ir.limits import holds, limited, restrict
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.tensors.axes import Axes, is_dense, length
 from tilekernel.passes.threads.matrix.matrix_unit import prefers_k_last
+from tilekernel.passes.threads.matrix.multiply_add import prefers_k_first
 
 
 @dataclass(frozen=True)
@@ -115,6 +116,9 @@ class Contraction:
         by_engine = self.statement.schedule.get("via", "auto") not in ("auto", "vector")
         if not (in_lds or by_engine) and prefers_k_last(unit, operand.type):
             return True
+        sums = length(self.rows + self.columns).constant or 0
+        if not (in_lds or by_engine) and prefers_k_first(unit.target, operand.type, sums):
+            return False
         for access in self.reads(operand):
             if any(axis.name in st.symbols_of(access) for axis in self.depth):
                 if any(is_dense(unit, access, axis) for axis in self.depth):

@@ -13,6 +13,7 @@ from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.layout.blocks import Blocks
 from tilekernel.passes.layout.registers import ThreadLayout
 from tilekernel.passes.targets.instructions import COLUMN, ROW
+from tilekernel.passes.targets.target import Target
 from tilekernel.passes.threads.code import emit
 from tilekernel.passes.threads.code.conversions import convert
 from tilekernel.passes.threads.code.fragments import Fragments
@@ -23,6 +24,8 @@ from tilekernel.passes.threads.matrix.operand_reads import OperandReader
 _SIDE = 4  # the most for a thread's block of sums, and for the terms that it reads at once
 _UNROLLED = 2048  # multiply-adds in one turn of the loop, for a thread with many sums
 _MANY_SUMS = 64
+_FEW_WAVES = 2  # on a SIMD
+_TURNED_SUMS = 128 * 128
 
 
 class MultiplyAdd(MatrixUnit):
@@ -55,11 +58,8 @@ class MultiplyAdd(MatrixUnit):
         return tuple(blocks)
 
     def lower(self, scope: Scope, mma: ops.Mma, fragments: Fragments) -> None:
-        acc, reads = self.unit.tile(mma.acc), self._depth(mma) // self._terms(mma)
-        numbers = acc.layout.registers * (1 + acc.element.is_complex)
-        work = numbers * (1 + acc.element.is_complex) * self._terms(mma)
-        # Only within a turn can the reads for later terms be made ahead.
-        together = math.gcd(reads, 1 << max(_UNROLLED // work, 1).bit_length() - 1) if numbers >= _MANY_SUMS else 1
+        reads = self._depth(mma) // self._terms(mma)
+        together = math.gcd(reads, self._reads_in_a_turn(mma))
         turn = self.unit.fresh("term")
         scope.bounds[turn] = Index.of(reads // together)
         fragments.store()
@@ -69,6 +69,14 @@ class MultiplyAdd(MatrixUnit):
                 sums = self._add_terms(scope, mma, symbol(turn) * together + number, sums)
             fragments.write(mma.acc, sums)
             fragments.store()
+
+    def _reads_in_a_turn(self, mma: ops.Mma) -> int:
+        """Only within a turn can later reads be made ahead. That costs registers, and pays if few waves fit anyway."""
+        acc, unit = self.unit.tile(mma.acc), self.target.compute_unit
+        parts = 1 + acc.element.is_complex
+        if acc.layout.registers * parts < _MANY_SUMS or unit.registers // unit.addressable > _FEW_WAVES:
+            return 1
+        return 1 << max(_UNROLLED // (acc.layout.registers * parts**2 * self._terms(mma)), 1).bit_length() - 1
 
     def _add_terms(self, scope: Scope, mma: ops.Mma, turn: Index, sums: list[Value]) -> list[Value]:
         """Adds the terms of one read of each operand."""
@@ -93,6 +101,15 @@ class MultiplyAdd(MatrixUnit):
             left, right = ([spread(side, term, step) for step in range(held.steps)] for side in range(2))
             sums = add(left, right, sums)
         return sums
+
+
+def prefers_k_first(target: Target, element: Element, sums: int) -> bool:
+    """Whether a factor of so many sums had better be turned on its way through registers to LDS.
+
+    A sum then meets its factors in the same register banks at every term, so that they can be kept apart.
+    """
+    on_matrix_unit = any(element in row.elements for row in target.matrix_instructions)
+    return element is Element.F32 and sums >= _TURNED_SUMS and not on_matrix_unit
 
 
 def _integer_multiply_add(a: Value, b: Value, c: Value) -> Value:

@@ -272,7 +272,7 @@ def _is_index_arithmetic(value: Apply) -> bool:
     if value.op == "where":
         # A read in the arm that is not chosen must not put the position out of range, as a gather of it would.
         return all(as_formula(arm) is not None for arm in value.operands[1:])
-    return value.operands[0].type is Element.I64
+    return value.op in formulas.RULES and value.operands[0].type is Element.I64
 
 
 def _refuse_if_always_outside(check: BoundsCheck) -> None:

@@ -103,6 +103,7 @@ def _undeclared_subscripts(names: Namespace, roots: Iterable[syntax.Node]) -> di
                 if in_subscript and not node.brackets and node.name not in names and node.name not in NUMBERS:
                     found.setdefault(node.name, node.span)
                 in_subscript = True
-            pending.extend((child, in_subscript) for child in reversed(node.children))
+            takes_type = isinstance(node, syntax.Call) and node.name == "bitcast" and node.name not in names
+            pending.extend((child, in_subscript) for child in reversed(node.children[takes_type:]))
         check_count(len(found), root.span)
     return found

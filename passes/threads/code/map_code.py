@@ -23,12 +23,11 @@ from tilekernel.passes.threads.code.arithmetic import Arithmetic
 from tilekernel.passes.threads.code.chip import Chip, Place
 from tilekernel.passes.threads.code.conversions import convert, interleave
 from tilekernel.passes.threads.code.fragments import Fragments
+from tilekernel.passes.threads.code.groups import Groups
 from tilekernel.passes.threads.code.lanes import Lanes, vector_type
 from tilekernel.passes.threads.code.memory_access import MemoryAccess, funnel
 from tilekernel.passes.threads.code.points import Points
 from tilekernel.passes.threads.code.runs import Spot
-
-_LEAST_SHARERS = 4  # of an operand, for work on it alone to pay
 
 
 def _is_power_of_two(node: st.Expr) -> bool:
@@ -51,6 +50,18 @@ class MapCode:
             assert head.layout is not None
             blocks = head.layout.blocks(leaders=self._writes_memory())
         self.points = Points(scope, self.statement, blocks)
+
+    @cached_property
+    def groups(self) -> Groups:
+        """Over all the steps, which share what they take from register tiles."""
+        steps = range(self.points.layout.steps)
+
+        def sources(node: st.Expr) -> list[int] | None:
+            if isinstance(node, st.Access) and self.unit.space(node.buffer) == "reg":
+                return [register for step in steps for register in self.registers(node, step)]
+            return None
+
+        return Groups(len(steps) * self.points.layout.per_step, sources)
 
     @cached_property
     def rounded_coarsely(self) -> set[st.Expr]:
@@ -142,6 +153,7 @@ class Step:
         self.gathered: dict[str, dict[tuple[int, ...], Index]] = {}
         self._issued: dict[st.Access, Callable[[], Lanes]] = {}
         self._values: dict[st.Expr, Lanes] = {}
+        self._groups = Groups(self.count, self._sources)
         self._inside = Inside(self._holds, emit.binary, self._choose_mask)
 
     def spots(self, access: st.Access) -> list[Spot]:
@@ -269,7 +281,7 @@ class Step:
                 signed = not (isinstance(a, st.Apply) and a.op in ("exp", "exp2", "abs"))
                 keeps_tiny = node not in self.code.rounded_coarsely
                 sides = self._vector(a), self._vector(b)
-                return shared_operands.divide(arithmetic.floats, *sides, self._groups(b), keeps_tiny, signed)
+                return shared_operands.divide(arithmetic.floats, *sides, self._groups.of(b), keeps_tiny, signed)
         operands = self._contenders(node) if node.op in ("min", "max") and element.is_float else node.operands
         return arithmetic.apply(node.op, list(map(self._vector, operands)), element, node.fast)
 
@@ -283,27 +295,13 @@ class Step:
                 found.append(each)
         return found
 
-    def _groups(self, node: st.Expr) -> list[int]:
-        """A number for each point, from 0, which is the same for those that work `node` out from the same values."""
-        sources: list[Sequence[Hashable]] = [[0] * self.count]
-        for part in st.walk(node):
-            if isinstance(part, st.Access | st.Partial):
-                sources.append(self._lanes(part).places)
-            elif isinstance(part, st.Pad) or (isinstance(part, st.IndexValue) and self.points.varies(part.index)):
-                return list(range(self.count))
-        numbers: dict[Hashable, int] = {}
-        return [numbers.setdefault(key, len(numbers)) for key in zip(*sources)]
+    def _sources(self, node: st.Expr) -> Sequence[Hashable] | None:
+        if isinstance(node, st.IndexValue) and not self.points.varies(node.index):
+            return [0] * self.count
+        return self._lanes(node).places if isinstance(node, st.Access | st.Partial) else None
 
     def _is_shared(self, node: st.Expr) -> bool:
-        """Whether each value of `node` serves many points. What comes from registers may serve other steps too."""
-        code, sharers = self.code, self.count // (max(self._groups(node)) + 1)
-        reads = [part for part in st.walk(node) if not (st.children(part) or isinstance(part, st.Constant | st.Scalar))]
-        tiles = [read for read in reads if isinstance(read, st.Access) and code.unit.space(read.buffer) == "reg"]
-        if sharers < _LEAST_SHARERS and len(tiles) == len(reads):
-            steps = range(self.points.layout.steps)
-            sets = {key for step in steps for key in zip(*(code.registers(tile, step) for tile in tiles))}
-            sharers = self.count * len(steps) // max(len(sets), 1)
-        return sharers >= _LEAST_SHARERS
+        return self._groups.is_shared(node) or self.code.groups.is_shared(node)
 
     def _index(self, index: Index, bits: int) -> Value:
         spots = self.points.spots(index, (), self.number, self.gathered)

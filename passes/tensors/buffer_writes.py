@@ -18,7 +18,7 @@ from tilekernel.passes.ir.dependences import is_only_write, writes_each_place_on
 from tilekernel.passes.ir.dialect import Operation, before, replacing
 from tilekernel.passes.ir.maps import build_map, read_map, replace_map
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.tensors.disjointness import overlap_fact
+from tilekernel.passes.tensors.disjointness import Parts, overlap_fact
 
 _LEAST_SAVING = 4  # the snapshots must be more than this many times as large as the values
 
@@ -67,13 +67,9 @@ def _may_clash(unit: Unit, statement: st.Statement, read: st.Access) -> Index:
 
 
 def _may_meet(unit: Unit, statement: st.Statement, read: st.Access) -> Index:
-    """0 where, on some axis of their tensor, all of `read` lies to one side of all of the target. Else 1."""
-    axes, apart = _all_axes(statement), []
-    for positions in zip(read.at, statement.target.at):
-        first, second = (reach_of(position, axes, unit.on_host) for position in positions)
-        if first and second:
-            apart += [at_least(first[0], second[1] + 1), at_least(second[0], first[1] + 1)]
-    return equal(total(apart), 0)
+    """0 where, on some axis of their tensor, `read` and the target have no position in common. Else 1."""
+    parts, axes = Parts(unit), _all_axes(statement)
+    return equal(total(parts.reasons(parts.of(read, axes), parts.of(statement.target, axes))), 0)
 
 
 def _all_axes(statement: st.Statement) -> tuple[st.Axis, ...]:

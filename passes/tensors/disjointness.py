@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tilekernel.core import launch_facts
 from tilekernel.core import statements as st
-from tilekernel.core.index import Index, at_least, equal, maximum, minimum, total
+from tilekernel.core.index import Index, at_least, equal, maximum, minimum, product, total
 from tilekernel.core.launch_facts import ALIASED, Overlap
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.scope import Scope
@@ -27,10 +27,10 @@ class _Range:
 
 @dataclass(frozen=True)
 class Part:
-    """What an access can touch of its tensor. An axis has no range where the host cannot work one out."""
+    """What an access can touch of its tensor. Each axis has a few ranges, or none if the host cannot work them out."""
 
     tensor: str
-    ranges: tuple[_Range | None, ...]
+    ranges: tuple[tuple[_Range, ...], ...]
     valid_if: tuple[Index, ...]  # or a position could wrap around in 64 bits, and land inside
 
 
@@ -48,15 +48,21 @@ class Parts:
         self._scratch, self._sizes = unit.scratch_names(), set(ops.Kernel.of(unit.kernel).sizes)
 
     def of(self, access: st.Access, axes: Sequence[st.Axis]) -> Part:
-        ranges = tuple(self._range(position, axes) for position in access.at)
-        unchecked = [
-            each for each in ranges if each and access.limits and not self._has_only_sizes(each.low, each.high)
-        ]
+        ranges = tuple(self._ranges(position, axes) for position in access.at)
+        unchecked = [r for each in ranges for r in each if access.limits and not self._has_only_sizes(r.low, r.high)]
         valid_if = tuple(at_least(each.low, -_FAR) * at_least(_FAR, each.high) for each in unchecked)
         return Part(access.buffer, ranges, valid_if)
 
     def _has_only_sizes(self, *indices: Index) -> bool:
         return all(index.symbols <= self._sizes for index in indices)
+
+    def _ranges(self, position: Index, axes: Sequence[st.Axis]) -> tuple[_Range, ...]:
+        """An axis of length 2 may leap from one side of the tensor to the other, and touch nothing between."""
+        leaping = (axis.name for axis in axes if axis.extent == 2 and position.coefficient(axis.name) not in (-1, 0, 1))
+        name = next(leaping, None)
+        sides = [position] if name is None else [position.substitute({name: side}) for side in (0, 1)]
+        ranges = tuple(filter(None, (self._range(side, axes) for side in sides)))
+        return ranges if len(ranges) == len(sides) else ()
 
     def _range(self, position: Index, axes: Sequence[st.Axis]) -> _Range | None:
         """It may be anything if an axis is empty, as nothing is touched then."""
@@ -91,12 +97,15 @@ class Parts:
             return True
         if written.tensor != other.tensor and not self._lie(written.tensor, other.tensor, Overlap.SAME_VIEW):
             return False
-        reasons = [each for a, b in zip(written.ranges, other.ranges) if a and b for each in _reasons(a, b)]
-        return self._any_holds(reasons) and self.unit.holds(*written.valid_if, *other.valid_if)
+        return self._any_holds(self.reasons(written, other)) and self.unit.holds(*written.valid_if, *other.valid_if)
+
+    def reasons(self, first: Part, second: Part) -> list[Index]:
+        """Truths, any of which keeps two parts of one tensor from meeting."""
+        found = (each for a, b in zip(first.ranges, second.ranges) if a and b for each in _reasons_on_axis(a, b))
+        return [simple for truth in found if (simple := self.scope.simplify(truth)) != 0]
 
     def _any_holds(self, truths: list[Index]) -> bool:
         """A halo has hundreds of pairs, and few guards if each pair takes one that is simple or is there already."""
-        truths = [simple for truth in truths if (simple := self.scope.simplify(truth)) != 0]
         if any(truth.constant or truth in self.unit.guards for truth in truths):
             return True
         # Scalars change from call to call, and so does the reason.
@@ -104,8 +113,12 @@ class Parts:
         return self.unit.holds(min(stable, key=lambda truth: len(str(truth)), default=total(truths)))
 
 
-def _reasons(a: _Range, b: _Range) -> Iterator[Index]:
-    """Truths, any of which keeps two positions from meeting."""
+def _reasons_on_axis(first: Sequence[_Range], second: Sequence[_Range]) -> list[Index]:
+    pairs = [list(_reasons_of_pair(a, b)) for a in first for b in second]
+    return pairs[0] if len(pairs) == 1 else [product(at_least(total(each), 1) for each in pairs)]
+
+
+def _reasons_of_pair(a: _Range, b: _Range) -> Iterator[Index]:
     yield from (at_least(a.low, b.high + 1), at_least(b.low, a.high + 1))
     if (step := math.gcd(a.step, b.step)) > 1:
         yield at_least((a.start - b.start) % step, 1)

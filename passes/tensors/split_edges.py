@@ -29,7 +29,8 @@ _DEPTH = 2  # a wide edge has a middle of its own
 def run(unit: Unit) -> None:
     for operation in unit.steps(ops.Map) if unit.example is not None else ():
         pieces = [statement := read_map(operation)]
-        if "tile" in statement.schedule or not writes_each_place_once(statement) or not Space(unit, pieces).is_large:
+        is_plain = "tile" not in statement.schedule and not statement.into and writes_each_place_once(statement)
+        if not is_plain or not Space(unit, pieces).is_large:
             continue
         for number in range(len(statement.axes)):
             pieces[:1] = _split(unit, pieces[0], number, _DEPTH)

@@ -75,6 +75,46 @@ YARDSTICK = [
 ]
 
 
+_TURNS: dict[str, tuple[str, str, Callable[[torch.Tensor], torch.Tensor]]] = {
+    "flip": ("H, W", "y, W - 1 - x", lambda x: x.flip(2)),
+    "flip upside down": ("H, W", "H - 1 - y, x", lambda x: x.flip(1)),
+    "rotate by 90": ("W, H", "x, W - 1 - y", lambda x: x.rot90(1, (1, 2))),
+    "rotate by 180": ("H, W", "H - 1 - y, W - 1 - x", lambda x: x.rot90(2, (1, 2))),
+    "rotate by 270": ("W, H", "H - 1 - x, y", lambda x: x.rot90(3, (1, 2))),
+    "shift, clamped": ("H, W", "max(y - 3, 0), max(x - 3, 0)", lambda x: _shifted(_shifted(x, 1), 2)),
+}
+
+
+def _shifted(x: torch.Tensor, axis: int) -> torch.Tensor:
+    return x.index_select(axis, (torch.arange(x.shape[axis], device=x.device) - 3).clamp(0))
+
+
+def turn(name: str, kind: str, *shape: int) -> Workload:
+    sizes, read, peer = _TURNS[name]
+    source = f"""kernel job(src: {kind}[N, H, W, C], out dst: {kind}[N, {sizes}, C]) {{
+      reorder dst[n, y, x, c] = src[n, {read}, c]
+    }}"""
+    return Workload(f"{name}, {kind} {' x '.join(map(str, shape))}", source, lambda: [draw(kind, *shape)], peer)
+
+
+RGB_4K = [turn(name, "u8", 16, 2160, 3840, 3) for name in _TURNS]
+OTHER_IMAGES = [
+    Workload(
+        "interleave 3 planes, u8 16 x 2160 x 3840",
+        "kernel job(r: u8[N, H, W], g: u8[N, H, W], b: u8[N, H, W], out dst: u8[N, H, W, 3]) {"
+        + "\n".join(f"reorder dst[n, y, x, {c}] = {plane}[n, y, x]" for c, plane in enumerate("rgb"))
+        + "}",
+        lambda: [draw("u8", 16, 2160, 3840) for _ in range(3)],
+        lambda *planes: torch.stack(planes, -1),
+    ),
+    *(
+        turn(name, kind, 48 // (TYPES[kind].itemsize * channels), 2161, 3839, channels)
+        for kind, channels in [("u8", 1), ("u8", 2), ("u8", 3), ("u8", 4), ("u8", 5), ("f16", 3), ("f32", 3)]
+        for name in ("flip", "rotate by 90")
+    ),
+]
+
+
 def random_permutations(count: int, seed: int, nbytes: int = 256_000_000) -> list[Workload]:
     """Ranks 2 to 8, in 1-, 2- and 4-byte elements, with uneven sizes that are rarely multiples of anything."""
     rng, found = random.Random(seed), []

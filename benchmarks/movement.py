@@ -1,6 +1,6 @@
 """Copies and reorders with default schedules, beside the driver's copy, PyTorch and torch.compile.
 
-python benchmarks/movement.py [yardstick] [random] [sizes] [--json FILE]
+python benchmarks/movement.py [yardstick] [random] [images] [halo] [sizes] [--json FILE]
 """
 
 import argparse
@@ -12,12 +12,14 @@ from functools import partial
 from pathlib import Path
 
 import torch
+from halo import JOBS, Halo
 from harness import Report, seconds, warm_caches
-from move_workloads import GIB, YARDSTICK, Workload, copy, draw, permute, random_permutations
+from move_workloads import GIB, OTHER_IMAGES, RGB_4K, YARDSTICK, Workload, copy, draw, permute, random_permutations
 
 import tilekernel as tk
 
-PARTS = ("yardstick", "random", "sizes")
+PARTS = ("yardstick", "random", "images", "halo", "sizes")
+IMAGES = RGB_4K + OTHER_IMAGES
 
 
 class Trial:
@@ -56,6 +58,10 @@ def prepare(job: tuple[str, int, int]) -> None:
     part, number, seed = job
     if part == "yardstick":
         Trial(YARDSTICK[number]).compiled()()
+    elif part == "images":
+        Trial(IMAGES[number])
+    elif part == "halo":
+        Halo(JOBS[number])
     else:
         Trial(random_permutations(number + 1, seed)[number])
 
@@ -98,6 +104,28 @@ def permutations(report: Report, limit: float, count: int, seed: int) -> None:
     report.goal("a median of 0.85 on random permutations", statistics.median(shares["all"]) >= 0.85)
 
 
+def images(report: Report) -> None:
+    """Each beside the driver's copy of as many bytes."""
+    shares = []
+    for workload in IMAGES:
+        trial = Trial(workload)
+        plain = partial(trial.dst.copy_, torch.randint_like(trial.dst, 99))
+        ours, eager, driver = (trial.rate(run) for run in (trial.ours, trial.eager(), plain))
+        shares.append(ours / driver)
+        report.row(workload.name, ours=ours, of_driver=ours / driver, pytorch_of_driver=eager / driver)
+    report.goal("flips and rotations of 4K RGB at 0.85 of the driver's copy", min(shares[: len(RGB_4K)]) >= 0.85)
+    report.goal("other pixels and odd sizes at 0.85 too", min(shares[len(RGB_4K) :]) >= 0.85)
+
+
+def halos(report: Report) -> None:
+    for job in JOBS:
+        halo = Halo(job)
+        ours, graph = (seconds(run) * 1e6 for run in (halo.ours, halo.graphed_peer()))
+        launches = halo.launches()
+        report.row(f"halo, {job}", launches=launches, ours_us=ours, pytorch_graph_us=graph)
+        report.goal(f"the halo's {job} is one launch", launches == 1)
+
+
 def sizes(report: Report) -> None:
     for power in range(10, 33, 2):
         side = 1 << power // 2 - 1
@@ -114,14 +142,19 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--json", type=Path)
     options = parser.parse_args()
-    parts, counts = options.parts or PARTS, {"yardstick": len(YARDSTICK), "random": options.count}
-    warm_caches(prepare, [(part, n, options.seed) for part in parts for n in range(counts.get(part, 0))], 13)
+    parts = options.parts or PARTS
+    counts = {"yardstick": len(YARDSTICK), "random": options.count, "images": len(IMAGES), "halo": len(JOBS)}
+    warm_caches(prepare, [(part, n, options.seed) for part in parts for n in range(counts.get(part, 0))], 16)
     report, limit = Report("Movement, GB/s"), driver_rate()
     report.row("the driver's copy of 1 GiB", rate=limit)
     if "yardstick" in parts:
         yardstick(report, limit)
     if "random" in parts:
         permutations(report, limit, options.count, options.seed)
+    if "images" in parts:
+        images(report)
+    if "halo" in parts:
+        halos(report)
     if "sizes" in parts:
         sizes(report)
     return report.finish(options.json)

@@ -68,6 +68,11 @@ CASES = {
         (2, 3),
         like=lambda x: torch.nn.functional.pad(x, (2, x.shape[0], 1, 0), value=0.5),
     ),
+    "pad in a mode": each(
+        lambda ops, x: ops.pad(x, [(0, 0), (2, 1)], mode="reflect"),
+        (2, 3),
+        like=lambda x: torch.nn.functional.pad(x, (2, 1), "reflect"),
+    ),
     "gather": each(lambda ops, x: ops.gather(x, rows(x), 1), (2, 3), like=lambda x: x[:, rows(x)]),
     "scatter_add": each(
         lambda ops, x, y: ops.scatter_add(x.clone(), rows(x), y[:3]),

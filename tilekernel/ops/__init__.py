@@ -6,6 +6,7 @@ They take and return arrays as any kernel does. `dtype` is a type's `.tk` name, 
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from tilekernel.core.errors import LaunchError
 from tilekernel.ops import attending, indexing, joins, moves, padding, products
 from tilekernel.ops.routing import run
 from tilekernel.ops.steps import Where
@@ -41,9 +42,18 @@ def join(arrays: Iterable[Any], axis: int = 0, dtype: Any = None, *, out: Any = 
     return run(joins.join, list(arrays) if hasattr(arrays, "__iter__") else [], out, device, (axis, dtype))
 
 
-def pad(src: Any, widths: Any, value: Any = 0, *, out: Any = None, device: Where = None) -> Any:
-    """`numpy.pad` with a constant. `widths` is a number, a pair `(before, after)`, or a pair for each axis."""
-    return run(padding.pad, (src, value), out, device, (_frozen(widths),))
+def pad(src: Any, widths: Any, value: Any = 0, *, mode: str = "constant", out: Any = None, device: Where = None) -> Any:
+    """`numpy.pad`. `widths` is a number, a pair `(before, after)`, or a pair for each axis.
+
+    `mode` is `constant`, which pads with `value`, or `edge`, `reflect` or `wrap`. As in NumPy, it may also come third.
+    """
+    if isinstance(value, str) and value in padding.MODES and mode == "constant":
+        value, mode = 0, value
+    if mode == "constant":
+        return run(padding.pad, (src, value), out, device, (_frozen(widths),))
+    if not (isinstance(value, int) and value == 0):
+        raise LaunchError(f"only mode 'constant' takes a value, not mode {mode!r}")
+    return run(padding.extend, (src,), out, device, (_frozen(widths), _frozen(mode)))
 
 
 def gather(table: Any, indices: Any, axis: int = 0, *, out: Any = None, device: Where = None) -> Any:

@@ -26,6 +26,8 @@ def call(operation: Operation, arguments: Sequence[Any], out: Any, device: Where
     if operation is padding.pad:
         return _stored(_pad(_tensor(arguments[0], like), arguments[1], options[0], device_name(device)), out)
     tensors = [_tensor(each, like) for each in arguments]
+    if operation is padding.extend:
+        return _stored(_extend(tensors[0], options[0], options[1], device_name(device)), out)
     if operation is indexing.scatter_add:
         return _scatter_add(out, tensors[0], tensors[1], options[0], device_name(device))
     if operation is attending.attention:
@@ -69,6 +71,12 @@ def _pad(src: Tensor, value: Any, widths: Any, runs_on: str | None) -> Tensor:
     pairs = width_pairs(widths, src.dim(), (int, torch.SymInt))
     number = value.item() if isinstance(value, (np.generic, np.ndarray, torch.Tensor)) else value
     return operators.pad(src, [pair[0] for pair in pairs], [pair[1] for pair in pairs], number, runs_on)
+
+
+def _extend(src: Tensor, widths: Any, mode: str, runs_on: str | None) -> Tensor:
+    pairs = width_pairs(widths, src.dim(), (int, torch.SymInt))
+    padding.check_mode(mode, src.shape, pairs)
+    return operators.extend(src, [pair[0] for pair in pairs], [pair[1] for pair in pairs], mode, runs_on)
 
 
 def _scatter_add(target: Tensor, indices: Tensor, src: Tensor, axis: int, runs_on: str | None) -> Tensor:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from tilekernel.ops.arguments import replaced
 from tilekernel.ops.equations import Equation, Term
 from tilekernel.ops.pytorch import operators
 from tilekernel.ops.pytorch.attention_gradient import attention_gradients
@@ -65,6 +66,19 @@ def _pad(context: Any, gradient: Tensor) -> tuple[Any, ...]:
     for axis, (start, length) in enumerate(zip(before, src.shape)):
         gradient = gradient.narrow(axis, start, length)
     return (gradient,)
+
+
+def _extend(context: Any, gradient: Tensor) -> tuple[Any, ...]:
+    """Along each axis the padding is a gather, whose indices are the padded positions."""
+    src, before, after, mode, runs_on = context.inputs
+    summed = torch.float32 if src.dtype.itemsize < 4 else src.dtype
+    for axis, length in enumerate(src.shape):
+        if gradient.shape[axis] != length:
+            positions = torch.arange(length, device=gradient.device)
+            indices = operators.extend(positions, [before[axis]], [after[axis]], mode, runs_on)
+            zeros = gradient.new_zeros((), dtype=summed).expand(replaced(gradient.shape, axis, length))
+            gradient = operators.scatter_add(zeros, indices, gradient, axis, runs_on)
+    return (_as_type(gradient, src.dtype, runs_on),)
 
 
 def _gather(context: Any, gradient: Tensor) -> tuple[Any, ...]:
@@ -164,7 +178,7 @@ def _multipliers(operands: Sequence[Tensor]) -> list[Tensor]:
 
 def register() -> None:
     linear = {"copy": _copy, "permute": _permute, "rearrange": _rearrange, "join": _join, "pad": _pad}
-    for name, gradients in (linear | {"embed_diagonal": _embed_diagonal}).items():
+    for name, gradients in (linear | {"extend": _extend, "embed_diagonal": _embed_diagonal}).items():
         _register(getattr(operators, name), gradients, lambda *_: ())
     _register(operators.gather, _gather, lambda table, indices, *_: [indices])
     _register(operators.scatter_add, _scatter_add, lambda target, indices, *_: [indices])

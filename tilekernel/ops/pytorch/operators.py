@@ -118,6 +118,16 @@ def _(src: Tensor, before: Shape, after: Shape, value: Any = 0, runs_on: str | N
     return _empty([src], arguments.padded_shape(src.shape, list(zip(before, after))), layout_of(src).element)
 
 
+@_operator("Tensor src, SymInt[] before, SymInt[] after, str mode")
+def extend(src: Tensor, before: Shape, after: Shape, mode: str, runs_on: str | None = None) -> Tensor:
+    return padding.extend((src,), None, runs_on, tuple(zip(before, after)), mode)
+
+
+@_fake_of(extend)
+def _(src: Tensor, before: Shape, after: Shape, mode: str, runs_on: str | None = None) -> Tensor:
+    return _empty([src], arguments.padded_shape(src.shape, list(zip(before, after))), layout_of(src).element)
+
+
 @_operator("Tensor table, Tensor indices, int axis=0")
 def gather(table: Tensor, indices: Tensor, axis: int = 0, runs_on: str | None = None) -> Tensor:
     return indexing.gather((table, indices), None, runs_on, axis)

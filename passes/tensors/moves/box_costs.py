@@ -110,7 +110,7 @@ def _price(shape: Shape, source: int, target: int, halo: int) -> Choice:
     if narrow_stores:
         instructions = 60 + (8 if one_run else 20) * width
     else:
-        pieces = 0 if shape.in_words else width / shape.whole if shape.in_pixels else width
+        pieces = 0 if shape.in_words else -(-width // shape.whole) if shape.in_pixels else width
         instructions = 50 + 25 * (not reads_aligned) + 30 * bool(halo) + 9 * pieces
     # A thread crosses LDS with a few vectors at once, or with one for each position of a tiny whole dim.
     each = MAX_ACCESS_BYTES * shape.whole if shape.in_words and 1 < shape.whole < 4 else _BYTES_PER_THREAD

@@ -119,6 +119,12 @@ def test_the_suffix_of_the_output_chooses_what_it_holds(tkc, output, expected):
     assert expected in Path(output).read_text()
 
 
+def test_run_and_explain_take_strides(tkc, one_device):
+    line = f"run k.tk --kernel flip --device {one_device} M=5 N=7 src.stride0=-20 src.stride1=2 dst.order=F"
+    assert "dst.order=F) on" in (printed := tkc(line)) and "matches" in printed
+    assert "through LDS" in tkc("explain k.tk --kernel flip src.order=F")
+
+
 def test_a_size_is_solved_from_a_computed_axis(tkc, one_device):
     np.save("table.npy", np.zeros(1234, np.float32))
     assert "G=1233" in tkc(f"run k.tk --kernel place --device {one_device} table=table.npy")
@@ -229,6 +235,17 @@ def test_an_error_quotes_its_line(tkc):
         ("compile k.tk --target all", "--emit asm takes one target"),
         ("compile k.tk --emit bin", "--emit bin takes one kernel"),
         ("compile k.tk --emit bundle -o k.bundle", "must end in .tkb"),
+        ("compile k.tk -o k.cpp", "the suffix .cpp does not say what to write"),
+        ("compile k.tk M=4,8", "--emit asm takes one shape"),
+        ("compile k.tk --cus 4,many", "--cus must be an integer from 1"),
+        ("compile k.tk --shape flop:M=4", "no kernel flop; did you mean `flip`?"),
+        ("compile k.tk --shape blend:M=4", "blend has no parameter or size M"),
+        ("compile k.tk --shape M=4,M=5", "M is given twice"),
+        ("compile k.tk --shape M", "expected NAME=VALUE"),
+        ("compile k.tk src.stride7=1", "no kernel has a src.stride7"),
+        ("compile k.tk -o absent/k.tkb", "absent/k.tkb: No such file"),
+        ("run k.tk src.order=Z", "src.order must be C or F"),
+        ("run k.tk --kernel flip M=99999 src.stride0=99999999999999", "which no memory holds"),
         ("compile k.tk -o k.tk", "k.tk is the source"),
         ("compile k.tk --emit tensors -o absent/k.mlir", "absent/k.mlir: No such file"),
         ("compile k.tk alpha=1", "alpha does not change what is compiled"),

@@ -28,7 +28,7 @@ _HUGE = 1 << 33  # offsets need 64 bits
 
 # The lengths of a single axis.
 _CHANNELS, _SKINNY, _SHORT, _ROW, _LONG_SUM = 3, 16, 64, 256, 1 << 16
-_SUM_LENGTHS = _SHORT, _ROW, 1 << 10, 1 << 14, _LONG_SUM
+_ALIGNED_SUMS, _UNALIGNED_SUMS = (_SHORT, _ROW, 1 << 10, 1 << 14, _LONG_SUM), (_ROW, 1 << 10, _LONG_SUM)
 _MOST_VARIED = 4  # sizes or tensors that get a call of their own, so that a long join's family stays small
 
 
@@ -115,8 +115,9 @@ class _Family:
             if self.multiplies:
                 yield from (_Case(self._resized(_TYPICAL, {size: length})) for length in (_ROW, _LONG_SUM))
                 continue
-            yield from (_Case(self._resized(_LARGE, {size: length})) for length in _SUM_LENGTHS)
-            yield from (_Case(self._resized(_LARGE, {size: length}), unaligned=True) for length in (_ROW, _LONG_SUM))
+            for unaligned, lengths in ((False, _ALIGNED_SUMS), (True, _UNALIGNED_SUMS)):
+                yield from (_Case(self._resized(_LARGE, {size: length}), unaligned=unaligned) for length in lengths)
+            yield _Case(self._resized(_TYPICAL, {size: 4 * _LONG_SUM}))  # too few results to fill a device
 
     def _uneven(self, sixteenths: int) -> _Case:
         """A product with a long sum and few tiles, which fill their last wave badly."""

@@ -42,15 +42,17 @@ def save(
     require_bundle_suffix(Path(path))
     require_folder(Path(path))
     names = [*source.interfaces, *source.refused] if kernels is None else _listed(kernels)
-    is_by_kernel = isinstance(shapes, Mapping)
-    for name in (*names, *(shapes if is_by_kernel else ())):
+    by_kernel, shared = (shapes, []) if isinstance(shapes, Mapping) else ({}, _listed(shapes))
+    if not all(isinstance(own, list | tuple) for own in by_kernel.values()):
+        raise Error(f"shapes must be a list of dictionaries, or have such a list for each kernel, not {shapes!r}")
+    for name in (*names, *by_kernel):
         if not isinstance(name, str) or name not in source.interfaces:
             raise missing_kernel(source, str(name))
-    listed = shared_out([source.interfaces[name] for name in names], () if is_by_kernel else _listed(shapes))
-    for name, own in shapes.items() if isinstance(shapes, Mapping) else ():
+    listed = shared_out([source.interfaces[name] for name in names], shared)
+    for name, own in by_kernel.items():
         if name not in listed:
             raise Error(f"shapes has {name}, and kernels does not")
-        listed |= shared_out([source.interfaces[name]], _listed(own))
+        listed |= shared_out([source.interfaces[name]], own)
     units = checked_units("cus", _listed(cus))
     request = Request(listed, targets_named(map(str, _listed(targets))), units, bool(family), bool(tuned))
     processes = None if jobs is None else int(checked_value("jobs", jobs, range(1, 1 << 10)))

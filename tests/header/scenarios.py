@@ -4,12 +4,10 @@ A process loads one HIP runtime for good, so `test_standin.py` runs this file in
 """
 
 import ctypes
-import itertools
-import os
 import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
@@ -19,6 +17,7 @@ import pytest
 from fuzz.test_corners import join_source
 from hip import hip
 from numpy.testing import assert_array_equal
+from standin import capturing, connect, executor, state
 
 import tilekernel as tk
 from conformance.harness import check
@@ -36,9 +35,7 @@ from tilekernel.runtime.bundle import Bundle, BundledKernel
 from tilekernel.runtime.devices import open_device
 from tilekernel.source import Source
 
-STANDIN = ctypes.CDLL(os.environ["STANDIN"])
-GPU, SIMULATOR = open_device("hip:0"), open_device("sim:gfx942")
-CAPTURES = itertools.count(1)
+GPU = open_device("hip:0")
 M, N = symbol("M"), symbol("N")
 MOVE = "kernel move(src: f32[M, N], out dst: f32[M, N]) { copy dst = src }"
 JOINED = {"M": 3} | {f"P{n}": 2 + n % 3 for n in range(18)}
@@ -46,19 +43,7 @@ JOINED = {"M": 3} | {f"P{n}": 2 + n % 3 for n in range(18)}
 WATCH = SimpleNamespace(variants=[], launches=[], executing=False, failing=False)
 
 
-@ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)
-def obtain(size):
-    return SIMULATOR.allocate(size, 0)
-
-
-@ctypes.CFUNCTYPE(None, ctypes.c_void_p)
-def release(address):
-    SIMULATOR.free(address, 0)
-
-
-@ctypes.CFUNCTYPE(
-    ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_char_p, ctypes.c_uint, ctypes.c_void_p, ctypes.c_size_t
-)
+@executor
 def execute(image, size, name, groups, address, nbytes):
     code, arguments = ctypes.string_at(image, size), ctypes.string_at(address, nbytes)
     variant = next(variant for variant in WATCH.variants if variant.code.startswith(code))
@@ -72,25 +57,11 @@ def execute(image, size, name, groups, address, nbytes):
     return WATCH.failing
 
 
-STANDIN.standin_connect(obtain, release, execute)
-
-
-def state(name, kind=ctypes.c_int):
-    return kind.in_dll(STANDIN, f"standin_{name}")
+connect(execute)
 
 
 def live_allocations():
     return state("allocations").value - state("frees").value
-
-
-@contextmanager
-def capturing(stream):
-    """The stand-in carries out captured work at once, as if the graph were replayed."""
-    state("capture").value, state("captured_stream", ctypes.c_size_t).value = next(CAPTURES), stream
-    try:
-        yield
-    finally:
-        state("capture").value = 0
 
 
 @pytest.fixture(autouse=True)

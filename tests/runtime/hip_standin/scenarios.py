@@ -4,10 +4,8 @@ A process loads one HIP runtime for good, so `test_hip.py` runs this file in a p
 """
 
 import ctypes
-import itertools
 import json
 import os
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from hip import hip
+from standin import capturing, connect, executor, state
 
 import tilekernel as tk
 from tilekernel.cli import main
@@ -41,25 +40,10 @@ kernel reverse(inout x: f32[N]) { copy x = x[::-1] }
 """
 X = np.arange(300, dtype=np.float32)
 
-# Loaded by its path before hip-python looks for it, as PyTorch loads its own.
-STANDIN = ctypes.CDLL(os.environ["STANDIN"])
 LOADED = {}
-CAPTURES = itertools.count(1)
 
 
-@ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)
-def obtain(size):
-    return open_device("sim:gfx942").allocate(size, 0)
-
-
-@ctypes.CFUNCTYPE(None, ctypes.c_void_p)
-def release(address):
-    open_device("sim:gfx942").free(address, 0)
-
-
-@ctypes.CFUNCTYPE(
-    ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_char_p, ctypes.c_uint, ctypes.c_void_p, ctypes.c_size_t
-)
+@executor
 def execute(image, size, name, groups, arguments, nbytes):
     code = ctypes.string_at(image, size)
     variant, launch = next(v for (known, symbol), v in LOADED.items() if known.startswith(code) and symbol == name)
@@ -67,21 +51,7 @@ def execute(image, size, name, groups, arguments, nbytes):
     return 0
 
 
-STANDIN.standin_connect(obtain, release, execute)
-
-
-def state(name, kind=ctypes.c_int):
-    return kind.in_dll(STANDIN, f"standin_{name}")
-
-
-@contextmanager
-def capturing(stream):
-    """The stand-in carries out captured work at once, as if the graph were replayed."""
-    state("capture").value, state("captured_stream", ctypes.c_size_t).value = next(CAPTURES), stream
-    try:
-        yield
-    finally:
-        state("capture").value = 0
+connect(execute)
 
 
 @pytest.fixture(autouse=True)

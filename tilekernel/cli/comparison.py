@@ -21,6 +21,8 @@ def difference(
     parameter: Parameter, got: NDArray[Any], want: NDArray[Any], traits: Traits, tolerance: float | None = None
 ) -> str | None:
     """`None` if they agree: exactly, unless the kernel has floating-point arithmetic or `tolerance` is given."""
+    if parameter.name in traits.unordered:
+        return None
     with np.errstate(all="ignore"):
         wrong = (got != want) & ~((got != got) & (want != want))
         if wrong.any() and (traits.rounds or tolerance is not None):
@@ -46,6 +48,7 @@ def _allowed_error(parameter: Parameter, sizes: NDArray[Any], traits: Traits, to
         return 1 if element.is_integer else 0  # a float on the edge between two integers may fall either way
     limits = ml_dtypes.finfo(element.dtype)
     slack = _DOUBLE_PRECISION_SLACK if element in (Element.F64, Element.C128) else _SINGLE_PRECISION_SLACK
+    slack += max((float(ml_dtypes.finfo(each.dtype).eps) for each in traits.narrowed), default=0)
     if parameter.name in traits.atomic_targets:
         slack += _ATOMIC_ROUNDINGS * float(limits.eps)
     return slack * (sizes + typical) + float(limits.eps) * sizes + float(limits.smallest_subnormal)

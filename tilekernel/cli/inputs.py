@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tilekernel.cli.effort import affordable
 from tilekernel.cli.kernel_traits import Traits
 from tilekernel.cli.npy_files import read_tensor
 from tilekernel.cli.options import given_integers
@@ -39,7 +40,13 @@ def make_inputs(
     tensors = (parameter for parameter in interface.parameters if parameter.shape is not None)
     arrays = {p.name: read_tensor(p, texts[p.name]) for p in tensors if p.name in texts}
     given = given_integers(interface, values)
-    integers, shapes = choose_integers(interface, given, {name: a.shape for name, a in arrays.items()}, preferred)
+    known = {name: array.shape for name, array in arrays.items()}
+    integers, shapes = choose_integers(interface, given, known, preferred)
+    lengths = (length for p in interface.parameters if p.name in arrays for length in p.shape or ())
+    settled = set(given).union(*(length.symbols for length in lengths))
+    free = [size for size in interface.sizes if size not in settled]
+    if not preferred and (smaller := affordable(interface, traits.work, integers, free)) != integers:
+        integers, shapes = choose_integers(interface, given, known, smaller)
     rng = np.random.default_rng(seed)
     arguments: dict[str, Any] = {}
     for parameter in interface.parameters:

@@ -93,6 +93,8 @@ def _run_kernel(
             text for p in written if (text := difference(p, got[p.name], want[p.name], traits, options.tolerance))
         ]
         verdict = "DOES NOT MATCH the reference" if faults else "matches the reference"
+        if unordered := [p.name for p in written if p.name in traits.unordered]:
+            verdict += f"; not compared, as the order of atomics decides them: {', '.join(unordered)}"
     traffic = simulation.traffic_table(counters) if counters else []
     print(f"{call}: {verdict}", *faults, *traffic, sep="\n  ", flush=True)
     return not faults

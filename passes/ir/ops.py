@@ -276,6 +276,8 @@ class Operand:
     k_last: bool = True  # the summed axis is the second of the two
     at: tuple[Index, ...] = ()  # on the tile's leading axes, such as a pipeline's stage
     first_term: int = 0
+    parts: int = 1  # into which each wave's rows are cut
+    part: int = 0  # the one of those that is meant
 
     def verify(self, site: Site, *spaces: str) -> tuple[Index | int, ...]:
         """Gives its rows and its terms."""
@@ -283,6 +285,7 @@ class Operand:
         require(len(shape) == len(self.at) + 2, f"{self.tile} has rank {len(shape)}, and no matrix at these positions")
         rows, terms = shape[-2:][:: 1 if self.k_last else -1]
         require(0 <= self.first_term < Index.of(terms).offset, f"{self.tile} has no term {self.first_term}")
+        require(0 <= self.part < self.parts, f"{self.tile} has no part {self.part}")
         return rows, terms
 
 
@@ -377,11 +380,12 @@ class Turn(Op, stages=Stage.FROM_TILES):
     ring: str
     stages: int
     slots: tuple[Slot, ...]
+    ping_pong: bool = False  # its loop is to be scheduled so; see `tiles/ping_pong.py`
 
     def verify(self, site: Site) -> None:
         require(self.ring in site.names, f"it must stand in the ring {self.ring}")
         for slot in self.slots:
-            require(0 <= slot.ahead < max(self.stages, 2), f"the ring has no slot {slot.ahead} turns ahead")
+            require(0 <= slot.ahead <= self.stages, f"the ring has no slot {slot.ahead} turns ahead")
             site.declare(slot.name, Number())
 
 
@@ -641,6 +645,17 @@ class Barrier(Op):
     """The workgroup meets, and its earlier LDS accesses are complete; with `global_memory`, its global ones too."""
 
     global_memory: bool = False
+    before_turn: str | None = None  # a ring whose next slot is read with no further barrier, so its loads must end here
+
+
+class HandOver(Op, stages=Stage.FROM_TILES):
+    """A barrier that no access relies on by itself: it keeps the two halves of a ping-pong one step apart."""
+
+
+class Priority(Op, stages=Stage.FROM_TILES):
+    """From here on the wave goes ahead of those with a lower `level`, on a chip that can be told."""
+
+    level: int
 
 
 class PinOrder(Op, stages=Stage.FROM_TILES):

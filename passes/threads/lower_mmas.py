@@ -69,7 +69,7 @@ def _lower(scope: Scope, dead: set[str], stretch: Sequence[Operation]) -> None:
                     MatrixUnit.of(unit, op).lower(scope, op, fragments)
                 case ops.LoadOperand():
                     load = OperandLoad.of(unit, op)
-                    if (key := (replace(op.source, first_term=0), load.blocks())) not in readers:
+                    if (key := (replace(op.source, first_term=0, part=0), load.blocks())) not in readers:
                         readers[key] = OperandReader(scope, *key)
-                    fragments.fill(op.result, load.build(readers[key]))
+                    load.build(readers[key], fragments)
     fragments.store(dead)

@@ -32,7 +32,7 @@ from tilekernel.passes.ir.dialect import (
     span_of,
 )
 from tilekernel.passes.ir.scope import Scope, block_size
-from tilekernel.passes.ir.tiles import lds_footprint
+from tilekernel.passes.ir.tiles import lds_footprint, tile_bytes
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.blocks import GROUP, THREAD, WAVE
 from tilekernel.passes.threads.code import emit
@@ -114,6 +114,7 @@ class _Outliner:
             ops.Argument: lambda op, _: self._argument(op.argument),
             ops.Barrier: lambda op, _: self.chip.barrier(op.global_memory),
             ops.PinOrder: lambda op, _: self.chip.pin_order(),
+            ops.Priority: lambda op, _: self.chip.set_priority(op.level),
             ops.Bind: lambda op, operation: self.code.define(op.name, operation.operands[0], op.element.is_signed),
             ops.Tile: lambda op, _: self.tiles.update({op.name: op}),
             ops.Named: self._named,
@@ -248,11 +249,8 @@ class _Outliner:
             return self._register_address(buffer, op.offset.offset)
         offset = buffer.element.nbytes(op.offset)
         if isinstance(buffer, ops.Tile):
-            assert buffer.lds_address is not None
-            offset, bits = offset + buffer.lds_address, 32
-            base = self.code.shared(
-                "lds", Index.of(0), lambda: llvm.AddressOfOp(operation.result.type, f"{self.symbol}_lds").result
-            )
+            (base, start), bits = self._lds_base(buffer, operation.result.type), 32
+            offset += start
         else:
             base, bits = self._argument(records.PointerArgument(op.buffer)), self._offset_bits(buffer)
         # The constant goes last, where it becomes the instruction's immediate offset.
@@ -268,6 +266,17 @@ class _Outliner:
 
         pointer = self.code.shared((base, variable), variable, build)
         return emit.byte_offset(pointer, immediate) if immediate else pointer
+
+    def _lds_base(self, tile: ops.Tile, kind: Type) -> tuple[Value, int]:
+        """A pointer, and how many bytes past it the tile starts."""
+        base = self.code.shared("lds", Index.of(0), lambda: llvm.AddressOfOp(kind, f"{self.symbol}_lds").result)
+        start, reach = tile.lds_address, self.chip.lds_immediate_bytes
+        assert start is not None
+        if not (start and reach and start + tile_bytes(tile) > reach):
+            return base, start
+        # LLVM would add a constant to each access's offset, which then no longer fits and costs an instruction.
+        hidden = self._argument(records.IndexArgument(Index.of(start), 32))
+        return self.code.shared(("lds", start), Index.of(0), lambda: emit.byte_offset(base, hidden)), 0
 
     def _offset_bits(self, tensor: ops.Tensor) -> int:
         low, high = tensor.span()

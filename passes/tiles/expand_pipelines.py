@@ -21,11 +21,12 @@ from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Operation, children, inside, replacing
 from tilekernel.passes.ir.limits import restrict
 from tilekernel.passes.ir.maps import build_map
-from tilekernel.passes.ir.names import name_declared, rename
+from tilekernel.passes.ir.names import name_declared, rename, scalars_for
 from tilekernel.passes.ir.scope import Scope, block_size
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.threads.copies.engines import CountedEngine
 from tilekernel.passes.threads.copies.transfers import without_limits
+from tilekernel.passes.tiles.ping_pong import PingPong
 from tilekernel.passes.tiles.straight_copies import StraightCopies, simplified_map
 
 
@@ -62,6 +63,11 @@ class _Expansion:
         copies = list(filter(ops.Map.matches, self.produce))
         self.transfers = [copy for copy in copies if ops.Map.of(copy).engine]
         self.prefetches = {copy: simplified_map(scope, copy) for copy in copies if copy not in self.transfers}
+        self.ping_pong = PingPong.of(self.unit, block, head.stages, self.consume)
+        # Two slots leave a load too little time. So where a slot is read early, it is filled again in the same turn.
+        early = self.ping_pong.early if self.ping_pong and head.stages == 2 else ()
+        self.early = [copy for copy in self.transfers if ops.Write.of(children(copy)[-1]).buffer in early]
+        self.early_slot = ops.Slot(self.unit.fresh(head.stage), head.stages) if self.early else None
         self.held = {copy: self.unit.fresh("prefetched") for copy in self.prefetches}
 
     def run(self, steady: bool) -> None:
@@ -69,7 +75,7 @@ class _Expansion:
             iterations, assumed = self._steady_iterations() if steady else (Index.of(0), ())
             if iterations == 0:
                 self._fill()
-            elif self.transfers and self.slot.ahead > 1:
+            elif self.ping_pong or (self.transfers and self.slot.ahead > 1):
                 # The steady loop's first waits count the prologue's loads, so these must be straight code too.
                 branch = ops.If(at_least(iterations, 1)).create()
                 with inside(branch, 0):
@@ -93,41 +99,60 @@ class _Expansion:
         return iterations, tuple(straight.assumed)
 
     @contextmanager
-    def _turns(self, count: Index, *slots: ops.Slot) -> Iterator[Index]:
+    def _turns(self, count: Index, *slots: ops.Slot | None, ping_pong: bool = False) -> Iterator[Index]:
         """Builds a loop in which the ring turns once in each iteration."""
         name = self.unit.fresh("turn")
         with ops.For(name, count, independent=self.head.independent).build():
-            ops.Turn(self.ring.name, self.ring.stages, slots).create()
+            ops.Turn(self.ring.name, self.ring.stages, tuple(filter(None, slots)), ping_pong).create()
             yield symbol(name)
 
     def _fill(self, assumed: tuple[Index, ...] | None = None) -> None:
         """Builds the prologue. With `assumed`, all of its iterations exist and those limits hold in them."""
-        turns = self._turns(Index.of(self.slot.ahead), self.slot)
+        turns = self._turns(Index.of(self.slot.ahead), self.slot, None if assumed is None else self.early_slot)
         with turns as number, _where((self.head.count - 1 - number,) if assumed is None else ()):
             self._name_later(number)
-            self._copy(assumed or (), ())
+            self._copy(assumed or (), (), self.transfers)
+            if assumed is not None:
+                self._copy_early(number + 1, assumed)
 
     def _loop(self, start: Index, stop: Index, assumed: tuple[Index, ...] | None = None) -> None:
         """With `assumed`, each iteration has a later one to load for, and those limits hold there."""
-        head = self.head
-        with self._turns(stop - start, ops.Slot(head.stage, 0), self.slot) as number:
+        head, steady = self.head, assumed is not None
+        slots = ops.Slot(head.stage, 0), self.slot, self.early_slot if steady else None
+        with self._turns(stop - start, *slots, ping_pong=steady and self.ping_pong is not None) as number:
             ops.Define(head.name, start + number, head.count).create()
             for operation in self.consume:
                 operation.clone()
             later = symbol(head.name) + self.slot.ahead
-            self._name_later(minimum(later, head.count - 1) if assumed is None else later)
-            self._copy(assumed or (), (head.count - 1 - later,) if assumed is None else ())
+            self._name_later(later if steady else minimum(later, head.count - 1))
+            if assumed is None:
+                self._copy((), (head.count - 1 - later,), self.transfers)
+            else:
+                self._copy(assumed, (), [copy for copy in self.transfers if copy not in self.early])
+                # The last of these may not be straight. It loads an iteration again, and the tail then overwrites that.
+                self._copy_early(minimum(later + 1, stop), assumed)
 
     def _name_later(self, number: Index) -> None:
         ops.Define(self.later, number, self.head.count).create()
         for operation in filter(name_declared, self.produce):
             operation.clone()
 
-    def _copy(self, assumed: tuple[Index, ...], wanted: tuple[Index, ...]) -> None:
+    def _copy_early(self, number: Index, assumed: tuple[Index, ...]) -> None:
+        """Builds the transfers that run one iteration further ahead than the others, for the iteration `number`."""
+        if self.early_slot:
+            scalars = scalars_for(self.early, self.produce)
+            names = {name: self.unit.fresh(name) for name in (self.later, *map(str, map(name_declared, scalars)))}
+            ops.Define(names[self.later], number, self.head.count).create()
+            for operation in (*scalars, *self.early):
+                if ops.Map.matches(clone := operation.clone().operation):
+                    ops.Map.update(clone, given=assumed, ahead=True)
+                rename(clone, {**names, self.slot.name: self.early_slot.name})
+
+    def _copy(self, assumed: tuple[Index, ...], wanted: tuple[Index, ...], transfers: Sequence[Operation]) -> None:
         """Builds the copies for the later iteration, which exists where the limits `wanted` hold."""
         # Sharing a transfer's arithmetic with the other loops would hold its registers through all of them.
-        with _where(wanted if self.transfers else (), likely=False):
-            for copy in self.transfers:
+        with _where(wanted if transfers else (), likely=False):
+            for copy in transfers:
                 ops.Map.update(copy.clone().operation, given=assumed, ahead=True)
         stores = [self._prefetch(copy, assumed, wanted) for copy in self.prefetches]
         # Zeros in a slot that is done with do no harm, and LLVM would move products past a branch, and spill.

@@ -55,6 +55,8 @@ class _Placer(Walk[_Pending]):
         else:
             with before(siblings[number]):
                 ops.Barrier(global_memory).create()
+                if any(map(ops.HandOver.matches, siblings)):  # in a ping-pong, it takes both to order anything
+                    ops.HandOver().create()
         return self._after_barrier(state, global_memory)
 
     def _after_barrier(self, state: _Pending, global_memory: bool) -> _Pending:

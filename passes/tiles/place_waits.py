@@ -108,7 +108,9 @@ class _Placer(Walk[_Flights]):
             case ops.Barrier():
                 following = (siblings[later] for later in range(number + 1, len(siblings)))
                 phase = itertools.takewhile(lambda each: not ops.Barrier.matches(each), following)
-                return self._make_way(operation, list(phase) if state else [], state)
+                due = [each for each in state if each.tile.ring and each.tile.ring.name == op.before_turn]
+                due = [each for each in due if each.loads and each.tile.ahead <= 1]
+                return self._make_way(operation, list(phase) if state else [], state, due)
         state = self._make_way(operation, [operation], state)
         match op:
             case ops.For():
@@ -119,9 +121,11 @@ class _Placer(Walk[_Flights]):
                 return self._issue(operation, engine, state)
         return state
 
-    def _make_way(self, operation: Operation, users: Sequence[Operation], flights: _Flights) -> _Flights:
+    def _make_way(
+        self, operation: Operation, users: Sequence[Operation], flights: _Flights, due: Sequence[_Flight] = ()
+    ) -> _Flights:
         uses = {use for user in users for use in self.uses(user)} if flights else ()
-        return self._wait(operation, flights, [flight for flight in flights if self.clashing(flight.uses, uses)])
+        return self._wait(operation, flights, [*due, *(each for each in flights if self.clashing(each.uses, uses))])
 
     def _turn(self, operation: Operation, ring: ops.Ring, flights: _Flights) -> _Flights:
         """A load that nothing has read ends with its turn. A store may go on until its slot is filled again."""

@@ -12,18 +12,25 @@ needs ahead of that barrier, and `place-barriers` adds any others, so a schedule
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tilekernel.core.index import at_least, symbol
 from tilekernel.passes.ir import ops
-from tilekernel.passes.ir.dialect import Op, Operation, before, children, uses_within
+from tilekernel.passes.ir.dialect import Op, Operation, after, before, children, find, read, uses_within
 from tilekernel.passes.ir.names import scalars_for
 from tilekernel.passes.ir.unit import Unit
+from tilekernel.passes.layout.blocks import WAVE
+from tilekernel.passes.tiles.ping_pong import PingPong
 
 
 def run(unit: Unit) -> None:
     for turn in ops.Turn.within(unit.kernel):
         _, *body = children(turn.parent)
         works = any(slot.ahead == 0 for slot in ops.Turn.of(turn).slots)  # a prologue only loads
-        if works and not (ops.Barrier.matches(body[0]) or ops.Wait.matches(body[0])):  # else it has its schedule
-            _arrange(turn, _loads_first(_Iteration.of(unit, body)))
+        scheduled = isinstance(read(body[0]), ops.Barrier | ops.Wait) or any(map(ops.HandOver.matches, body))
+        if works and not scheduled:
+            if ops.Turn.of(turn).ping_pong:
+                _play_ping_pong(unit, turn, _Iteration.of(unit, body))
+            else:
+                _arrange(turn, _loads_first(_Iteration.of(unit, body)))
 
 
 @dataclass(frozen=True)
@@ -59,6 +66,21 @@ def _loads_first(iteration: _Iteration) -> list[Operation | Op]:
     # Left to itself, LLVM waits for loads into registers ahead of the arithmetic that should hide them.
     pin = [ops.PinOrder()] if iteration.stores else []
     return [ops.Barrier(), *iteration.loads, *pin, *iteration.work, *pin, *iteration.stores]
+
+
+def _play_ping_pong(unit: Unit, turn: Operation, iteration: _Iteration) -> None:
+    head, loop, block = ops.Turn.of(turn), turn.parent, 2 * unit.target.compute_unit.simds * unit.target.wave
+    plan = PingPong.of(unit, block, head.stages, find(loop, ops.LoadOperand.OP_NAME, ops.Mma.OP_NAME))
+    assert plan is not None
+    _arrange(turn, list(plan.order(unit, head.ring, iteration.loads, iteration.work, iteration.stores)))
+    ops.Turn.update(turn, ping_pong=False)
+    late = at_least(symbol(WAVE), unit.target.compute_unit.simds)
+    with before(loop):
+        ops.Barrier(before_turn=head.ring).create()
+        with ops.If(late).build():
+            ops.HandOver().create()
+    with after(loop), ops.If(1 - late).build():
+        ops.HandOver().create()
 
 
 def _arrange(turn: Operation, order: Sequence[Operation | Op]) -> None:

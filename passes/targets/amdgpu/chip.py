@@ -33,6 +33,7 @@ def _dwords_of(argument: Type) -> int:
 
 
 class AmdChip(Chip):
+    lds_immediate_bytes = 1 << 16
     register_address_space = 5
 
     def load(self, place: Place, kind: Type) -> Value:
@@ -67,6 +68,9 @@ class AmdChip(Chip):
 
     def pin_order(self) -> None:
         rocdl.SchedBarrier(0)
+
+    def set_priority(self, level: int) -> None:
+        rocdl.SetPrioOp(level)
 
     def uniform(self, value: Value) -> Value:
         return emit.intrinsic("amdgcn.readfirstlane", value.type, value)

@@ -55,6 +55,7 @@ CDNA2 = Target(
     compute_unit=ComputeUnit(registers=512, granule=8, addressable=512, waves=8, lds_bytes=64 * KIB),
     matrix_instructions=instructions.CDNA2,
     gemm=Machine(_CDNA_TILINGS, Tiling(64, 64, 64, 256, 2), 512),
+    ping_pong=True,
     preloaded_dwords=14,
     lane_bytes=(4,),
     cache_bits=CacheBits({"stream": _GLC | _SLC, "bypass": _GLC}, {"stream": _GLC | _SLC}),
@@ -70,7 +71,7 @@ CDNA3 = replace(
     # A loop over tiles costs about eight registers, which the largest tile has not got to spare.
     grid_shaping=GridShaping(cached_bytes=32 << 20, persistent_iterations=0),
     matrix_instructions=instructions.CDNA3,
-    gemm=Machine((*_CDNA_TILINGS, Tiling(256, 256, 128, 512, 1, tight=True)), Tiling(64, 64, 64, 256, 2), 1024),
+    gemm=Machine((*_CDNA_TILINGS, Tiling(256, 256, 128, 512, 1, cycles=4100, tight=True)), Tiling(64, 64, 64, 256, 2), 1024),
     cache_bits=CacheBits(
         {"stream": _NT, "bypass": _SC0 | _SC1 | _NT},
         {"stream": _NT, "bypass": _SC0 | _SC1 | _NT},

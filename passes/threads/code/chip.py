@@ -54,6 +54,7 @@ def _from_words(words: Sequence[Value], kind: Type) -> Value:
 class Chip(ABC):
     """One for each vendor. Differences between that vendor's chips come from `unit.target`."""
 
+    lds_immediate_bytes: int | None = None  # the reach of an LDS instruction's constant offset, if it is short
     register_address_space: int
 
     def __init__(self, unit: Unit) -> None:
@@ -80,6 +81,9 @@ class Chip(ABC):
 
     def pin_order(self) -> None:  # noqa: B027 (optional)
         """Keeps the instruction scheduler from moving anything across this place, if it can be told."""
+
+    def set_priority(self, level: int) -> None:  # noqa: B027 (optional)
+        """Lets the wave issue ahead of those with a lower level, if the chip has priorities."""
 
     def uniform(self, value: Value) -> Value:
         """An i32 that a wave shares, moved to a scalar register if the chip has them."""

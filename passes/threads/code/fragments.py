@@ -12,6 +12,16 @@ from tilekernel.passes.threads.code.conversions import interleave, parts_of
 from tilekernel.passes.threads.code.lanes import Chunk, Lanes
 
 
+def operand_rows(tile: ops.Tile) -> int:
+    """How many of a matrix operand's fragments there are for the same terms."""
+    layout = tile.layout
+    return len({layout.layout(0, step * layout.threads)[0] for step in range(layout.steps)})
+
+
+def rows_meant(operand: ops.Operand, rows: int) -> range:
+    return range(operand.part * rows // operand.parts, (operand.part + 1) * rows // operand.parts)
+
+
 class Fragments:
     """Keeps the fragments that a stretch of straight code reads and writes as values, until `store` ends it."""
 
@@ -48,7 +58,20 @@ class Fragments:
         tile = self.unit.tile(operand.tile)
         rows = tile.layout.steps * terms // tile.shape[-1]
         start = (operand.first_term + first) // terms * rows
-        return [self._fragment(tile.name, step) for step in range(start, start + rows)]
+        return [self._fragment(tile.name, start + row) for row in rows_meant(operand, rows)]
+
+    def _steps_of_sums(self, mma: ops.Mma) -> list[int]:
+        steps = self.unit.tile(mma.acc).layout.steps
+        across = operand_rows(self.unit.tile(mma.rhs.tile)) if mma.lhs.parts * mma.rhs.parts > 1 else steps
+        return [m * across + n for m in rows_meant(mma.lhs, steps // across) for n in rows_meant(mma.rhs, across)]
+
+    def read_sums(self, mma: ops.Mma) -> list[Value]:
+        """Those that the parts of its operands add to."""
+        return [self._fragment(mma.acc, step) for step in self._steps_of_sums(mma)]
+
+    def write_sums(self, mma: ops.Mma, sums: Iterable[Value]) -> None:
+        for step, fragment in zip(self._steps_of_sums(mma), sums, strict=True):
+            self.write(mma.acc, [fragment], step)
 
     def pick(self, name: str, registers: Sequence[int]) -> Lanes:
         """The elements in some of the thread's registers."""

@@ -16,6 +16,7 @@ from tilekernel.passes.layout.registers import ThreadLayout
 from tilekernel.passes.targets.instructions import ROW, TERM, TransposingRead
 from tilekernel.passes.threads.code import emit
 from tilekernel.passes.threads.code.chip import Chip, Place
+from tilekernel.passes.threads.code.fragments import Fragments, operand_rows, rows_meant
 from tilekernel.passes.threads.code.lanes import Lanes
 from tilekernel.passes.threads.code.memory_access import MemoryAccess
 from tilekernel.passes.threads.code.points import Points
@@ -89,14 +90,23 @@ class OperandLoad:
         busy = {THREAD: symbol(THREAD) % addressed.threads}
         return Blocks(tuple(position.substitute(busy) for position in blocks.origin), blocks.sub, blocks.steps)
 
-    def build(self, reader: OperandReader) -> Lanes:
-        """The elements in the order of the result's registers. `reader` is over `blocks`."""
-        first, read = self.op.source.first_term // self.result.shape[TERM] * self.received.steps, self.transposing
-        steps = range(first, first + self.received.steps)
-        parts = [reader.read_transposed(step, read) if read else reader.read(step) for step in steps]
-        order = permutation(self.received, self.result.layout, self.result.shape)
+    def build(self, reader: OperandReader, fragments: Fragments) -> None:
+        """Fills the result, or the part of it that is meant. `reader` is over `blocks`."""
+        source, layout, read = self.op.source, self.result.layout, self.transposing
+        first = source.first_term // self.result.shape[TERM] * self.received.steps
+        order, rows = permutation(self.received, layout, self.result.shape), operand_rows(self.result)
         assert order is not None
-        return Lanes(self.result.element, [place for part in parts for place in part.places]).pick(order)
+        steps = [step for step in range(layout.steps) if step % rows in rows_meant(source, rows)]
+        places = {
+            step: [divmod(order[step * layout.per_step + n], self.received.per_step) for n in range(layout.per_step)]
+            for step in steps
+        }
+        parts = {
+            part: reader.read_transposed(first + part, read) if read else reader.read(first + part)
+            for part in sorted({part for each in places.values() for part, _ in each})
+        }
+        for step, each in places.items():
+            fragments.fill(self.result.name, Lanes(self.result.element, [parts[p].places[n] for p, n in each]), step)
 
 
 def _turned(layout: ThreadLayout) -> ThreadLayout:

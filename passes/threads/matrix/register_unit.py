@@ -141,7 +141,7 @@ class RegisterUnit(MatrixUnit):
 
     def lower(self, scope: Scope, mma: ops.Mma, fragments: Fragments) -> None:
         instruction = self.instruction_of(mma)
-        (a, b), sums = instruction.elements, fragments.read(mma.acc)
+        (a, b), sums = instruction.elements, fragments.read_sums(mma)
         multiply = self.builder(replace(instruction, elements=(a.part, b.part)) if a.is_complex else instruction)
 
         def add_products(left: list[Value], right: list[Value], sums: list[Value]) -> list[Value]:
@@ -152,7 +152,7 @@ class RegisterUnit(MatrixUnit):
         for term in range(0, self.unit.tile(mma.rhs.tile).shape[TERM], instruction.k):
             left, right = (fragments.of_terms(operand, term, instruction.k) for operand in (mma.lhs, mma.rhs))
             sums = add(left, right, sums)
-        fragments.write(mma.acc, sums)
+        fragments.write_sums(mma, sums)
 
 
 def _share(layout: Layout, axis: int) -> Layout:

@@ -1,0 +1,70 @@
+"""Ping-pong loops give the right sums, with no race that the simulator can find, and keep the matrix units busy."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import tilekernel as tk
+from gemm.kit import exact, whole_numbers
+from tilekernel.explain.report import build_report
+from tilekernel.source import Source
+
+ONE_LINE = """kernel k(a: {kind}[M, K], b: {kind}[N, K], out c: f32[M, N]) {{
+  gemm c[m, n] = dot(a[m, k], b[n, k]) with tile = [128, 256, {depth}], block = 512, {schedule}
+}}"""
+BY_HAND = """kernel k(a: f16[M, K], b: f16[K, N], out c: f32[M, N], out last: f16[M, 32]) {{
+  grid i in 0:M:256, j in 0:N:128 with block = 512 {{
+    lds sa: f16[256, 32]
+    lds sb: f16[32, 128]
+    reg acc: f32[256, 128] = 0
+    for k in 0:K:32 with {schedule} {{
+      copy sa = a[i:+256, k:+32]
+      copy sb = b[k:+32, j:+128]
+      gemm acc += sa @ sb
+    }}
+    copy c[i:+256, j:+128] = acc
+    copy last[i:+256, :] = sa
+  }}
+}}"""
+
+
+def loaded(text, target, **sizes):
+    source = Source.of(text, "k.tk")
+    assert "s_setprio" in source.stage("k", target, source.typical_example("k", target, sizes), "asm")
+    return tk.loads(text, device=f"sim:{target}").k
+
+
+@pytest.mark.parametrize(
+    ("target", "kind", "depth", "schedule"),
+    [
+        ("gfx950", "bf16", 64, "stages = 2, split = tiles"),
+        ("gfx950", "f8e4m3fn", 128, "stages = 3, split = 2"),
+        ("gfx942", "f16", 64, "stages = 1, split = tiles"),
+    ],
+)
+def test_one_line(target, kind, depth, schedule):
+    text, rng = ONE_LINE.format(kind=kind, depth=depth, schedule=schedule), np.random.default_rng(0)
+    kernel = loaded(text, target, M=100, N=250, K=1024)
+    for iterations in (1, 2, 3, 6.5, 7):
+        a, b = (whole_numbers(rng, kind, rows, int(iterations * depth)) for rows in (100, 250))
+        assert_array_equal(kernel(a, b), exact(a) @ exact(b).T)
+
+
+@pytest.mark.parametrize(("target", "schedule"), [("gfx950", "stages = 2"), ("gfx942", "stages = 2, via = buffer")])
+def test_by_hand_with_a_tile_that_is_read_after_the_loop(target, schedule):
+    kernel, rng = loaded(BY_HAND.format(schedule=schedule), target, N=128), np.random.default_rng(0)
+    for depth in (64, 160):
+        a, b = whole_numbers(rng, "f16", 256, depth), whole_numbers(rng, "f16", depth, 128)
+        c, last = kernel(a, b)
+        assert_array_equal(c, exact(a) @ exact(b))
+        assert_array_equal(last, a[:, -32:])
+
+
+@pytest.mark.parametrize(("target", "kind"), [("gfx942", "bf16"), ("gfx950", "f16"), ("gfx950", "f8e4m3fn")])
+def test_the_default_loop_of_a_large_product(target, kind):
+    text = f"kernel k(a: {kind}[M, K], b: {kind}[N, K], out c: bf16[M, N]) {{ gemm c[m, n] = dot(a[m, k], b[n, k]) }}"
+    source = Source.of(text, "k.tk")
+    facts = source.typical_example("k", target, dict.fromkeys("MNK", 8192))
+    launch = build_report(source, "k", target, facts, False, False).launches[0]
+    assert launch.loop.busy >= 0.92 and launch.registers.spilled_bytes == 0
+    assert {access.slowdown for tile in launch.body.lds for access in tile.accesses} == {1}

@@ -124,6 +124,7 @@ class For(Op, regions=("body",)):
     count: Index
     schedule: Schedule = field(default_factory=dict)
     independent: bool = False  # no iteration depends on another through global memory
+    unrolled: bool = False  # in the end, each of its few iterations has code of its own
 
     def verify(self, site: Site) -> None:
         check_schedule(self.schedule)

@@ -221,7 +221,7 @@ class _Outliner:
         counter = body.add_argument(count.type, operation.location)
         self._lower_block(body, {op.name: counter})
         loop = scf.ForOp(emit.constant(count.type, 0), count, emit.constant(count.type, 1))
-        emit.keep_rolled(loop)
+        emit.set_unrolling(loop, op.unrolled)
         self._adopt(operation, 0, loop.body)
         counter.replace_all_uses_with(loop.induction_variable)
 

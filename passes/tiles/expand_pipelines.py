@@ -12,7 +12,7 @@ register tile and a store from it. `schedule-loops` then moves the loads up, and
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
 from tilekernel.core import statements as st
@@ -67,6 +67,8 @@ class _Expansion:
         # Two slots leave a load too little time. So where a slot is read early, it is filled again in the same turn.
         early = self.ping_pong.early if self.ping_pong and head.stages == 2 else ()
         self.early = [copy for copy in self.transfers if ops.Write.of(children(copy)[-1]).buffer in early]
+        # Unrolled once round the ring, a loop finds each slot at a constant address.
+        self.unrolling = 2 if self.ping_pong and head.stages == 2 else 1
         self.early_slot = ops.Slot(self.unit.fresh(head.stage), head.stages) if self.early else None
         self.held = {copy: self.unit.fresh("prefetched") for copy in self.prefetches}
 
@@ -93,18 +95,24 @@ class _Expansion:
         engines, count = CountedEngine.of_grid(self.scope, self.block), self.head.count
         straight = StraightCopies(self.scope, engines, self.produce, self.later)
         iterations = self.scope.simplify(maximum(straight.iterations(count) - self.slot.ahead, 0))
+        iterations = iterations // self.unrolling * self.unrolling
         if iterations != 0:
             ops.Define(name := self.unit.fresh("steady"), iterations, count + 1).create()
             iterations = symbol(name)
         return iterations, tuple(straight.assumed)
 
     @contextmanager
-    def _turns(self, count: Index, *slots: ops.Slot | None, ping_pong: bool = False) -> Iterator[Index]:
-        """Builds a loop in which the ring turns once in each iteration."""
-        name = self.unit.fresh("turn")
-        with ops.For(name, count, independent=self.head.independent).build():
+    def _turns(
+        self, count: Index, *slots: ops.Slot | None, ping_pong: bool = False, together: int = 1
+    ) -> Iterator[Index]:
+        """Builds a loop in which the ring turns once in each iteration. So many are unrolled `together`."""
+        name, inner = self.unit.fresh("turn"), None
+        loop = ops.For(name, count // together, independent=self.head.independent)
+        if together > 1:
+            inner = replace(loop, name=self.unit.fresh("turn"), count=Index.of(together), unrolled=True)
+        with loop.build(), inner.build() if inner else nullcontext():
             ops.Turn(self.ring.name, self.ring.stages, tuple(filter(None, slots)), ping_pong).create()
-            yield symbol(name)
+            yield symbol(name) * together + (symbol(inner.name) if inner else 0)
 
     def _fill(self, assumed: tuple[Index, ...] | None = None) -> None:
         """Builds the prologue. With `assumed`, all of its iterations exist and those limits hold in them."""
@@ -119,7 +127,10 @@ class _Expansion:
         """With `assumed`, each iteration has a later one to load for, and those limits hold there."""
         head, steady = self.head, assumed is not None
         slots = ops.Slot(head.stage, 0), self.slot, self.early_slot if steady else None
-        with self._turns(stop - start, *slots, ping_pong=steady and self.ping_pong is not None) as number:
+        # A tail whose copies have no branch can keep the schedule, and with it the few registers that it needs.
+        ping_pong = self.ping_pong is not None and (steady or not (self.transfers or head.keeps_last))
+        unrolling = self.unrolling if steady else 1
+        with self._turns(stop - start, *slots, ping_pong=ping_pong, together=unrolling) as number:
             ops.Define(head.name, start + number, head.count).create()
             for operation in self.consume:
                 operation.clone()

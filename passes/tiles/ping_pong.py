@@ -70,12 +70,14 @@ class PingPong:
         reads, products = (list(filter(kind.matches, work)) for kind in (ops.LoadOperand, ops.Mma))
         last_read = self.phases - (1 if self.stages > 1 else 2)
         for phase in range(self.phases):
-            yield ops.Priority(1)
+            due = [copy for copy, when in copies.items() if when == phase]
+            # Stores go first, as they free registers for the reads.
+            yield from (ops.Priority(1), *(copy for copy in due if copy in stores), ops.PinOrder())
             for part in range(phase, phase + 1 if phase < last_read else self.phases * (phase == last_read)):
                 for operation in reads:
                     if (load := ops.LoadOperand.of(operation)).result in self.parted or part == 0:
                         yield _changed(operation, replace(load, source=self._part(load.result, load.source, part)))
-            yield from (copy for copy, when in copies.items() if when == phase)
+            yield from (copy for copy in due if copy not in stores)
             yield from (ops.PinOrder(), ops.Priority(0))
             yield from (ops.Barrier(before_turn=ring if phase == self.phases - 1 else None), ops.PinOrder())
             for operation in products:

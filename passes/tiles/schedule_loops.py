@@ -74,6 +74,7 @@ def _play_ping_pong(unit: Unit, turn: Operation, iteration: _Iteration) -> None:
     assert plan is not None
     _arrange(turn, list(plan.order(unit, head.ring, iteration.loads, iteration.work, iteration.stores)))
     ops.Turn.update(turn, ping_pong=False)
+    loop = loop.parent if ops.For.of(loop).unrolled else loop
     late = at_least(symbol(WAVE), unit.target.compute_unit.simds)
     with before(loop):
         ops.Barrier(before_turn=head.ring).create()

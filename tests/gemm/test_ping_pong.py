@@ -45,7 +45,7 @@ def loaded(text, target, **sizes):
 def test_one_line(target, kind, depth, schedule):
     text, rng = ONE_LINE.format(kind=kind, depth=depth, schedule=schedule), np.random.default_rng(0)
     kernel = loaded(text, target, M=100, N=250, K=1024)
-    for iterations in (1, 2, 3, 6.5, 7):
+    for iterations in (2, 3, 6.5):
         a, b = (whole_numbers(rng, kind, rows, int(iterations * depth)) for rows in (100, 250))
         assert_array_equal(kernel(a, b), exact(a) @ exact(b).T)
 

@@ -1,7 +1,7 @@
 """Accesses through a buffer descriptor, where masking a lane takes no branch and moving on takes a scalar add."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mlir.dialects import rocdl
 
@@ -36,6 +36,7 @@ class BufferRange:
     tensor: ops.Tensor
     origin: Index
     reach: Index
+    rows_alike: bool = False  # a lane is masked in all of its rows or in none, so they can share its offset
 
     @staticmethod
     def over(
@@ -50,13 +51,18 @@ class BufferRange:
     def operands(self, offset: Index, limits: Sequence[Index]) -> tuple[Value, Value, Value]:
         """The descriptor, the lane's offset and the scalar offset. Where a limit is negative, a load gives zeros."""
         size, base = self.tensor.element.whole_bytes, emit.address("global", self.tensor.name, 0)
-        lane = emit.index(self.scope.simplify(offset - self.origin) * size)
+        within, origin = self.scope.simplify(offset - self.origin), self.origin
+        if self.rows_alike:
+            rows = self.scope.split_host(within - within.offset).get((), Index.of(0))
+            if all(factor > 0 for factor in rows.terms.values()) and self.scope.is_nonnegative(within - rows):
+                within, origin = within - rows, origin + rows
+        lane = emit.index(within * size)
         if limits:
             lane = emit.select(emit.test(limits), lane, _OUT_OF_RANGE)
         if self._origin_is_small():
-            return descriptor(self.scope.unit.target, base), lane, emit.index(self.origin * size)
+            return descriptor(self.scope.unit.target, base), lane, emit.index(origin * size)
         return (
-            descriptor(self.scope.unit.target, emit.byte_offset(base, emit.index(self.origin * size, 64))),
+            descriptor(self.scope.unit.target, emit.byte_offset(base, emit.index(origin * size, 64))),
             lane,
             emit.i32(0),
         )
@@ -95,4 +101,7 @@ class BufferAccess(MemoryAccess):
         if len(steps) < len(axes) or any(gather.name in origin.symbols for gather in statement.gathers):
             return memory
         covered = BufferRange.over(memory.scope, tensor, origin, steps)
+        masked = {name for limit in memory.scope.within(axes).needed(access.limits) for name in limit.symbols}
+        if covered and all(stride == 1 or axis.name not in masked for axis, (_, stride) in zip(axes, steps)):
+            covered = replace(covered, rows_alike=True)
         return cls(memory.chip, memory.scope, tensor, memory.place, memory.widest, covered)

@@ -71,7 +71,9 @@ CDNA3 = replace(
     # A loop over tiles costs about eight registers, which the largest tile has not got to spare.
     grid_shaping=GridShaping(cached_bytes=32 << 20, persistent_iterations=0),
     matrix_instructions=instructions.CDNA3,
-    gemm=Machine((*_CDNA_TILINGS, Tiling(256, 256, 128, 512, 1, cycles=4100, tight=True)), Tiling(64, 64, 64, 256, 2), 1024),
+    gemm=Machine(
+        (*_CDNA_TILINGS, Tiling(256, 256, 128, 512, 1, cycles=4100, tight=True)), Tiling(64, 64, 64, 256, 2), 1024
+    ),
     cache_bits=CacheBits(
         {"stream": _NT, "bypass": _SC0 | _SC1 | _NT},
         {"stream": _NT, "bypass": _SC0 | _SC1 | _NT},

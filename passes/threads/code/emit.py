@@ -238,8 +238,9 @@ def seldom(condition: Value, exact: Callable[[], Sequence[Value]], usual: Sequen
     return choose(unlikely, exact, lambda: usual, [value.type for value in usual])
 
 
-def keep_rolled(loop: Any) -> None:
-    loop.attributes["loop_annotation"] = ir.Attribute.parse("#llvm.loop_annotation<unroll = <disable = true>>")
+def set_unrolling(loop: Any, unrolled: bool) -> None:
+    how = "full" if unrolled else "disable"
+    loop.attributes["loop_annotation"] = ir.Attribute.parse(f"#llvm.loop_annotation<unroll = <{how} = true>>")
 
 
 def mark_rare(branch: Any) -> None:

@@ -159,10 +159,25 @@ class IndexCode:
         if atom.op in ("div", "mod"):
             return self._divide(atom.op, *atom.args)
         bits = 64 if atom.op in ("shl", "shr") else self.width(*atom.args)
+        if atom.op == "xor" and len(operands := _xor_operands(atom.as_index)) > 2:
+            return self._long_xor(operands, bits)
         left, right = (self.value(arg, bits) for arg in atom.args)
         if atom.op in _INSTRUCTIONS:
             return emit.binary(_INSTRUCTIONS[atom.op], left, right)
         return shift(atom.op, left, right, signed=True)
+
+    def _long_xor(self, operands: Sequence[Index], bits: int) -> Value:
+        """Gathers their constants in one, so that the steps of a twisted swizzle come to share a few addresses."""
+        constant, values = 0, []
+        for operand in operands:
+            variable = operand - operand.offset
+            low, high = self.scope.interval(variable)
+            if 0 <= low <= high < _SMALL and operand.offset > 0:
+                step = math.gcd(*variable.terms.values())
+                if not operand.offset & (1 << int(high).bit_length()) - (step & -step or 1):
+                    constant, operand = constant ^ operand.offset, variable
+            values.append(self.value(operand, bits))
+        return emit.binary("xor", reduce(lambda a, b: emit.binary("xor", a, b), values), constant)
 
     def _divide(self, op: str, dividend: Index, divisor: Index) -> Value:
         bits, constant = self.width(dividend, divisor), divisor.constant
@@ -190,6 +205,13 @@ class IndexCode:
         doubled = emit.resize(emit.binary("shl", left, 1), 64)
         wide = emit.binary("mul", doubled, emit.resize(self._argument(IndexArgument(multiplier, 32)), 64))
         return emit.binary("lshr", emit.resize(emit.binary("lshr", wide, 32), 32), self.value(exponent, 32))
+
+
+def _xor_operands(index: Index) -> list[Index]:
+    atoms = [atom for monomial in index.terms for atom in monomial]
+    if len(atoms) == 1 and atoms[0].op == "xor" and atoms[0].as_index == index:
+        return [operand for argument in atoms[0].args for operand in _xor_operands(argument)]
+    return [index]
 
 
 def _small_quotient(value: Value, divisor: int, low: int, high: int) -> Value:

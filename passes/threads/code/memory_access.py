@@ -160,7 +160,7 @@ class MemoryAccess:
         bits, name = self.element.bits, self.scope.unit.fresh("element")
         whole = emit.integer(width * bits)
         loop = scf.ForOp(emit.i32(0), emit.i32(width), emit.i32(1), [emit.constant(whole, 0)])
-        emit.keep_rolled(loop)
+        emit.set_unrolling(loop, False)
         with ir.InsertionPoint(loop.body):
             ops.Bind(name, Element.I32, Index.of(width)).create([loop.induction_variable])
             at, (low, high) = offset + symbol(name), self._span()

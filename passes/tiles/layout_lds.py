@@ -21,6 +21,9 @@ from tilekernel.passes.threads.copies.transfers import Transfer, transfer_of
 from tilekernel.passes.tiles.lds_probes import PROBES
 from tilekernel.passes.tiles.residency import spare_lds
 
+# Rows for each phase, and twists. The later ones are for reads that take rows in fours, eight apart.
+_TWISTS = ((1, 1), (2, 1), (2, 2), (1, 5), (1, 4), (1, 2))
+
 
 def run(unit: Unit) -> None:
     for grid in unit.steps(ops.Grid):
@@ -71,8 +74,8 @@ def _candidates(unit: Unit, tile: ops.Tile) -> Iterator[LdsLayout]:
                 yield LdsLayout(granule=granule, rows_per_phase=rows, phases=phases)
         for pad in (16, 32, 8, 4):
             if pad == 8 and phases > 1:  # before the paddings that make accesses narrower
-                for rows in (1, 2):
-                    yield LdsLayout(granule=granule, rows_per_phase=rows, phases=phases, twist=1)
+                for rows, twist in _TWISTS:
+                    yield LdsLayout(granule=granule, rows_per_phase=rows, phases=phases, twist=twist)
                 if phases >= 8:  # for transposing reads, which take 32 bytes from each of two bands of rows
                     yield LdsLayout(granule=2 * granule, phases=phases // 2, twist=phases // 4)
                     yield LdsLayout(granule=4 * granule, phases=2)  # for reads of 64 bytes from each of two rows

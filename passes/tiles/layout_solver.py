@@ -43,6 +43,13 @@ def view_of(access: st.Access, axes: Sequence[st.Axis]) -> Layout | None:
     return Layout(len(access.at), tuple((digit,) for digit in digits.values()))
 
 
+def _has_longer_runs(layout: ThreadLayout) -> bool:
+    """Whether a thread's pieces are runs of a matrix's row, and the next piece goes on where one ends."""
+    if not (layout.separated and layout.sub == (1, layout.per_step) and layout.per_step > 1):
+        return False
+    return layout.in_blocks_of((1, layout.layout.extents[-1])).per_step > layout.per_step
+
+
 class LayoutSolver:
     """`operands` are the register tiles that matrix instructions read. `tiles` has the layouts chosen so far.
 
@@ -59,6 +66,8 @@ class LayoutSolver:
     ) -> None:
         self.unit, self.scope, self.block = scope.unit, scope, block
         self.tiles, self.operands = tiles, operands
+        # A map takes these a whole run of a row at a time, even if that spans the registers of several instructions.
+        self._in_rows = {*operands, *(name for name, layout in tiles.items() if _has_longer_runs(layout))}
         self._folds = {name: fold for fold in folds for name in fold.sources}
         self._results = {name for fold in folds for name in fold.results}
         self._reduced = {self.unit.tile(name).shape: fold.axes for name, fold in self._folds.items()}
@@ -118,7 +127,7 @@ class LayoutSolver:
         for access, view in each.views.items():
             if access.buffer in names and view and (inverse := view.invert()):
                 tile, held = self.unit.tile(access.buffer), self.tiles[access.buffer]
-                held = held.in_blocks_of((1, tile.shape[-1])) if tile.name in self.operands else held.in_blocks()
+                held = held.in_blocks_of((1, tile.shape[-1])) if tile.name in self._in_rows else held.in_blocks()
                 whole = all(reach >= size for reach, size in zip(view.extents, tile.shape))
                 if whole and (layout := held.through(inverse)) and layout.covers(each.extents):
                     return layout.in_blocks()

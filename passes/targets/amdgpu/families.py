@@ -1,4 +1,4 @@
-"""AMD's chip families, one record each. The figures for products are estimates, not measurements."""
+"""AMD's chip families, one record each. The figures for products are estimates; `cycles` are the timing model's."""
 
 from dataclasses import replace
 
@@ -26,7 +26,7 @@ _TH_NT, _TH_HT, _TH_LU, _DEVICE, _SYSTEM = 1, 2, 3, 2 << 3, 3 << 3
 # Measured on MI300X, MI350X and W7900: docs/empirical-lds in github.com/nod-ai/amd-shark-ai.
 _ORDER_OF_32_BANKS, _ORDER_OF_64_BANKS = (0, 5, 1, 4, 2, 7, 3, 6), (0, 3, 5, 6, 1, 2, 4, 7)
 
-# An estimate, which docs/gemm.md works out. A chip that loads through registers anyway gains too little from packing.
+# An estimate, which docs/gemm.md works out.
 _PACKING = Packing("buffer", "amdgcn", least_uses=4096, least_terms=1 << 37)
 
 _CDNA_TILINGS = (
@@ -68,11 +68,17 @@ CDNA3 = replace(
     fp8_types=FNUZ_FP8,
     typical_units=304,
     die_units=38,
-    # A loop over tiles costs about eight registers, which the largest tile has not got to spare.
-    grid_shaping=GridShaping(cached_bytes=32 << 20, persistent_iterations=0),
+    grid_shaping=GridShaping(cached_bytes=32 << 20, persistent_iterations=32),
+    packing=_PACKING,
     matrix_instructions=instructions.CDNA3,
     gemm=Machine(
-        (*_CDNA_TILINGS, Tiling(256, 256, 128, 512, 1, cycles=4100, tight=True)), Tiling(64, 64, 64, 256, 2), 1024
+        (
+            *_CDNA_TILINGS,
+            Tiling(256, 256, 128, 512, 1, cycles=4100, tight=True),
+            Tiling(128, 256, 128, 512, 1, cycles=2290),
+        ),
+        Tiling(64, 64, 64, 256, 2),
+        1024,
     ),
     cache_bits=CacheBits(
         {"stream": _NT, "bypass": _SC0 | _SC1 | _NT},
@@ -98,15 +104,16 @@ CDNA4 = replace(
     gemm=Machine(
         (
             Tiling(128, 128, 128, 256, 2, 2),
-            Tiling(256, 256, 128, 512, 2, tight=True),
+            Tiling(256, 256, 128, 512, 2, cycles=2050, tight=True),
+            Tiling(128, 256, 128, 512, 3, cycles=1180),
             Tiling(64, 64, 128, 256, 3, 2),
             Tiling(16, 128, 256, 256, 2, 2),
             Tiling(128, 16, 256, 256, 2, 2),
         ),
         Tiling(64, 64, 64, 256, 2),
         2048,
+        bytes=44,
     ),
-    packing=_PACKING,
     lane_bytes=(16, 4),
     lane_swaps=(16, 32),
 )

@@ -11,6 +11,7 @@ from tilekernel.passes.threads.matrix.register_unit import RegisterUnit
 
 class MatrixCores(RegisterUnit):
     name = "amdgcn"
+    run_of_results = 8  # 16 bytes of a 16-bit result
 
     def builder(self, instruction: MatrixInstruction) -> Callable[[Value, Value, Value], Value]:
         numbers = {argument: argument.split(":") for argument in instruction.call if ":" in argument}

@@ -49,6 +49,8 @@ class _Side:
 
 
 class RegisterUnit(MatrixUnit):
+    run_of_results = 0  # the neighbours in a row that a lane should have of narrow products, over several instructions
+
     @abstractmethod
     def builder(self, instruction: MatrixInstruction) -> Callable[[Value, Value, Value], Value]:
         """What builds the instruction from one fragment each of its A, B and C."""
@@ -119,11 +121,12 @@ class RegisterUnit(MatrixUnit):
         if product.rhs.turned and product.run == widest and sums.inputs[REGISTER][0].stride == 1:
             # A lane then reads the rows that one lane wrote, and one address serves them all.
             rhs = replace(rhs, interleaved=math.gcd(rhs.instructions, widest))
-        columns = _in_runs(_share(sums, COLUMN), _run_of_sums(sums, rhs))
+        columns = self._columns(product, sums, rhs)
         terms = _in_runs(_share(operands[1].tiled(REGISTER, depth // instruction.k, TERM), TERM), run)
 
         def feed(layout: Layout, side: _Side, axis: int, slabs: int) -> Feed:
-            held = side.spread(layout, ROW).tiled(REGISTER, depth // instruction.k, TERM).along(TERM, terms)
+            held = side.spread(layout, ROW) if axis == ROW else columns(layout, ROW)
+            held = held.tiled(REGISTER, depth // instruction.k, TERM).along(TERM, terms)
             held = held.tiled(LANE, rhs.waves, ROW if axis == COLUMN else None)
             held = held.tiled(LANE, lhs.waves, ROW if axis == ROW else None).tiled(REGISTER, slabs, TERM)
             read = side.transposing.name if side.transposing else None
@@ -131,13 +134,22 @@ class RegisterUnit(MatrixUnit):
 
         feeds = (
             feed(operands[0], lhs, ROW, product.k // depth if product.lhs.in_registers else 1),
-            feed(operands[1].along(ROW, columns), rhs, COLUMN, 1),
+            feed(operands[1], rhs, COLUMN, 1),
         )
-        wave = lhs.spread(rhs.spread(sums.along(COLUMN, columns), COLUMN), ROW)
+        wave = lhs.spread(columns(sums, COLUMN), ROW)
         whole = ThreadLayout.of(wave.tiled(LANE, rhs.waves, COLUMN).tiled(LANE, lhs.waves, ROW), sums.sizes[REGISTER])
         rows, width = wave.extents
         description = f"{instruction.name}, {rows} x {width} for each of {math.prod(waves)} waves"
         return Arrangement(instruction.name, description, whole, depth, feeds)
+
+    def _columns(self, product: Product, sums: Layout, rhs: _Side) -> Callable[[Layout, int], Layout]:
+        """What takes an axis from one instruction's columns to one wave's, renumbered for the stores of the result."""
+        wave, run = _share(rhs.spread(sums, COLUMN), COLUMN), self.run_of_results
+        narrow = product.rhs.element.bits <= 16 and product.rhs.k_last and not product.whole_rows
+        if run and narrow and rhs.interleaved == 1 and wave.sizes[REGISTER] % run == 0:
+            return lambda layout, axis: rhs.spread(layout, axis).along(axis, _in_runs(wave, run))
+        within = _in_runs(_share(sums, COLUMN), _run_of_sums(sums, rhs))
+        return lambda layout, axis: rhs.spread(layout.along(axis, within), axis)
 
     def lower(self, scope: Scope, mma: ops.Mma, fragments: Fragments) -> None:
         instruction = self.instruction_of(mma)

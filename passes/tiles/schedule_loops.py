@@ -18,7 +18,7 @@ from tilekernel.passes.ir.dialect import Op, Operation, after, before, children,
 from tilekernel.passes.ir.names import scalars_for
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.blocks import WAVE
-from tilekernel.passes.tiles.ping_pong import PingPong
+from tilekernel.passes.tiles.ping_pong import PingPong, ping_pong_block
 
 
 def run(unit: Unit) -> None:
@@ -69,8 +69,8 @@ def _loads_first(iteration: _Iteration) -> list[Operation | Op]:
 
 
 def _play_ping_pong(unit: Unit, turn: Operation, iteration: _Iteration) -> None:
-    head, loop, block = ops.Turn.of(turn), turn.parent, 2 * unit.target.compute_unit.simds * unit.target.wave
-    plan = PingPong.of(unit, block, head.stages, find(loop, ops.LoadOperand.OP_NAME, ops.Mma.OP_NAME))
+    head, loop = ops.Turn.of(turn), turn.parent
+    plan = PingPong.of(unit, ping_pong_block(unit), head.stages, find(loop, ops.LoadOperand.OP_NAME, ops.Mma.OP_NAME))
     assert plan is not None
     _arrange(turn, list(plan.order(unit, head.ring, iteration.loads, iteration.work, iteration.stores)))
     ops.Turn.update(turn, ping_pong=False)

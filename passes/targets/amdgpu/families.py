@@ -26,7 +26,7 @@ _TH_NT, _TH_HT, _TH_LU, _DEVICE, _SYSTEM = 1, 2, 3, 2 << 3, 3 << 3
 # Measured on MI300X, MI350X and W7900: docs/empirical-lds in github.com/nod-ai/amd-shark-ai.
 _ORDER_OF_32_BANKS, _ORDER_OF_64_BANKS = (0, 5, 1, 4, 2, 7, 3, 6), (0, 3, 5, 6, 1, 2, 4, 7)
 
-# An estimate, which docs/gemm.md works out.
+# An estimate, which docs/gemm.md works out. A chip that loads through registers anyway gains too little from packing.
 _PACKING = Packing("buffer", "amdgcn", least_uses=4096, least_terms=1 << 37)
 
 _CDNA_TILINGS = (
@@ -69,13 +69,12 @@ CDNA3 = replace(
     typical_units=304,
     die_units=38,
     grid_shaping=GridShaping(cached_bytes=32 << 20, persistent_iterations=32),
-    packing=_PACKING,
     matrix_instructions=instructions.CDNA3,
     gemm=Machine(
         (
             *_CDNA_TILINGS,
             Tiling(256, 256, 128, 512, 1, cycles=4100, tight=True),
-            Tiling(128, 256, 128, 512, 1, cycles=2290),
+            Tiling(128, 256, 128, 512, 1, cycles=2100),
         ),
         Tiling(64, 64, 64, 256, 2),
         1024,
@@ -105,7 +104,7 @@ CDNA4 = replace(
         (
             Tiling(128, 128, 128, 256, 2, 2),
             Tiling(256, 256, 128, 512, 2, cycles=2050, tight=True),
-            Tiling(128, 256, 128, 512, 3, cycles=1180),
+            Tiling(128, 256, 128, 512, 3, cycles=1130),
             Tiling(64, 64, 128, 256, 3, 2),
             Tiling(16, 128, 256, 256, 2, 2),
             Tiling(128, 16, 256, 256, 2, 2),
@@ -114,6 +113,7 @@ CDNA4 = replace(
         2048,
         bytes=44,
     ),
+    packing=_PACKING,
     lane_bytes=(16, 4),
     lane_swaps=(16, 32),
 )

@@ -1,6 +1,5 @@
 """The host's time for a warm call of a C header's function, on NVIDIA: python benchmarks/header_overhead.py"""
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -67,7 +66,7 @@ def main() -> int:
         tkc = [sys.executable, "-m", "tilekernel", "compile", "kernels.tk", "--target", "sm_90", "-o", "kernels.h"]
         for command in (tkc, ["nvcc", "-O2", "-arch=sm_90", "main.cu", "-lcuda", "-o", "main"]):
             subprocess.run(command, cwd=folder, check=True)
-        for line in subprocess.check_output([os.path.join(folder, "main")], text=True).splitlines():
+        for line in subprocess.check_output([Path(folder, "main")], text=True).splitlines():
             name, _, time = line.partition("=")
             report.row(name, microseconds=float(time))
     return report.finish()

@@ -45,6 +45,7 @@ def test_tkc_runs_from_an_installed_copy(package, tmp_path):
         return subprocess.check_output([sys.executable, *arguments], cwd=tmp_path, env=environment, text=True)
 
     assert python("-c", "import tilekernel.passes as p; print(p.__file__)").startswith(str(site))
+    assert "tk_run(" in python("-c", "from tilekernel.header.sources import runtime_text; print(runtime_text())")
     run = [site / "bin" / "tkc", "run", "transpose.tk", "--kernel", "transpose", "--device", "sim:gfx942"]
     python(*run, "src=src.npy", "--out", "results")
     assert np.array_equal(np.load(tmp_path / "results" / "dst.npy"), matrix.T)

@@ -1,6 +1,6 @@
 """The GEMM and movement workloads from bundles, as shares of their speed from source. Every result is checked.
 
-python benchmarks/bundles.py [gemm] [movement] [random] [--json FILE]
+python benchmarks/bundles.py [gemm] [movement] [images] [random] [--json FILE]
 
 A `default` bundle is told nothing about the calls. A `listed` one is given their shapes.
 """
@@ -18,13 +18,13 @@ from pathlib import Path
 import gemm
 import torch
 from harness import Report, seconds, warm_caches
-from move_workloads import YARDSTICK, Workload, random_permutations
+from move_workloads import RGB_4K, YARDSTICK, Workload, random_permutations
 
 import tilekernel as tk
 from tilekernel.runtime.cache import digest
 from tilekernel.runtime.description import describe_device
 
-PARTS = ("gemm", "movement", "random")
+PARTS = ("gemm", "movement", "images", "random")
 _KINDS = ("default", "listed")
 _ROUNDS, _REPEATS = 3, 9
 
@@ -68,7 +68,7 @@ def move(workload: Workload) -> Call:
 def calls_of(part: str, count: int) -> list[Call]:
     if part == "gemm":
         return [*(product("nt", shape) for shape in gemm.SHAPES), product("bias_gelu", gemm.FUSED)]
-    return list(map(move, YARDSTICK if part == "movement" else random_permutations(count, seed=0)))
+    return list(map(move, {"movement": YARDSTICK, "images": RGB_4K, "random": random_permutations(count, 0)}[part]))
 
 
 def shape_of(kernel: tk.Kernel, tensors: dict[str, torch.Tensor]) -> dict[str, int]:

@@ -80,7 +80,7 @@ class _Family:
         """Of variants that rank alike, the earlier runs."""
         large, medium = _Case(self._resized(_LARGE)), _Case(self._resized(_MEDIUM))
         yield from (_Case(self._resized(elements)) for elements in (_LARGE, _TYPICAL, _BULKY, _MEDIUM, _SMALL))
-        yield from map(_Case, self._lopsided())
+        yield from self._lopsided()
         yield from self._sums()
         if self.stream_k:
             # Any one call is best served by a tile that happens to fit it. Stream-K is nearly as good for them all.
@@ -102,12 +102,13 @@ class _Family:
             yield (huge := _Case(self._resized(_HUGE), fortran))
             yield replace(huge, padded=True, unaligned=True)
 
-    def _lopsided(self) -> Iterator[dict[str, int]]:
+    def _lopsided(self) -> Iterator[_Case]:
         for size in (self.sizes if len(self.sizes) <= _MOST_VARIED else self.innermost)[:_MOST_VARIED]:
             if self.matrices and self.typical[size] > _SHORT:
-                yield self._resized(_LARGE, {size: _SKINNY})
-        if not self.multiplies:
-            yield from (self._resized(_LARGE, {size: _CHANNELS}) for size in self.innermost[:2] if len(self.sizes) > 1)
+                yield _Case(self._resized(_LARGE, {size: _SKINNY}))
+        for size in self.innermost[:2] if len(self.sizes) > 1 and not self.multiplies else ():
+            pixels = _Case(self._resized(_LARGE, {size: _CHANNELS}))
+            yield from (pixels, replace(pixels, unaligned=True))
 
     def _sums(self) -> Iterator[_Case]:
         """A product has a plan for short sums and one for long. Other reductions fit their registers to the length."""

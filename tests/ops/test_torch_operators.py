@@ -80,6 +80,17 @@ CASES = {
         (4, 2),
         like=lambda x, y: x.index_add(0, rows(x), y[:3]),
     ),
+    "sum": each(lambda ops, x: ops.sum(x, (0, -1), keepdims=True), (2, 3, 2), like=lambda x: x.sum((0, 2), True)),
+    "extremes": each(
+        lambda ops, x: ops.max(x, 1) * (ops.argmax(x, 1) - ops.argmin(x)) + ops.min(x),
+        (2, 3),
+        like=lambda x: x.amax(1) * (x.argmax(1) - x.argmin()) + x.min(),
+    ),
+    "norms": each(
+        lambda ops, x, w, b: ops.softmax(ops.rms_norm(ops.layer_norm(x, w, b)), 0),
+        *((2, 3), (3,), (3,)),
+        like=lambda x, w, b: torch.rms_norm(torch.layer_norm(x, w.shape, w, b), w.shape, eps=1e-6).softmax(0),
+    ),
     "matmul": matmul((2, 1, 2, 3), (2, 3, 2)),
     "einsum": einsum("ij,jk,k->i", (2, 3), (3, 2), (2,)),
 }

@@ -7,11 +7,12 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tilekernel.core.errors import LaunchError
-from tilekernel.ops import attending, indexing, joins, moves, padding, products
+from tilekernel.ops import attending, indexing, joins, moves, padding, products, reductions
 from tilekernel.ops.routing import run
 from tilekernel.ops.steps import Where
 
 __all__ = ["attention", "copy", "einsum", "gather", "join", "matmul", "pad", "permute", "rearrange", "scatter_add"]
+__all__ += ["argmax", "argmin", "layer_norm", "max", "min", "rms_norm", "softmax", "sum"]
 
 
 def copy(src: Any, dtype: Any = None, *, out: Any = None, device: Where = None) -> Any:
@@ -74,6 +75,69 @@ def matmul(a: Any, b: Any, dtype: Any = None, *, out: Any = None, device: Where 
 def einsum(equation: str, *operands: Any, dtype: Any = None, out: Any = None, device: Where = None) -> Any:
     """`numpy.einsum`, as a new array. Operands are contracted two at a time, in an order that keeps the work low."""
     return run(products.einsum, operands, out, device, (equation, dtype))
+
+
+def sum(
+    x: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, out: Any = None, device: Where = None
+) -> Any:
+    """`numpy.sum`, over one axis, several, or all. Narrow floating types are summed in f32."""
+    return run(reductions.reduce, (x,), out, device, ("sum", _frozen(axis), bool(keepdims), dtype))
+
+
+def max(x: Any, axis: Any = None, *, keepdims: bool = False, out: Any = None, device: Where = None) -> Any:
+    """`numpy.max`."""
+    return run(reductions.reduce, (x,), out, device, ("max", _frozen(axis), bool(keepdims), None))
+
+
+def min(x: Any, axis: Any = None, *, keepdims: bool = False, out: Any = None, device: Where = None) -> Any:
+    """`numpy.min`."""
+    return run(reductions.reduce, (x,), out, device, ("min", _frozen(axis), bool(keepdims), None))
+
+
+def argmax(x: Any, axis: int | None = None, *, keepdims: bool = False, out: Any = None, device: Where = None) -> Any:
+    """`numpy.argmax`: the first position of the largest element, or of a NaN, as i64."""
+    return run(reductions.reduce, (x,), out, device, ("argmax", _frozen(axis), bool(keepdims), None))
+
+
+def argmin(x: Any, axis: int | None = None, *, keepdims: bool = False, out: Any = None, device: Where = None) -> Any:
+    """`numpy.argmin`."""
+    return run(reductions.reduce, (x,), out, device, ("argmin", _frozen(axis), bool(keepdims), None))
+
+
+def softmax(x: Any, axis: Any = -1, dtype: Any = None, *, out: Any = None, device: Where = None) -> Any:
+    """`exp(x)` over its sum along one axis or several."""
+    return run(reductions.softmax, (x,), out, device, (_frozen(axis), dtype))
+
+
+def rms_norm(
+    x: Any,
+    weight: Any = None,
+    eps: float = 1e-6,
+    *,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    device: Where = None,
+) -> Any:
+    """`x / sqrt(mean(x * x) + eps) * weight`, by default over the last axis, or over as many as `weight` has."""
+    given = reductions.given_factors(weight, None)
+    return run(reductions.norm, (x, *given.values(), eps), out, device, ("rms_norm", _frozen(axis), (*given,), dtype))
+
+
+def layer_norm(
+    x: Any,
+    weight: Any = None,
+    bias: Any = None,
+    eps: float = 1e-5,
+    *,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    device: Where = None,
+) -> Any:
+    """The `rms_norm` of `x` less its mean, plus `bias`."""
+    given = reductions.given_factors(weight, bias)
+    return run(reductions.norm, (x, *given.values(), eps), out, device, ("layer_norm", _frozen(axis), (*given,), dtype))
 
 
 def attention(

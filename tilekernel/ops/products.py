@@ -4,7 +4,7 @@
 |---|---|
 | sums nothing | `copy` or `reorder` |
 | has rows or columns, and a type that `dot` takes | `gemm` |
-| any other | `atomic` |
+| any other | `compute`, with a `sum` |
 """
 
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,7 @@ from tilekernel.core.elements import Element
 from tilekernel.ops.arguments import einsum_type, matmul_type, promoted, result_layout, result_type
 from tilekernel.ops.axes import Tensor, fit, is_small, labelled_axes, real_type, shared_rank, simplified
 from tilekernel.ops.equations import Equation, Term
-from tilekernel.ops.moves import copy, plan_move
+from tilekernel.ops.moves import plan_move
 from tilekernel.ops.operation import Operation, Procedure
 from tilekernel.ops.patterns import singles
 from tilekernel.ops.steps import Step, Where
@@ -62,7 +62,7 @@ def _plan_contraction(
     contraction = _Contraction(operands, result, equation, lengths, varying, arithmetic)
     if turns := contraction.lone_sums():
         return _in_turns(equation, arithmetic, element, [*turns, (0, 1)])
-    return contraction.plan(out is not None)
+    return contraction.plan()
 
 
 def _best_order(terms: Sequence[Term], output: Term, lengths: Mapping[int, int]) -> list[tuple[int, ...]]:
@@ -136,16 +136,14 @@ class _Contraction:
         )
         return [(0,), (0,)] if first and second else [(0,)] if first else [(1,)] if second else []
 
-    def plan(self, has_out: bool) -> Step | Procedure:
+    def plan(self) -> Step | Procedure:
         kinds = self._kinds()
         if not kinds["k"]:
             step = self._elementwise(kinds)
         elif factors := self._factor_types():
             step = self._gemm(kinds, factors)
-        elif has_out or self.result.element is not self._sum_type:  # atomics need a new, zeroed array
-            return self._converted_afterwards
         else:
-            step = self._atomic(kinds)
+            step = self._sum(kinds)
         return step if fit(*step.inputs, step.output) else self._on_dense_copies
 
     def _kinds(self) -> dict[str, list[int]]:
@@ -199,21 +197,12 @@ class _Contraction:
             inputs, out, factors = _real_factors(tensors, types)
         return Step("matmul", f"gemm {out} = dot({', '.join(factors)})", inputs, out, self.result)
 
-    @property
-    def _sum_type(self) -> Element:
-        """One that atomics take."""
-        has_complex = any(operand.element.is_complex for operand in self.operands)
-        element = self.arithmetic if has_complex else real_type(self.arithmetic)
-        return element if element.bits >= 32 else Element.F32 if element.is_float else Element.I32
-
-    def _atomic(self, kinds: Mapping[str, Sequence[int]]) -> Step:
-        inputs, out, factors = _real_factors(self._tensors(kinds, "p"), [real_type(self._sum_type)] * 2)
-        update = "|=" if self.arithmetic is Element.BOOL else "+="
-        return Step("sum", f"atomic {out} {update} {' * '.join(factors)}", inputs, out, self.result)
-
-    def _converted_afterwards(self, arrays: Sequence[Any], out: Any, device: Where) -> Any:
-        total = _contract(arrays, None, device, self.equation, self.arithmetic, self._sum_type)
-        return copy([total], out, device, self.result.element)
+    def _sum(self, kinds: Mapping[str, Sequence[int]]) -> Step:
+        """The language widens narrow terms by itself. A sum of `bool` is an "or"."""
+        *inputs, out = self._tensors(kinds, "pk")
+        reduction, times = ("max", " & ") if self.arithmetic is Element.BOOL else ("sum", " * ")
+        term = times.join(_converted(tensor, self.arithmetic) for tensor in inputs)
+        return Step("sum_of", f"compute {out} = {reduction}({term})", inputs, out, self.result)
 
     def _on_dense_copies(self, arrays: Sequence[Any], out: Any, device: Where) -> Any:
         """For too many axes. In arrays that are ordered by kind, the axes of each kind merge."""

@@ -11,10 +11,10 @@ import torch
 
 from tilekernel.core.errors import LaunchError
 from tilekernel.kernel import device_name
-from tilekernel.ops import attending, indexing, joins, moves, padding, products
+from tilekernel.ops import attending, indexing, joins, moves, padding, products, reductions
 from tilekernel.ops.arguments import axis_number, named_type, permutation, width_pairs
 from tilekernel.ops.operation import Operation
-from tilekernel.ops.pytorch import gradients, operators
+from tilekernel.ops.pytorch import gradients, operators, reducing
 from tilekernel.ops.pytorch.operators import Tensor
 from tilekernel.ops.steps import Where
 
@@ -25,6 +25,10 @@ def call(operation: Operation, arguments: Sequence[Any], out: Any, device: Where
     like = next(each for each in (*arguments, out) if isinstance(each, torch.Tensor))
     if operation is padding.pad:
         return _stored(_pad(_tensor(arguments[0], like), arguments[1], options[0], device_name(device)), out)
+    if operation is reductions.reduce or operation is reductions.softmax or operation is reductions.norm:
+        count, dtype = len(arguments) - (operation is reductions.norm), _result_type(options[-1], out)
+        given = [*(_tensor(each, like) for each in arguments[:count]), *arguments[count:]]
+        return _stored(reducing.call(operation, given, options, dtype, device_name(device)), out)
     tensors = [_tensor(each, like) for each in arguments]
     if operation is padding.extend:
         return _stored(_extend(tensors[0], options[0], options[1], device_name(device)), out)
@@ -38,7 +42,7 @@ def call(operation: Operation, arguments: Sequence[Any], out: Any, device: Where
     if operation is indexing.gather:
         axis = axis_number(options[0], tensors[0].dim() or 1)
         return _stored(operators.gather(tensors[0], tensors[1], axis, device_name(device)), out)
-    dtype = _torch_type(options[-1]) if options[-1] is not None else None if out is None else out.dtype
+    dtype = _result_type(options[-1], out)
     return _stored(_converting(operation, tensors, options, dtype, device_name(device)), out)
 
 
@@ -104,6 +108,10 @@ def _tensor(value: Any, like: Tensor) -> Tensor:
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _torch_type(dtype: Any) -> Any:
     return operators.torch_type(named_type(dtype))
+
+
+def _result_type(dtype: Any, out: Tensor) -> Any:
+    return _torch_type(dtype) if dtype is not None else None if out is None else out.dtype
 
 
 def _stored(result: Tensor, out: Tensor) -> Tensor:

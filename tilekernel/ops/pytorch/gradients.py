@@ -1,13 +1,14 @@
 """The gradients of the operators. Each is made of those operators and of views, so it has a gradient in turn."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 
 from tilekernel.ops.arguments import replaced
 from tilekernel.ops.equations import Equation, Term
-from tilekernel.ops.pytorch import operators
+from tilekernel.ops.pytorch import operators, reducing
 from tilekernel.ops.pytorch.attention_gradient import attention_gradients
 from tilekernel.ops.pytorch.operators import Tensor
 
@@ -183,5 +184,11 @@ def register() -> None:
     _register(operators.gather, _gather, lambda table, indices, *_: [indices])
     _register(operators.scatter_add, _scatter_add, lambda target, indices, *_: [indices])
     _register(operators.attention, attention_gradients, lambda q, k, v, attn_mask, *_: [q, k, v, attn_mask])
+    _register(reducing.total, reducing.sum_gradient, lambda *_: ())
+    _register(reducing.softmax, reducing.softmax_gradient, lambda x, *_: [x])
+    for extreme in (reducing.largest, reducing.least):
+        _register(extreme, partial(reducing.extreme_gradient, extreme), lambda x, *_: [x])
+    for norm, centres in ((reducing.rms_norm, False), (reducing.layer_norm, True)):
+        _register(norm, partial(reducing.norm_gradients, centres), lambda x, weight, *_: [x, weight])
     _register(operators.matmul, _matmul, lambda a, b, *_: _multipliers([a, b]))
     _register(operators.einsum, _einsum, lambda equation, operands, *_: _multipliers(operands))

@@ -100,6 +100,30 @@ def test_knobs_follow_the_kernel_and_leave_out_what_is_set():
     assert {tile[::3] for tile in knobs(core, "nchw_to_nhwc", C=3)[0, "tile"]} >= {(1, 3)}
 
 
+NORM = """kernel norm(x: f32[M, N], out y: f32[M, N], out rank: i32[M], out seen: i32[]) {
+  let square[m, n] = x[m, n] * x[m, n]
+  let mean[m] = sum(square[m, n]) / N
+  compute y[m, n] = x[m, n] * rsqrt(mean[m] + 1)
+  atomic seen += 1 into rank[m]
+}"""
+
+
+def test_one_statement_decides_the_launch_of_a_reduction():
+    by_site = {site: {key for at, key in knobs(NORM, "norm") if at == site} for site in range(3)}
+    assert by_site == {0: set(), 1: {"block", "occupancy", "load_cache"}, 2: {"store_cache"}}
+
+
+def test_no_knob_breaks_an_invariant_sum():
+    text = "kernel k(a: f16[M, K], b: f16[K, N], out c: f16[M, N]) { gemm c = a @ b with reduce = invariant }"
+    assert set(knobs(text, "k")) == {(0, "order"), (0, "store_cache")}
+
+
+def test_a_kernel_with_a_reduction_and_old_values_is_tuned(tkc, timed):
+    Path("k.tk").write_text(NORM)
+    printed = tkc(f"{TUNE} --budget 2 --jobs 1 --reference --no-store")
+    assert ((1, "block", 64),) in timed and "wrong" not in printed
+
+
 @pytest.fixture
 def timed(tkc, monkeypatch):
     """`block = 128` halves the time. The list holds the clauses of all that was timed."""

@@ -5,8 +5,8 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from tilekernel.compiler.clauses import Site, sites
-from tilekernel.compiler.program import For, Grid, Kernel, within
+from tilekernel.compiler.clauses import Site, is_tunable, sites
+from tilekernel.compiler.program import Definition, For, Grid, Kernel, within
 from tilekernel.core import launch_facts
 from tilekernel.core.index import total
 from tilekernel.core.schedule import ScheduleValue
@@ -41,15 +41,25 @@ class Knob:
 
 
 def knobs_of(kernel: Kernel, target: Target, facts: Mapping[str, int]) -> list[Knob]:
-    """Keys that the source or an override sets have none."""
-    knobs = []
+    """Keys that the source or an override sets have none, and nor do those that could break `reduce = invariant`."""
+    knobs, reduced = [], set[str]()
     for number, site in enumerate(sites(kernel)):
-        if isinstance(site, Statement) and not site.combine and "tile" not in site.schedule:
-            dot = _product(site)
-            tiles, longest = _product_tiles(site, dot, facts) if dot else _move_tiles(site, facts)
-            knobs.append(Knob(number, "tile", tuple(dict.fromkeys(tiles)), longest))
-        knobs += [Knob(number, key, tuple(values)) for key, values in _choices(site, target) if _is_free(site, key)]
-    return [knob for knob in knobs if knob.values]
+        choices, tiles = _choices(site, target), None
+        if isinstance(site, Statement):
+            follows = any(read.buffer in reduced for read in site.reads())
+            if dot := _product(site):
+                tiles = _product_tiles(site, dot, facts)
+            elif follows or site.reductions():
+                reduced.add(site.target.buffer)
+                choices = _reduction_choices(site, starts=not follows)
+            elif isinstance(site, Definition):
+                continue
+            elif not site.combine:
+                tiles = _move_tiles(site, facts)
+        if tiles and "tile" not in site.schedule:
+            knobs.append(Knob(number, "tile", tuple(dict.fromkeys(tiles[0])), tiles[1]))
+        knobs += [Knob(number, key, tuple(values)) for key, values in choices if _is_free(site, key)]
+    return [knob for knob in knobs if knob.values and is_tunable(kernel, knob.key)]
 
 
 def _statements(site: Site) -> list[Statement]:
@@ -69,7 +79,7 @@ def _is_free(site: Site, key: str) -> bool:
 def _choices(site: Site, target: Target) -> Iterator[tuple[str, Iterable[ScheduleValue]]]:
     """The keys that matter most come first."""
     multiplies = any(map(_product, _statements(site)))
-    atomic = isinstance(site, Statement) and site.combine
+    atomic = isinstance(site, Statement) and site.combine and not multiplies
     if atomic:
         yield "space", ("global", "lds")
     elif not isinstance(site, Grid):
@@ -88,6 +98,16 @@ def _choices(site: Site, target: Target) -> Iterator[tuple[str, Iterable[Schedul
     if not multiplies:
         yield "load_cache", ("stream",)
     if not atomic:
+        yield "store_cache", ("stream",)
+
+
+def _reduction_choices(statement: Statement, starts: bool) -> Iterator[tuple[str, Iterable[ScheduleValue]]]:
+    """Statements share a reduction's launch only if they agree on it, so only the one that `starts` it has a say."""
+    if starts:
+        yield "block", (64, *_BLOCKS)
+        yield "occupancy", (2, 4, 8, 16)
+        yield "load_cache", ("stream",)
+    if not (isinstance(statement, Definition) or statement.combine):
         yield "store_cache", ("stream",)
 
 
@@ -143,7 +163,9 @@ def _move_tiles(statement: Statement, facts: Mapping[str, int]) -> Tiles:
 
 def _fastest_first(statement: Statement, access: Access, facts: Mapping[str, int]) -> Sequence[Axis]:
     """The axes that move `access`, by how far one step does."""
-    offset = total(at * facts[str(launch_facts.stride(access.buffer, axis))] for axis, at in enumerate(access.at))
+    # A named value and a tensor of rank 0 have no strides among the facts.
+    strides = [facts.get(str(launch_facts.stride(access.buffer, axis)), 1) for axis in range(len(access.at))]
+    offset = total(at * stride for at, stride in zip(access.at, strides))
     origin = dict.fromkeys(offset.symbols, 0) | dict(facts)
     axes = [axis for axis in statement.axes if axis.name in offset.symbols and _length([axis], facts) > 1]
     return sorted(axes, key=lambda axis: abs(offset.evaluate(origin | {axis.name: 1}) - offset.evaluate(origin)))

@@ -76,6 +76,15 @@ def test_hidden_costs(tkc, statement, arguments, costs):
     assert bool(section) == bool(costs) and [text for text in costs if text not in section] == []
 
 
+@pytest.mark.parametrize(("verb", "warns"), [("gemm", True), ("atomic", False)])
+def test_a_warning_where_scattered_updates_could_be_lost(tkc, verb, warns):
+    Path("k.tk").write_text(f"""kernel k(a: f16[M, K], b: f16[N, K], rows: i32[M], inout y: f32[S, N]) {{
+      {verb} y[rows[m], n] += dot(a[m, k], b[n, k]) with tile = [16, 16, 16]
+    }}""")
+    printed = tkc("explain k.tk M=16 N=16 K=16 --target gfx942")
+    assert ("Warnings\n  Line 2: where the positions that scatter into y repeat" in printed) == warns
+
+
 def test_no_advice_is_to_change_a_type_or_an_operator(tkc):
     Path("k.tk").write_text(
         """kernel product(a: f32[M, M], out c: f32[M, M]) { gemm c = a @ a }

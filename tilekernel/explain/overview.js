@@ -23,6 +23,7 @@ function overview(kernel) {
   const heading = (text) => element("h2", {}, text);
   const named = (what, n) => (kernel.launches.length > 1 ? `${what} ${n + 1}` : what);
   return [
+    kernel.warnings.length ? [heading("Warnings"), bullets(kernel.warnings)] : [],
     kernel.launches.map((launch, n) => [
       heading(named("Launch", n)),
       element(

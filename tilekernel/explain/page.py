@@ -48,6 +48,7 @@ def _kernel(report: Report, tuned: Sequence[str]) -> dict[str, Any]:
         "title": text.title(report),
         "wave": report.target.wave,
         "banks": report.target.lds_banks,
+        "warnings": report.warnings,
         "serves": report.serves,
         "notes": [*tuned, *report.notes],
         "costs": hidden_costs(report),

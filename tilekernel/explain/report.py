@@ -14,6 +14,7 @@ from tilekernel.explain import listings, tiles
 from tilekernel.explain.guards import describe_guards
 from tilekernel.explain.listings import Line
 from tilekernel.explain.machine_code import Instruction, Registers, instructions_of, registers_of, resident_groups
+from tilekernel.explain.pitfalls import pitfalls
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Operation, uses_within
 from tilekernel.passes.ir.unit import Unit
@@ -77,6 +78,7 @@ class Report:
     steps: list[Step]
     launches: list[LaunchReport]
     stages: dict[str, list[Line]]
+    warnings: list[str]
 
     @property
     def units(self) -> int:
@@ -171,7 +173,16 @@ def build_report(
         launches = [_timed(launch, text, target, watcher.facts[str(UNITS)]) for launch in launches]
     serves = describe_guards(watcher.guards, kernel.interface)
     return Report(
-        kernel.interface, target, watcher.facts, general, serves, watcher.notes, watcher.steps, launches, watcher.stages
+        kernel.interface,
+        target,
+        watcher.facts,
+        general,
+        serves,
+        watcher.notes,
+        watcher.steps,
+        launches,
+        watcher.stages,
+        list(pitfalls(kernel)),
     )
 
 

@@ -81,6 +81,7 @@ def how_shared(partition: StreamK) -> str:
 
 def render_text(report: Report, tuned: Sequence[str]) -> str:
     sections = {
+        "Warnings": report.warnings,
         "This variant serves calls where": report.serves,
         "Choices": [*tuned, *report.notes],
         "Hidden costs": hidden_costs(report),

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from harness import Report, seconds, warm_caches
+from harness import REPEATS, Report, seconds, warm_caches
 
 import tilekernel as tk
 
@@ -99,9 +99,9 @@ def compile_only(job: Job) -> None:
     prepare(job)
 
 
-def speeds(shape: Shape, runs: dict[str, Run]) -> dict[str, float]:
+def speeds(shape: Shape, runs: dict[str, Run], repeats: int = REPEATS) -> dict[str, float]:
     """The runs take turns, in both orders, as the card slows down when it warms up."""
-    rounds = [{name: seconds(runs[name]) for name in list(runs)[:: (-1) ** turn]} for turn in range(_ROUNDS)]
+    rounds = [{name: seconds(runs[name], repeats) for name in list(runs)[:: (-1) ** turn]} for turn in range(_ROUNDS)]
     medians = {name: statistics.median(each[name] for each in rounds) for name in runs}
     return {name: 2 * shape[0] * shape[1] * shape[2] / time / 1e12 for name, time in medians.items()}
 

@@ -61,7 +61,11 @@ class TileReduction:
 
     def at_once(self, placed: st.Statement, limits: Sequence[Index]) -> list[st.Expr]:
         """`placed` has the terms at the tile's point. They count where all of `limits` are >= 0."""
-        return self._results(self._terms(placed, limits), self.reduced)
+        if self.schedule.get("reduce") != "invariant":
+            return self._results(self._terms(placed, limits), self.reduced)
+        self.begin()  # as in a loop, so that even a zero has the same sign
+        self.add(placed, limits)
+        return self.end()
 
     def begin(self) -> None:
         """Gives each thread states of its own, which meet only at the `end`."""

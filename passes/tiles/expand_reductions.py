@@ -20,7 +20,7 @@ from tilekernel.passes.ir.scope import Scope, block_size
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.folds import layout_for_folding, power_of_two_below
 from tilekernel.passes.tensors.axes import length
-from tilekernel.passes.tensors.reductions.orientation import TERMS_PER_THREAD, Orientation
+from tilekernel.passes.tensors.reductions.orientation import TERMS_PER_THREAD, Orientation, is_invariant
 
 
 def run(unit: Unit) -> None:
@@ -39,7 +39,7 @@ def _reduce(scope: Scope, statement: st.Statement, block: int) -> list[st.Expr]:
     reduced = reduction_of(statement).axes
     terms, room = length(reduced).constant, TERMS_PER_THREAD * block // length(statement.axes).offset
     named = ({axis.name for axis in reduced} & st.symbols_of(read) and read for read in statement.reads())
-    if terms and any(read and scope.unit.space(read.buffer) == "reg" for read in named):
+    if terms and not is_invariant(statement) and any(read and scope.unit.space(read.buffer) == "reg" for read in named):
         # The terms are in registers already, and are folded as they lie.
         return TileReduction(scope, statement, statement.axes + reduced, reduced, None).at_once(statement, ())
     orientation = Orientation.of(scope.unit, statement)

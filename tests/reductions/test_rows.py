@@ -1,6 +1,7 @@
 """Whole-tensor reductions: which statements share a launch, and that each plan gives the reference's results."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from reductions.kit import blank, checked, normal, numbers, run
 from tilekernel.compiler import pipeline
 from tilekernel.core.elements import Element
 from tilekernel.core.records import Launch, Scratch
+from tilekernel.passes.targets.table import TARGETS
 from tilekernel.runtime.sim import SimDevice
 
 SOFTMAX = """
@@ -52,7 +54,7 @@ def test_the_general_variant_takes_a_softmax_in_one_pass(one_device, shape):
     x[:1] = -np.inf
     text = "kernel k(x: f32[M, N], inout y: f32[M]) { compute y[m] = sum(exp(x[m, n] - max(x[m, j]))) }"
     run(text, one_device, True, 1e-6, x=x, y=blank(shape[0]))
-    assert pipeline.emit_stage(checked(text), "gfx942", None, "tiles").count('"tk.for"') == 1
+    assert pipeline.emit_stage(checked(text), "gfx942", None, "tiles").count('reach = "workgroup"') == 1
 
 
 NORM_AND_GROUPS = """
@@ -119,16 +121,26 @@ def test_a_stencil_is_written_out(one_device):
     assert (compiled.launches, compiled.scratch, plan_of(compiled)) == (1, [], "")
 
 
-@pytest.mark.parametrize("columns", [100, 33000])
+@pytest.mark.parametrize("columns", [100, 2900, 9000])
 @pytest.mark.parametrize("positions", ["m, j", "j, m"])
-def test_an_invariant_row_has_the_same_bits_in_any_batch(one_device, columns, positions):
+def test_an_invariant_row_has_the_same_bits_in_any_batch_and_variant(some_device, columns, positions):
     shape = positions.upper().replace("J", "N")
-    text = f"kernel k(x: f32[{shape}], out y: f32[M]) {{ compute y[m] = sum(x[{positions}]) with reduce = invariant }}"
-    kernel, x = tk.loads(text, device=one_device).k, normal(5 if columns > 100 else 700, columns)
-    laid_out = np.ascontiguousarray if positions == "m, j" else lambda rows: np.ascontiguousarray(rows.T)
-    whole = kernel(laid_out(x))
-    for rows in (np.s_[3:4], np.s_[1:4]):
-        assert kernel(laid_out(x[rows])).tobytes() == whole[rows].tobytes()
+    text = (
+        f"kernel k(x: f32[{shape}], inout y: f32[M]) {{ compute y[m] = sum(x[{positions}]) with reduce = invariant }}"
+    )
+    x, results = normal(70 if columns < 9000 else 9, columns), set()
+    for rows, general in ((np.s_[:], False), (np.s_[3:4], False), (np.s_[3:6], True)):
+        part, y = np.ascontiguousarray(x[rows] if positions == "m, j" else x[rows].T), blank(len(x[rows]))
+        run(text, some_device, general, 1e-4, x=part, y=y)
+        results.add(y[3 - (rows.start or 0)].tobytes())
+    assert len(results) == 1
+
+
+@pytest.mark.parametrize(("shape", "schedule"), [((5, 577), ""), ((3, 4095), "with block = 64"), ((2, 33001), "")])
+def test_rows_are_skewed_to_whole_vectors_on_a_chip_that_needs_it(monkeypatch, shape, schedule):
+    monkeypatch.setitem(TARGETS, "gfx942", replace(TARGETS["gfx942"], unaligned_access=False))
+    compiled = run(SOFTMAX % schedule, "sim:gfx942", rtol=1e-5, x=normal(*shape), y=blank(*shape))
+    assert re.search(r"load <4 x \w+>, ptr addrspace\(1\) \S+, align 16", compiled.variant.llvm)
 
 
 LAYER = """

@@ -6,6 +6,7 @@ import pytest
 from reductions.kit import blank, checked, numbers, run
 from tilekernel.compiler import pipeline
 from tilekernel.core.elements import Element
+from tilekernel.runtime.sim import SimDevice
 
 BOTH_WAYS = """
 kernel k(x: f32[{0}, {1}], inout rows: f32[{0}], inout columns: i64[{1}]) {{
@@ -67,3 +68,14 @@ def test_lanes_meet_by_the_chips_own_instructions(target, instructions):
     assembly = pipeline.emit_stage(checked(ROW), target, None, "asm")
     assert [each for each in instructions if each not in assembly] == []
     assert "atom" not in assembly
+
+
+def test_a_row_of_any_length_is_reduced_once_and_may_be_overwritten():
+    text = """fn twice(v) = v * 2
+    kernel k(inout x: f32[M, N]) {
+      grid m in 0:M { compute x[m, n] = exp(twice(x[m, n]) - max(twice(x[m, j]))) / sum(abs(twice(x[m, j]))) }
+    }"""
+    x = numbers(2, 5000)
+    with (device := SimDevice("gfx942")).counting() as counters:
+        run(text, device, rtol=1e-5, x=x)
+    assert counters.total.global_read == 3 * x.nbytes

@@ -147,7 +147,7 @@ def test_a_scalar_of_a_grid_may_be_a_reduction(one_device):
 @pytest.mark.parametrize(
     ("value", "message"),
     [
-        (total(at("x", "m;j"), j="N"), "reads x at other positions than it writes"),
+        (total(apply("mul", at("x", "m;j"), at("w", "n;0")), j="N"), "reads x at other positions than it writes"),
         (total(largest(at("w", "j;i"), i=4), j="N"), "must have a constant size"),
     ],
 )

@@ -25,20 +25,14 @@ def extreme(op: str, element: Element) -> Combiner:
 
 def first_extreme(op: str, element: Element, position: Element = Element.I64) -> Combiner:
     """For `argmin` and `argmax`. The state is a value and its position. A NaN wins, and then the earlier."""
-    (a, b), (at_a, at_b), unsigned = _sides(0, element), _sides(1, position), Element(f"u{position.bits}")
-    # Unsigned, the identity's position of -1 comes after every other.
-    earlier = _apply("lt", Convert(at_a, unsigned), Convert(at_b, unsigned))
-    a_wins = where(_apply("eq", a, b), earlier, _apply("gt" if op == "max" else "lt", a, b))
-    if element.is_float:
-        a_wins = where(_apply("ne", a, a), where(_apply("ne", b, b), earlier, Constant(1, Element.BOOL)), a_wins)
-    return Combiner((_worst(op, element), Constant(-1, position)), (where(a_wins, a, b), where(a_wins, at_a, at_b)))
+    identity = _worst(op, element), Constant(-1, position)
+    return Combiner(identity, tuple(_first_best(op, list(zip(_sides(0, element), _sides(1, position))))))
 
 
 def with_narrow_position(combiner: Combiner) -> Combiner | None:
     """The same with positions in i32, if it is a `first_extreme`."""
-    element = combiner.identity[0].type
-    ops = () if element.is_complex or len(combiner.identity) != 2 else ("max", "min")
-    return next((first_extreme(op, element, Element.I32) for op in ops if combiner == first_extreme(op, element)), None)
+    op = _sought(combiner)
+    return first_extreme(op, combiner.identity[0].type, Element.I32) if op else None
 
 
 def online_softmax(element: Element) -> Combiner:
@@ -51,8 +45,13 @@ def online_softmax(element: Element) -> Combiner:
 
 
 def combine_all(combiner: Combiner, states: Sequence[Sequence[Expr]]) -> Sequence[Expr]:
-    """Joins states in a fixed order. A softmax takes one exponential for each, where pairs would take two."""
-    return _rescaled(states) if len(states) > 1 and _is_softmax(combiner) else _in_pairs(combiner.combine, states)
+    """Joins states in a fixed order, to which further ones that are the identity make no difference.
+
+    A softmax and a search find their extreme first, which takes half the work that pairs would.
+    """
+    if len(states) > 1 and _is_softmax(combiner):
+        return _rescaled(states)
+    return _first_best(op, states) if (op := _sought(combiner)) else _in_pairs(combiner.combine, states)
 
 
 def idle_terms(reduction: Reduce) -> tuple[Expr, ...]:
@@ -65,6 +64,25 @@ def idle_terms(reduction: Reduce) -> tuple[Expr, ...]:
 def _is_softmax(combiner: Combiner) -> bool:
     element = combiner.identity[0].type
     return len(combiner.identity) == 2 and element.is_float and combiner == online_softmax(element)
+
+
+def _sought(combiner: Combiner) -> str | None:
+    """The `op` of a `first_extreme`."""
+    value, *rest = (part.type for part in combiner.identity)
+    is_search = rest in ([Element.I32], [Element.I64]) and not value.is_complex
+    return next((op for op in ("max", "min") if is_search and combiner == first_extreme(op, value, rest[0])), None)
+
+
+def _first_best(op: str, states: Sequence[Sequence[Expr]]) -> list[Expr]:
+    best, position = _in_pairs(partial(_apply, op), [value for value, _ in states]), states[0][1].type
+    # Unsigned, the identity's position of -1 comes after every other.
+    unsigned = Element(f"u{position.bits}")
+    found: list[Expr] = []
+    for value, at in states:
+        wins = _apply("eq", value, best)
+        wins = where(wins, wins, _apply("ne", value, value)) if value.type.is_float else wins
+        found.append(where(wins, Convert(at, unsigned), Constant((1 << position.bits) - 1, unsigned)))
+    return [best, Convert(_in_pairs(partial(_apply, "min"), found), position)]
 
 
 def _rescaled(states: Sequence[Sequence[Expr]]) -> list[Expr]:
@@ -84,7 +102,7 @@ def _decay(distance: Expr) -> Expr:
 
 
 def _in_pairs(join: Callable[[_Item, _Item], _Item], items: Sequence[_Item]) -> _Item:
-    half = len(items) // 2
+    half = (1 << (len(items) - 1).bit_length()) // 2
     return join(_in_pairs(join, items[:half]), _in_pairs(join, items[half:])) if half else items[0]
 
 

@@ -5,7 +5,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 from tilekernel.core import statements as st
-from tilekernel.core.index import Index, at_least, ceildiv, symbol
+from tilekernel.core.index import Index, ceildiv, symbol
+from tilekernel.core.schedule import Schedule
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import location
 from tilekernel.passes.ir.folds import TileReduction, reduction_of
@@ -15,9 +16,9 @@ from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.tensors.axes import Axes
 from tilekernel.passes.tensors.moves.grids import LAUNCH_KEYS
-from tilekernel.passes.tensors.reductions.members import Group, Member
+from tilekernel.passes.tensors.reductions.members import Group, Member, passes_of, walks_of
 from tilekernel.passes.tensors.reductions.orientation import Orientation
-from tilekernel.passes.tensors.reductions.plans import Plan, is_staged
+from tilekernel.passes.tensors.reductions.plans import Plan, is_staged, slack_of
 
 _Element = tuple[str, tuple[Index, ...]]  # a buffer, and a position on the group's axes
 _Load = tuple[_Element, frozenset[Index], Axes]  # with its limits, for the members over some of the tile's axes
@@ -38,18 +39,10 @@ class _Tile:
     loaded: dict[_Load, st.Expr] = field(default_factory=dict)
 
 
-def _passes(group: Group) -> list[int]:
-    """For each member, in which pass over a streamed row it runs, or before which if it walks no row."""
-    found: list[int] = []
-    for member in group.members:
-        after = [0]
-        for number, earlier in zip(found, group.members):
-            pairs = ((earlier, member), (member, earlier))
-            if any(target.buffer == access.buffer for a, b in pairs for target in a.targets for access in b.accesses):
-                waits = earlier.reduces or len(earlier.axes) > len(member.axes)
-                after.append(number + waits)
-        found.append(max(after))
-    return found
+def _streaming(member: Member) -> Member:
+    """In the last pass over a row, which should leave the cache to the rows that will be read again."""
+    policies: Schedule = {"load_cache": "stream", "store_cache": "stream"}
+    return replace(member, statements=tuple(replace(s, schedule={**policies, **s.schedule}) for s in member.statements))
 
 
 class _Writer:
@@ -74,13 +67,13 @@ class _Writer:
         ops.Grid.update(grid, independent=not self._needs_barriers())
 
     def _moved(self, tile: _Tile, place: int, start: Index, length: Index | None) -> _Tile:
-        walked, axis = self.plan.dims[place].walked, self.axes[place]
-        number = start + symbol(axis.name)
-        limits = walked.limits(number) + ([] if length is None else [length - 1 - number])
+        walked, skew, axis = self.plan.dims[place].walked, self.plan.dims[place].skew, self.axes[place]
+        number = start + symbol(axis.name) - skew.substitute(tile.positions)
+        limits = walked.limits(number) + [number] * (skew != 0) + ([] if length is None else [length - 1 - number])
         return _Tile(tile.positions | walked.positions(number), tile.limits | {axis: limits}, dict(tile.written))
 
     def _stream(self, rows: _Tile) -> None:
-        passes, members = _passes(self.group), self.group.members
+        passes, members = passes_of(self.group), self.group.members
         for writer, first in zip(members, passes):
             later = (read.buffer for m, n in zip(members, passes) if n > first for read in m.statement.reads())
             if len(writer.statement.axes) == len(self.group.axes):
@@ -89,20 +82,29 @@ class _Writer:
             own = [member for member, each in zip(members, passes) if each == number]
             self._run([member for member in own if self._axes_of(member) != self.axes], rows, {})
             if walking := [member for member in own if self._axes_of(member) == self.axes]:
-                self._walk(walking, rows)
+                is_last = number + 1 == walks_of(self.group) > 1
+                self._walk(list(map(_streaming, walking)) if is_last else walking, rows, backwards=number % 2 == 1)
 
-    def _walk(self, members: Sequence[Member], rows: _Tile) -> None:
-        """Whole tiles go first, with no masks."""
+    def _walk(self, members: Sequence[Member], rows: _Tile, backwards: bool) -> None:
+        """Whole tiles need no masks. A pass starts where the one before it ended, which is still in the cache."""
         size, length, turn = self.plan.dims[1].size, self.plan.dims[1].walked.length, self.unit.fresh("turn")
         running = {member.numbers: self._reduction(member) for member in members if member.reduces}
         for reduction in running.values():
             reduction.begin()
-        if length // size != 0:
+
+        def whole_tiles() -> None:
             with ops.For(turn, length // size, independent=True).build():
-                self._run(members, self._moved(rows, 1, symbol(turn) * size, None), running)
-        if length % size != 0:
-            with ops.If(at_least(length % size, 1)).build():
-                self._run(members, self._moved(rows, 1, length // size * size, length), running)
+                number = length // size - 1 - symbol(turn) if backwards else symbol(turn)
+                self._run(members, self._moved(rows, 1, number * size, None), running)
+
+        def rest() -> None:
+            with ops.For(last := self.unit.fresh("turn"), ceildiv(left, size), independent=True).build():
+                self._run(members, self._moved(rows, 1, (length // size + symbol(last)) * size, length), running)
+
+        left = length % size + slack_of(self.unit, self.plan.dims[1].skew)
+        parts = [whole_tiles] * (length // size != 0) + [rest] * (left != 0)
+        for part in reversed(parts) if backwards else parts:
+            part()
         for member in members:
             if member.reduces:
                 self._keep(member, rows, running[member.numbers].end())

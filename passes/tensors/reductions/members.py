@@ -13,6 +13,7 @@ from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.tensors.axes import Axes
 from tilekernel.passes.tensors.moves.grids import LAUNCH_KEYS
+from tilekernel.passes.tensors.reductions.orientation import is_invariant
 from tilekernel.passes.tensors.values.hoisting import ONCE
 
 
@@ -30,10 +31,10 @@ class Member:
 
     @staticmethod
     def of(unit: Unit, statements: Sequence[st.Statement], numbers: Sequence[int]) -> "Member":
-        """It has no axes of length 1, and none that only says whether it is needed."""
+        """It drops the axis that says whether it is needed, and those of length 1 unless it is invariant."""
         own = tuple(with_explicit_limits(_without_once(unit, each)) for each in statements)
         member = Member(own, tuple(numbers), not writes_each_place_once(own[0]))
-        kept = tuple(axis for axis in member.axes if axis.extent != 1)
+        kept = tuple(axis for axis in member.axes if axis.extent != 1 or is_invariant(own[0]))
         return member.moved(unit, {axis.name: symbol(axis.name) * (axis in kept) for axis in member.axes}, kept)
 
     @cached_property
@@ -62,7 +63,7 @@ class Member:
 
     def moved(self, unit: Unit, positions: Mapping[str, Index], axes: Axes) -> "Member":
         """Over some of other `axes`, given the position of each of its own. Those may run past its extents."""
-        scope = Scope(unit).within(axes)
+        scope = Scope(unit).within(axis for axis in axes if axis.extent != 1)
 
         def place(index: Index) -> Index:
             return scope.simplify(index.substitute(positions))
@@ -139,3 +140,22 @@ class Group:
     def schedule(self) -> Schedule:
         """Of its launch."""
         return {key: each.schedule[key] for each in self.statements for key in LAUNCH_KEYS if key in each.schedule}
+
+
+def passes_of(group: Group) -> list[int]:
+    """For each member, in which pass over a streamed row it runs, or before which if it walks no row."""
+    found: list[int] = []
+    for member in group.members:
+        after = [0]
+        for number, earlier in zip(found, group.members):
+            pairs = ((earlier, member), (member, earlier))
+            if any(target.buffer == access.buffer for a, b in pairs for target in a.targets for access in b.accesses):
+                waits = earlier.reduces or len(earlier.axes) > len(member.axes)
+                after.append(number + waits)
+        found.append(max(after))
+    return found
+
+
+def walks_of(group: Group) -> int:
+    """How many times a streamed row is read."""
+    return len({number for number, member in zip(passes_of(group), group.members) if member.axes != group.outer})

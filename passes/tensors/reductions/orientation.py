@@ -15,6 +15,7 @@ from tilekernel.passes.tensors.axes import Axes, is_dense, length, offset_of, un
 # Enough loads in flight to cover memory latency, in few enough registers for several waves on a SIMD.
 TERMS_PER_THREAD = 32
 _WIDEST = 8  # elements that a thread takes side by side
+_WIDEST_ACROSS = 4  # where each is another result's, and needs a state and a divisor of its own
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,8 @@ class Flattened:
 
 @dataclass(frozen=True)
 class Orientation:
-    """`lead` is the read that has most of the terms. Along `axis`, it is best read `width` elements at a time.
+    """`lead` is the read that has most of the terms. Along `axis`, it is best read `width` elements at a time, and
+    `line` of them fill a cache line.
 
     An `invariant` one comes from the formulas alone, as strides and alignment change with the size of the batch.
     """
@@ -53,13 +55,14 @@ class Orientation:
     lead: st.Access | None
     axis: st.Axis | None
     is_along_terms: bool
-    width: int
+    line: int
     invariant: bool
     terms_per_thread: int
+    names: frozenset[str] = frozenset()  # of the statement's axes, own and reduced
 
     @staticmethod
     def of(unit: Unit, statement: st.Statement) -> "Orientation":
-        reduced, invariant = reduction_of(statement).axes, statement.schedule.get("reduce") == "invariant"
+        reduced, invariant = reduction_of(statement).axes, is_invariant(statement)
         axes, names = statement.axes + reduced, {axis.name for axis in reduced}
 
         def weight(read: st.Access) -> tuple[int, int, int]:
@@ -68,21 +71,37 @@ class Orientation:
 
         lead = max(statement.reads(), key=weight, default=None)
         terms = TERMS_PER_THREAD * 32 // max(reduction_of(statement).terms[0].type.bits, 32)
-        if lead is None or not lead.at:
-            return Orientation(unit, None, None, True, 1, invariant, terms)
         if invariant:
-            last = next((axis for axis in reversed(axes) if axis.name in lead.at[-1].symbols), None)
-            return Orientation(unit, lead, last, bool(lead.at[-1].symbols & names), _WIDEST, True, terms)
-        axis, width = dense_axis(unit, lead, axes), min(lead.type.count_in(MAX_ACCESS_BYTES), _WIDEST)
-        return Orientation(unit, lead, axis, axis not in statement.axes, width if axis else 1, False, terms)
+            is_along_terms = not (lead and lead.at) or bool(lead.at[-1].symbols & names)
+            return Orientation(unit, lead, None, is_along_terms, LANES_PER_LINE * _WIDEST, True, terms)
+        if lead is None or (axis := dense_axis(unit, lead, axes)) is None:
+            return Orientation(unit, lead, None, True, LANES_PER_LINE, False, terms)
+        line = LANES_PER_LINE * min(lead.type.count_in(MAX_ACCESS_BYTES), _WIDEST)
+        return Orientation(unit, lead, axis, axis in reduced, line, False, terms, frozenset(a.name for a in axes))
+
+    @property
+    def width(self) -> int:
+        return min(self.line // LANES_PER_LINE, _WIDEST if self.is_along_terms else _WIDEST_ACROSS)
 
     def least_rows(self, outer: Sequence[st.Axis]) -> int:
         """The results that a workgroup must take for its loads to fill cache lines."""
         if self.is_along_terms:
             return 1
-        line, rows = LANES_PER_LINE * self.width, length(outer)
-        fewer = () if self.invariant else (size for size in (4, 16) if self.unit.expects_at_most(rows, size))
-        return min(next(iter(fewer), line), line)
+        fewer = () if self.invariant else (size for size in (4, 16) if self.unit.expects_at_most(length(outer), size))
+        return min(next(iter(fewer), self.line), self.line)
+
+    def skew(self, terms: Flattened) -> Index:
+        """How far past a vector's boundary a row starts, on a chip that can access vectors only at those."""
+        unit, lead = self.unit, self.lead
+        if lead is None or self.axis not in terms.axes or terms.run > 1 or unit.target.unaligned_access:
+            return Index.of(0)
+        names = {name for name in st.symbols_of(lead) if not unit.on_host(name)}
+        start = offset_of(unit, lead).substitute({axis.name: 0 for axis in terms.axes})
+        start += unit.tensor(lead.buffer).misalignment
+        is_plain = offset_of(unit, lead).coefficient(self.axis.name) == 1 and names <= self.names
+        if not is_plain or Scope(unit).divides(self.width, start) or unit.expects_at_most(terms.length, self.line):
+            return Index.of(0)
+        return start % self.width
 
     def most_held(self, outer: Sequence[st.Axis], block: int | None = None) -> int:
         """The terms of each of those that fit in its registers."""
@@ -92,7 +111,7 @@ class Orientation:
     def ordered(self, axes: Sequence[st.Axis]) -> Axes:
         """Slowest first."""
         if self.lead is None or self.invariant:
-            return tuple(sorted(axes, key=lambda axis: axis == self.axis))
+            return tuple(axes)
         offset = offset_of(self.unit, self.lead)
         steps = {axis: (slope := offset.coefficient(axis.name)) and self.unit.hint(slope) for axis in axes}
         by_step = sorted(axes, key=lambda axis: -abs(steps[axis] or 0)) if all(steps.values()) else axes
@@ -106,12 +125,14 @@ class Orientation:
         return plain if self.merges(plain.axes, statements) else Flattened(plain.axes, self.width)
 
     def merges(self, axes: Axes, statements: Sequence[st.Statement]) -> bool:
-        if self.invariant:
-            return len(axes) < 2
         scope, positions = Scope(self.unit), unflattened(symbol("flat.id"), axes)
         accesses = (access for statement in statements for access in (statement.target, *statement.reads()))
         formulas = (formula for access in accesses for formula in (offset_of(self.unit, access), *access.limits))
         return all(scope.simplify(each.substitute(positions)).coefficient("flat.id") is not None for each in formulas)
+
+
+def is_invariant(statement: st.Statement) -> bool:
+    return statement.schedule.get("reduce") == "invariant"
 
 
 def dense_axis(unit: Unit, access: st.Access, axes: Sequence[st.Axis]) -> st.Axis | None:

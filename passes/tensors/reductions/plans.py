@@ -1,21 +1,22 @@
 """Chooses a group's tile: how many rows a workgroup takes, and whether it holds them in registers or streams them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tilekernel.core import statements as st
 from tilekernel.core.index import Index, equal, maximum
 from tilekernel.core.launch_facts import UNITS
-from tilekernel.passes.ir.scope import DEFAULT_BLOCK
+from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import LARGE, Unit
 from tilekernel.passes.layout.folds import LANES_PER_LINE, layout_for_folding, power_of_two_above, power_of_two_below
 from tilekernel.passes.layout.registers import ThreadLayout
 from tilekernel.passes.tensors.axes import length
-from tilekernel.passes.tensors.reductions.members import Group, Member
+from tilekernel.passes.tensors.reductions.members import Group, Member, walks_of
 from tilekernel.passes.tensors.reductions.orientation import Flattened, Orientation, dense_axis
 
-STREAMING_BLOCK = 512
-SMALLEST_BLOCK = 128  # for a row that has a workgroup to itself
+_SMALLEST_BLOCK = 128
+_STREAMING_BLOCK = 512
+_INVARIANT_BLOCK = 256
 _LEAST_TERMS_PER_THREAD = 16
 _POINTS_TO_FILL_A_UNIT = 8192
 _MOST_STAGED_BYTES = 32 << 10
@@ -28,6 +29,7 @@ class Dim:
     walked: Flattened
     size: int
     length: Index | None
+    skew: Index = field(default_factory=lambda: Index.of(0))  # the tile starts this far before the row
 
 
 @dataclass(frozen=True)
@@ -39,12 +41,16 @@ class Plan:
     width: int
     block: int
     streams: bool
+    sharers: int | None = None  # the threads that share a row, where the order of its terms depends on that
 
     @property
     def layout(self) -> ThreadLayout:
         sizes = [dim.size for dim in self.dims]
         width = math.gcd(self.width, sizes[self.fastest])
-        return layout_for_folding(sizes, range(1, len(sizes)), self.fastest, width, self.block)
+        if self.sharers is None:
+            return layout_for_folding(sizes, range(1, len(sizes)), self.fastest, width, self.block)
+        sub, order = ([1, self.width], [0, 1]) if self.fastest else ([self.width, 1], [1, 0])
+        return ThreadLayout.blocked(sizes, sub, [power_of_two_below(self.block) // self.sharers, self.sharers], order)
 
     def describe(self) -> str:
         rows, terms = self.dims[0].size, " x ".join(str(dim.size) for dim in self.dims[1:])
@@ -56,11 +62,22 @@ class Plan:
 def can_plan(unit: Unit, group: Group) -> bool:
     """Whether one launch serves the group about as well as several would."""
     orientation = Orientation.of(unit, group.seed.statement)
+    if orientation.invariant:
+        return group.is_flat and all(_has_order_of(orientation, group, member) for member in group.members)
     if not group.is_flat and _held(orientation, group) is None:
         return False
-    if orientation.invariant or not unit.expects_at_most(LARGE, length(group.axes)):
+    if not unit.expects_at_most(LARGE, length(group.axes)):
         return True
     return all(_is_coalesced(orientation, group, member) for member in group.members)
+
+
+def _has_order_of(seed: Orientation, group: Group, member: Member) -> bool:
+    """Whether an invariant member's terms meet as they would in a launch of its own."""
+    if not member.reduces or member is group.seed:
+        return True
+    own = Orientation.of(seed.unit, member.statement)
+    is_alike = (own.is_along_terms, own.terms_per_thread) == (seed.is_along_terms, seed.terms_per_thread)
+    return is_alike and len(member.reduced) == 1 and not member.limits
 
 
 def _is_coalesced(orientation: Orientation, group: Group, member: Member) -> bool:
@@ -86,13 +103,34 @@ def is_staged(orientation: Orientation, group: Group, member: Member) -> bool:
 
 def plan_for(unit: Unit, group: Group) -> Plan:
     orientation = Orientation.of(unit, group.seed.statement)
+    if orientation.invariant:
+        return _invariant(orientation, group)
     if plan := _held(orientation, group):
         return plan
-    block, rows = _given_block(group) or STREAMING_BLOCK, orientation.least_rows(group.outer)
-    terms = orientation.most_held(group.outer, block)
+    # With the largest block, so few rows are under way that a later pass over one finds it in the cache.
+    block = _given_block(group) or (unit.target.max_block if walks_of(group) > 1 else _STREAMING_BLOCK)
     inner = orientation.flattened(group.inner, group.statements)
-    dims = _rows(orientation, group, rows), Dim(inner, terms, inner.length)
+    terms = Dim(inner, orientation.most_held(group.outer, block), inner.length, orientation.skew(inner))
+    dims = _rows(orientation, group, orientation.least_rows(group.outer)), terms
     return Plan(dims, int(orientation.is_along_terms), orientation.width, block, streams=True)
+
+
+def _invariant(orientation: Orientation, group: Group) -> Plan:
+    """Every variant gives a term to the same thread of a row, so all give the same bits.
+
+    A short row leaves out only the threads and steps that would have no terms.
+    """
+    inner, width, along_terms = Flattened(group.inner), orientation.width, orientation.is_along_terms
+    across = 1 if along_terms else orientation.line // width
+    block = max(_given_block(group) or _INVARIANT_BLOCK * (1 if along_terms else 2), across)
+    threads, piece = power_of_two_below(block), width if along_terms else 1
+    sharers = threads // across
+    most = sharers * piece * (orientation.terms_per_thread // width)
+    held = _bounded(orientation.unit, inner, piece, most, Index.of(0))
+    sharers = min(sharers, power_of_two_above(-(-held.size // piece))) if held else sharers
+    rows = threads // sharers * (1 if along_terms else width)
+    dims = _rows(orientation, group, rows), held or Dim(inner, most, inner.length)
+    return Plan(dims, int(along_terms), width, block, held is None, sharers)
 
 
 def _given_block(group: Group) -> int | None:
@@ -117,37 +155,43 @@ def _held(orientation: Orientation, group: Group) -> Plan | None:
     fastest = len(walks) if orientation.is_along_terms else 0
     if orientation.axis in inner:
         fastest = 1 + next(number for number, walk in enumerate(walks) if orientation.axis in walk.axes)
-    line = LANES_PER_LINE * orientation.width
     dims = []
     for number, walk in enumerate(walks, 1):
-        if (dim := _bounded(unit, walk, line if number == fastest else 1, room)) is None:
+        skew = orientation.skew(walk) if is_one else Index.of(0)
+        if (dim := _bounded(unit, walk, orientation.line if number == fastest else 1, room, skew)) is None:
             return None
         dims.append(dim)
         room //= dim.size
     points = power_of_two_above(least_rows * math.prod(dim.size for dim in dims))
     each = orientation.terms_per_thread
     # With too little work to fill the device, what counts is how long one thread takes.
-    if not orientation.invariant and unit.expects_at_most(length(group.axes), UNITS * _POINTS_TO_FILL_A_UNIT):
+    if unit.expects_at_most(length(group.axes), UNITS * _POINTS_TO_FILL_A_UNIT):
         each = max(orientation.width, points // power_of_two_below(given or unit.target.max_block))
     threads = max(points // each, 1)
     along = dims[fastest - 1].size if fastest else least_rows
     threads = max(threads, min(power_of_two_above(along) // orientation.width, LANES_PER_LINE))
-    block = given or (threads if threads >= SMALLEST_BLOCK else DEFAULT_BLOCK)
+    block = given or max(threads, _SMALLEST_BLOCK)
     rows = least_rows * max(power_of_two_below(block) // threads, 1)
     rows *= max(min(_LEAST_TERMS_PER_THREAD, each) * threads // points, 1)
     return Plan((_rows(orientation, group, rows), *dims), fastest, orientation.width, block, streams=False)
 
 
-def _bounded(unit: Unit, walk: Flattened, granule: int, most: int) -> Dim | None:
+def _bounded(unit: Unit, walk: Flattened, granule: int, most: int, skew: Index) -> Dim | None:
     """Lengths share a variant by quarters of the power of two above them, so only a thread's last step needs masks."""
-    if (constant := walk.length.constant) is not None:
+    slack = slack_of(unit, skew)
+    if (constant := walk.length.constant) is not None and not slack:
         return Dim(walk, constant, None) if 0 < constant <= most else None
-    example = unit.hint(walk.length)
-    if not unit.expects_at_most(walk.length, most) or not unit.expects_at_most(1, walk.length) or not example:
+    span = walk.length + slack
+    if not (unit.expects_at_most(span, most) and unit.expects_at_most(1, walk.length) and (example := unit.hint(span))):
         return None
     step = max(power_of_two_above(example) // 4, min(power_of_two_above(example), granule))
     size = -(-example // step) * step
     least = max(size - step, power_of_two_above(example) // 2) + 1
-    if size > most or not (unit.at_most(walk.length, size) and unit.at_most(least, walk.length)):
+    if size > most or not (unit.at_most(span, size) and unit.at_most(least, span)):
         return None
-    return Dim(walk, size, None if unit.holds(equal(walk.length, size)) else maximum(walk.length, least))
+    is_exact = not slack and unit.holds(equal(walk.length, size))
+    return Dim(walk, size, None if is_exact else maximum(walk.length, least - slack), skew)
+
+
+def slack_of(unit: Unit, skew: Index) -> int:
+    return int(Scope(unit).interval(skew)[1])

@@ -18,7 +18,7 @@ from tilekernel.passes.tensors.reductions.orientation import Orientation
 from tilekernel.passes.tensors.values.blocks import Block
 from tilekernel.passes.tensors.values.hoisting import ONCE
 
-PART_BLOCK = 256
+_PART_BLOCK = 256
 _MOST_ROUNDS = 3  # each leaves a hundred times fewer terms, or more
 
 
@@ -34,13 +34,12 @@ def _split(block: Block, numbers: list[int]) -> bool:
     reduction, orientation = reduction_of(statement), Orientation.of(unit, statement)
     own = tuple(axis for axis in statement.axes if axis.name != ONCE)
     rows = orientation.least_rows(own)
-    if not unit.expects_at_most(orientation.most_held(own) + 1, length(reduction.axes)):
+    is_long = not orientation.invariant and unit.expects_at_most(orientation.most_held(own) + 1, length(reduction.axes))
+    if not (is_long and unit.expects_at_most(2 * ceildiv(length(own), rows), 3 * UNITS)):
         return False
-    # An invariant one is split whatever its batch.
-    if not (orientation.invariant or unit.expects_at_most(2 * ceildiv(length(own), rows), 3 * UNITS)):
-        return False
-    size = orientation.terms_per_thread * PART_BLOCK * (1 if orientation.is_along_terms else 2) // rows
+    size = orientation.terms_per_thread * _PART_BLOCK * (1 if orientation.is_along_terms else 2) // rows
     flat = orientation.flattened(reduction.axes, [statement])
+    size -= orientation.line * (orientation.skew(flat) != 0)
     part, term = st.Axis(unit.fresh("part"), ceildiv(flat.length, size)), st.Axis(unit.fresh("term"), Index.of(size))
     number = symbol(part.name) * size + symbol(term.name)
     limits = [*flat.limits(number), flat.length - 1 - number]

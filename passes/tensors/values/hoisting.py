@@ -65,13 +65,18 @@ class _Hoister:
                     rebuilt[id(node)] = results[node]
                 else:
                     value = st.with_children(node, operands)
-                    rebuilt[id(node)] = self._define(value) if id(node) in shared else value
+                    rebuilt[id(node)] = self._define(value) if id(node) in shared and self._fits(value) else value
             self.gathers += [st.Gather(gather.name, rebuilt[id(root)])] if gather else []
         rest = statement.with_roots([rebuilt[id(root)] for root in statement.roots()]).without_unused_gathers()
         if any(isinstance(node, st.Dot) for node in self.reductions):
             kept = {key: each for key, each in rest.schedule.items() if key not in _PRODUCT_KEYS or each == "invariant"}
             rest = replace(rest, schedule=kept)
         return rest
+
+    def _fits(self, value: st.Expr) -> bool:
+        """A grid has no room for a shared value of any length, so each user works it out."""
+        named = st.symbols_through(self.gathers, value)
+        return not self.in_grid or all(axis.extent.constant is not None for axis in self.axes if axis.name in named)
 
     def _define(self, value: st.Expr, is_whole: bool = False) -> st.Access:
         """Builds a local tensor and the statement that fills it, and gives its element at the point."""

@@ -15,7 +15,7 @@ from tilekernel.passes.ir.folds import reduction_of
 from tilekernel.passes.ir.limits import holds
 from tilekernel.passes.ir.maps import build_map
 from tilekernel.passes.tensors.axes import length
-from tilekernel.passes.tensors.reductions.orientation import Orientation
+from tilekernel.passes.tensors.reductions.orientation import Orientation, is_invariant
 from tilekernel.passes.tensors.values.blocks import Block, positions_for
 
 
@@ -48,6 +48,8 @@ def _is_pair(block: Block, first: int, second: int, term: st.Expr, top: st.Acces
     positions = positions_for(maximum, top) | {a.name: symbol(b.name) for a, b in zip(theirs.axes, own.axes)}
     moved = maximum.substitute(positions)
     is_same = reduction_of(moved).terms == (term,) and moved.gathers == total.gathers
+    if is_invariant(maximum) or is_invariant(total):
+        return False
     return is_same and _is_long(block, maximum) and _is_unchanged(block, first, second)
 
 

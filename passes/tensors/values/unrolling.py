@@ -14,6 +14,7 @@ from tilekernel.passes.ir.folds import reduction_of
 from tilekernel.passes.ir.maps import build_map
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.tensors.axes import length
+from tilekernel.passes.tensors.reductions.orientation import is_invariant
 from tilekernel.passes.tensors.values.blocks import Block
 
 _FEW = 4  # terms that cost less to repeat than to share
@@ -35,9 +36,10 @@ def unroll_reductions(block: Block) -> bool:
 
 
 def _pays(block: Block, numbers: list[int]) -> bool:
-    """It goes by formulas alone, so that an invariant sum has one order."""
     statement = block.statements[numbers[0]]
     reduced = reduction_of(statement).axes
+    if is_invariant(statement):
+        return False
     if (terms := length(reduced).constant) is None or terms > _MOST or terms <= 1:
         return terms is not None and terms <= 1
     names, reads = {axis.name for axis in reduced}, statement.reads()
@@ -49,6 +51,8 @@ def _pays(block: Block, numbers: list[int]) -> bool:
     readers = [reader for number in numbers for reader in block.readers[block.statements[number].target.buffer]]
     size = len([axis for axis in statement.axes if axis.extent != 1 and symbol(axis.name) in statement.target.at])
     repeats = any(reader not in block.statements or _dimensions(block.statements[reader]) > size for reader in readers)
+    if (results := length(statement.axes).constant) is not None and results < terms:
+        return terms <= _FEW
     return terms <= _FEW or not (repeats or any(_lies_along(read, names, statement) for read in reads))
 
 

@@ -25,15 +25,14 @@ def as_tuple(results: Any) -> tuple[torch.Tensor, ...]:
     return results if isinstance(results, tuple) else (results,)
 
 
-def check(workload: Workload, inputs: list[torch.Tensor]) -> tuple[torch.Tensor, ...]:
-    """Gives our results, which are within one step of their type of PyTorch's."""
+def check(workload: Workload, inputs: list[torch.Tensor]) -> None:
+    """Our results must be within one step of their type of PyTorch's."""
     wanted = as_tuple(workload.peer(*(each.clone() for each in inputs)))
     results = as_tuple(tk.loads(SOURCE)[workload.peer.__name__](*inputs))
     for got, want in zip(results, wanted, strict=True):
         step = {FP8: 2**-3, torch.bfloat16: 2**-6, torch.float32: 1e-5}.get(got.dtype, 0)
         near_zero = step * want.float().abs().mean().item()
         torch.testing.assert_close(got.float(), want.float(), rtol=step, atol=near_zero, msg=workload.name)
-    return results
 
 
 def prepare(workload: Workload) -> None:
@@ -45,10 +44,10 @@ def prepare(workload: Workload) -> None:
 def measure(report: Report, workload: Workload) -> tuple[float, bool]:
     """Gives our share of the limit, and whether we keep up with the better peer."""
     inputs, kernel = workload.inputs(), tk.loads(SOURCE)[workload.peer.__name__]
-    results = check(workload, inputs)
+    check(workload, inputs)
     source = torch.empty(math.prod(workload.shape) * workload.bytes_per_element // 2, dtype=torch.uint8, device="cuda")
     copy, compiled = torch.empty_like(source), torch.compile(workload.peer, dynamic=False)
-    limit, ours = seconds(lambda: copy.copy_(source)), seconds(lambda: kernel(*inputs, *results))
+    limit, ours = seconds(lambda: copy.copy_(source)), seconds(lambda: kernel(*inputs))
     peers = {"torch": seconds(lambda: workload.peer(*inputs), 5), "compiled": seconds(lambda: compiled(*inputs))}
     best, times = min(peers.values()), {"limit": limit, "tilekernel": ours, **peers}
     report.row(workload.name, **{who: time * 1e6 for who, time in times.items()}, share=limit / ours, ratio=best / ours)

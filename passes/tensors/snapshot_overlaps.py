@@ -7,6 +7,7 @@ The runtime copies only if the actual elements overlap out of step, so one varia
 stands between two launches, so a statement that may share one with its neighbours has none where a guard can do.
 """
 
+from tilekernel.passes.tensors.values.hoisting import repeats_reductions
 from collections import Counter
 from dataclasses import replace
 
@@ -32,9 +33,8 @@ def run(unit: Unit) -> None:
         # A statement of unbounded size cannot hold what it reads in registers, as `bound-tiles` has the others do.
         for operation in ops.Map.within(grid):
             if any(axis.extent.constant is None for axis in ops.Map.of(operation).axes):
-                _protect(unit, operation, grid, scratch, whole_tensors=True)
-                if ops.OldValue.within(operation):
-                    _protect(unit, operation, grid, scratch, whole_tensors=True, side=-1)
+                for side in range(len(read_map(operation).writes())):
+                    operation = _protect(unit, operation, grid, scratch, whole_tensors=True, side=side)
 
 
 def _reads_elsewhere(parts: Parts, statement: st.Statement) -> bool:
@@ -45,22 +45,23 @@ def _reads_elsewhere(parts: Parts, statement: st.Statement) -> bool:
 
 def _protect(
     unit: Unit, operation: Operation, step: Operation, scratch: set[str], whole_tensors: bool, side: int = 0
-) -> None:
-    """Builds the snapshots that one map needs before `step`, for one `side` of its writes.
+) -> Operation:
+    """Builds the snapshots that one map needs before `step`, for one `side` of its writes, and gives the map.
 
     Tensors in `scratch` overlap nothing.
     """
     statement = read_map(operation)
     target, renamed = statement.writes()[side], {}
     if unit.space(target.buffer) != "global" or target.buffer in scratch:
-        return
+        return operation
     once = writes_each_place_once(replace(statement, target=target))
     # A copy made before a grid starts would miss whatever the grid writes first.
     may_copy = not whole_tensors or is_only_write(unit, operation, step)
-    reductions = [node for node in statement.reductions() if whole_tensors or isinstance(node, st.Dot)]
-    summed, reduced = set(st.walk(*reductions)), dict.fromkeys(a for node in statement.reductions() for a in node.axes)
-    # Outside a grid, a reduction gets a statement of its own, which reads before this one writes.
-    exposed = st.walk(*statement.roots(), skip=lambda node: isinstance(node, st.Reduce) and not whole_tensors)
+    # A reduction that gets a statement of its own has read its terms before this one writes.
+    hoisted = not whole_tensors or repeats_reductions(statement)
+    exposed = list(st.walk(*statement.roots(), skip=lambda node: hoisted and isinstance(node, st.Reduce)))
+    summed = set(st.walk(*filter(st.is_reduction, exposed)))
+    reduced = dict.fromkeys(axis for node in statement.reductions() for axis in node.axes)
     for read in dict.fromkeys(node for node in exposed if isinstance(node, st.Access)):
         if read.buffer == target.buffer:
             if whole_tensors and not (may_copy and read in summed and is_read_across_parts(statement, read)):
@@ -85,8 +86,7 @@ def _protect(
     def rename(node: st.Expr) -> st.Expr:
         return replace(node, buffer=renamed[node]) if isinstance(node, st.Access) and node in renamed else node
 
-    if renamed:
-        replace_map(operation, statement.transform(rename))
+    return replace_map(operation, statement.transform(rename)) if renamed else operation
 
 
 def _whole(tensor: ops.Tensor) -> Region:

@@ -18,7 +18,7 @@ from tilekernel.passes.ir.limits import limited
 from tilekernel.passes.ir.maps import build_map, read_map, replace_map
 from tilekernel.passes.ir.scope import block_size
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.tensors.values.hoisting import hoist
+from tilekernel.passes.tensors.values.hoisting import hoist, repeats_reductions
 
 _ELEMENTS_PER_THREAD = 8
 
@@ -26,7 +26,7 @@ _ELEMENTS_PER_THREAD = 8
 def run(unit: Unit) -> None:
     for grid in unit.steps(ops.Grid):
         for operation in ops.Map.within(grid):
-            if ops.Reduce.within(operation) and _repeats_reductions(read_map(operation)):
+            if ops.Reduce.within(operation) and repeats_reductions(read_map(operation)):
                 hoist(unit, operation)
         for operation in ops.Map.within(grid):
             statement = read_map(operation)
@@ -39,12 +39,6 @@ def run(unit: Unit) -> None:
                 with before(operation):
                     held = held_in_registers(unit, statement)
                 replace_map(operation, held)
-
-
-def _repeats_reductions(statement: st.Statement) -> bool:
-    """Whether a loop over its parts would work out the same reductions for each."""
-    cut = {axis.name for axis in statement.axes if axis.extent.constant is None}
-    return bool(cut) and cut.isdisjoint(st.symbols_through(statement.gathers, *statement.reductions()))
 
 
 def _overlaps(unit: Unit, statement: st.Statement, aliased: bool) -> bool:

@@ -34,7 +34,7 @@ def plan_of(compiled):
         ((3, 1001), "C", "with block = 192", "holds 1024 terms", 1),
         ((2, 2500), "C", "with block = 64", "streams 2048 terms", 1),
         ((70, 33), "F", "", "holds 48 terms", 1),
-        ((40, 150), "F", "with block = 64", "streams 64 terms", 1),
+        ((40, 150), "F", "with block = 64", "streams 32 terms", 1),
         ((2, 33000), "C", "", "parts of 8192 terms", 3),
         ((20, 1100), "F", "", "parts of 512 terms", 3),
     ],

@@ -12,6 +12,7 @@ from tilekernel.core.operators import operator_type
 from tilekernel.core.statements import Apply, Combiner, Constant, Convert, Expr, Partial, Reduce, where
 
 _Item = TypeVar("_Item")
+_MOST_CANDIDATES = 8  # that wait in registers until their extreme is known
 
 
 def summing(element: Element) -> Combiner:
@@ -74,6 +75,9 @@ def _sought(combiner: Combiner) -> str | None:
 
 
 def _first_best(op: str, states: Sequence[Sequence[Expr]]) -> list[Expr]:
+    if len(states) > _MOST_CANDIDATES:
+        starts = range(0, len(states), _MOST_CANDIDATES)
+        return _first_best(op, [_first_best(op, states[start : start + _MOST_CANDIDATES]) for start in starts])
     best, position = _in_pairs(partial(_apply, op), [value for value, _ in states]), states[0][1].type
     # Unsigned, the identity's position of -1 comes after every other.
     unsigned = Element(f"u{position.bits}")

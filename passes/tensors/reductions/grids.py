@@ -69,7 +69,11 @@ class _Writer:
     def _moved(self, tile: _Tile, place: int, start: Index, length: Index | None) -> _Tile:
         walked, skew, axis = self.plan.dims[place].walked, self.plan.dims[place].skew, self.axes[place]
         number = start + symbol(axis.name) - skew.substitute(tile.positions)
-        limits = walked.limits(number) + [number] * (skew != 0) + ([] if length is None else [length - 1 - number])
+        limits, width = walked.limits(number) + [number] * (skew != 0), self.layout.sub[place]
+        if length is not None:
+            # Where the end cuts no vector, one test serves all of its elements.
+            is_whole = skew == 0 and Scope(self.unit).divides(width, walked.length)
+            limits.append(length - 1 - number + symbol(axis.name) % width * is_whole)
         return _Tile(tile.positions | walked.positions(number), tile.limits | {axis: limits}, dict(tile.written))
 
     def _stream(self, rows: _Tile) -> None:

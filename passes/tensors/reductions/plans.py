@@ -1,6 +1,7 @@
 """Chooses a group's tile: how many rows a workgroup takes, and whether it holds them in registers or streams them."""
 
 import math
+from tilekernel.passes.ir.scope import DEFAULT_BLOCK
 from dataclasses import dataclass, field
 
 from tilekernel.core import statements as st
@@ -15,8 +16,6 @@ from tilekernel.passes.tensors.reductions.members import Group, Member, walks_of
 from tilekernel.passes.tensors.reductions.orientation import Flattened, Orientation, dense_axis
 
 _SMALLEST_BLOCK = 128
-_STREAMING_BLOCK = 512
-_INVARIANT_BLOCK = 256
 _LEAST_TERMS_PER_THREAD = 16
 _POINTS_TO_FILL_A_UNIT = 8192
 _MOST_STAGED_BYTES = 32 << 10
@@ -107,10 +106,11 @@ def plan_for(unit: Unit, group: Group) -> Plan:
         return _invariant(orientation, group)
     if plan := _held(orientation, group):
         return plan
-    # With the largest block, so few rows are under way that a later pass over one finds it in the cache.
-    block = _given_block(group) or (unit.target.max_block if walks_of(group) > 1 else _STREAMING_BLOCK)
-    inner = orientation.flattened(group.inner, group.statements)
-    terms = Dim(inner, orientation.most_held(group.outer, block), inner.length, orientation.skew(inner))
+    # With a larger block, so few rows are under way that a later pass over one finds it in the cache.
+    block = _given_block(group) or DEFAULT_BLOCK * (2 if walks_of(group) > 1 else 1)
+    inner, size = orientation.flattened(group.inner, group.statements), orientation.most_held(group.outer, block)
+    size = size if orientation.is_along_terms else max(size // 2, 1)  # a thread has several states besides
+    terms = Dim(inner, size, inner.length, orientation.skew(inner))
     dims = _rows(orientation, group, orientation.least_rows(group.outer)), terms
     return Plan(dims, int(orientation.is_along_terms), orientation.width, block, streams=True)
 
@@ -122,7 +122,7 @@ def _invariant(orientation: Orientation, group: Group) -> Plan:
     """
     inner, width, along_terms = Flattened(group.inner), orientation.width, orientation.is_along_terms
     across = 1 if along_terms else orientation.line // width
-    block = max(_given_block(group) or _INVARIANT_BLOCK * (1 if along_terms else 2), across)
+    block = max(_given_block(group) or DEFAULT_BLOCK * (1 if along_terms else 2), across)
     threads, piece = power_of_two_below(block), width if along_terms else 1
     sharers = threads // across
     most = sharers * piece * (orientation.terms_per_thread // width)
@@ -142,7 +142,8 @@ def _rows(orientation: Orientation, group: Group, size: int) -> Dim:
     walked = orientation.flattened(group.outer, group.statements)
     if walked.length.constant and not orientation.invariant:
         size = min(size, power_of_two_above(walked.length.constant))
-    return Dim(walked, size, None if orientation.unit.holds(equal(walked.length % size, 0)) else walked.length)
+    is_whole = not orientation.unit.is_broad and orientation.unit.holds(equal(walked.length % size, 0))
+    return Dim(walked, size, None if is_whole or size == 1 else walked.length)
 
 
 def _held(orientation: Orientation, group: Group) -> Plan | None:
@@ -167,6 +168,9 @@ def _held(orientation: Orientation, group: Group) -> Plan | None:
     # With too little work to fill the device, what counts is how long one thread takes.
     if unit.expects_at_most(length(group.axes), UNITS * _POINTS_TO_FILL_A_UNIT):
         each = max(orientation.width, points // power_of_two_below(given or unit.target.max_block))
+    # Half lines cost less than a workgroup that has a compute unit to itself, and so never loads while it works.
+    if least_rows == orientation.line and points > each * DEFAULT_BLOCK and not given:
+        least_rows, points = least_rows // 2, points // 2
     threads = max(points // each, 1)
     along = dims[fastest - 1].size if fastest else least_rows
     threads = max(threads, min(power_of_two_above(along) // orientation.width, LANES_PER_LINE))
@@ -187,9 +191,11 @@ def _bounded(unit: Unit, walk: Flattened, granule: int, most: int, skew: Index) 
     step = max(power_of_two_above(example) // 4, min(power_of_two_above(example), granule))
     size = -(-example // step) * step
     least = max(size - step, power_of_two_above(example) // 2) + 1
+    if unit.is_broad and unit.expects_at_most(least, span):  # in a bundle it may serve shorter rows too
+        least = 1 + slack
     if size > most or not (unit.at_most(span, size) and unit.at_most(least, span)):
         return None
-    is_exact = not slack and unit.holds(equal(walk.length, size))
+    is_exact = not (slack or unit.is_broad) and unit.holds(equal(walk.length, size))
     return Dim(walk, size, None if is_exact else maximum(walk.length, least - slack), skew)
 
 

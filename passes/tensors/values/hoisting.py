@@ -37,6 +37,12 @@ def hoist(unit: Unit, operation: Operation) -> None:
         build_let(name, rest.value, rest.gathers)
 
 
+def repeats_reductions(statement: st.Statement) -> bool:
+    """Whether a loop over the parts of a statement in a grid would work out the same reductions for each."""
+    cut = {axis.name for axis in statement.axes if axis.extent.constant is None}
+    return bool(cut) and cut.isdisjoint(st.symbols_through(statement.gathers, *statement.reductions()))
+
+
 class _Hoister:
     def __init__(self, unit: Unit, statement: st.Statement, in_grid: bool, name: str | None = None) -> None:
         """`name` is that of the `let`, if it is one. What is said of its value should use it."""

@@ -7,7 +7,6 @@ The runtime copies only if the actual elements overlap out of step, so one varia
 stands between two launches, so a statement that may share one with its neighbours has none where a guard can do.
 """
 
-from tilekernel.passes.tensors.values.hoisting import repeats_reductions
 from collections import Counter
 from dataclasses import replace
 
@@ -20,6 +19,7 @@ from tilekernel.passes.ir.dialect import Operation, before
 from tilekernel.passes.ir.maps import read_map, replace_map
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.tensors.disjointness import Parts
+from tilekernel.passes.tensors.values.hoisting import repeats_reductions
 
 
 def run(unit: Unit) -> None:

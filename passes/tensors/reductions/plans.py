@@ -1,13 +1,12 @@
 """Chooses a group's tile: how many rows a workgroup takes, and whether it holds them in registers or streams them."""
 
 import math
-from tilekernel.passes.ir.scope import DEFAULT_BLOCK
 from dataclasses import dataclass, field
 
 from tilekernel.core import statements as st
 from tilekernel.core.index import Index, equal, maximum
 from tilekernel.core.launch_facts import UNITS
-from tilekernel.passes.ir.scope import Scope
+from tilekernel.passes.ir.scope import DEFAULT_BLOCK, Scope
 from tilekernel.passes.ir.unit import LARGE, Unit
 from tilekernel.passes.layout.folds import LANES_PER_LINE, layout_for_folding, power_of_two_above, power_of_two_below
 from tilekernel.passes.layout.registers import ThreadLayout

@@ -16,7 +16,8 @@ from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.tensors.axes import Axes
 from tilekernel.passes.tensors.moves.grids import LAUNCH_KEYS
-from tilekernel.passes.tensors.reductions.members import Group, Member, passes_of, walks_of
+from tilekernel.passes.tensors.reductions.members import Group, Member
+from tilekernel.passes.tensors.reductions.ordering import passes_of, walks_of
 from tilekernel.passes.tensors.reductions.orientation import Orientation
 from tilekernel.passes.tensors.reductions.plans import Plan, is_staged, slack_of
 
@@ -77,7 +78,7 @@ class _Writer:
         return _Tile(tile.positions | walked.positions(number), tile.limits | {axis: limits}, dict(tile.written))
 
     def _stream(self, rows: _Tile) -> None:
-        passes, members = passes_of(self.group), self.group.members
+        passes, members = passes_of(self.unit, self.group), self.group.members
         for writer, first in zip(members, passes):
             later = (read.buffer for m, n in zip(members, passes) if n > first for read in m.statement.reads())
             if len(writer.statement.axes) == len(self.group.axes):
@@ -86,7 +87,7 @@ class _Writer:
             own = [member for member, each in zip(members, passes) if each == number]
             self._run([member for member in own if self._axes_of(member) != self.axes], rows, {})
             if walking := [member for member in own if self._axes_of(member) == self.axes]:
-                is_last = number + 1 == walks_of(self.group) > 1
+                is_last = number + 1 == walks_of(self.unit, self.group) > 1
                 self._walk(list(map(_streaming, walking)) if is_last else walking, rows, backwards=number % 2 == 1)
 
     def _walk(self, members: Sequence[Member], rows: _Tile, backwards: bool) -> None:

@@ -140,22 +140,3 @@ class Group:
     def schedule(self) -> Schedule:
         """Of its launch."""
         return {key: each.schedule[key] for each in self.statements for key in LAUNCH_KEYS if key in each.schedule}
-
-
-def passes_of(group: Group) -> list[int]:
-    """For each member, in which pass over a streamed row it runs, or before which if it walks no row."""
-    found: list[int] = []
-    for member in group.members:
-        after = [0]
-        for number, earlier in zip(found, group.members):
-            pairs = ((earlier, member), (member, earlier))
-            if any(target.buffer == access.buffer for a, b in pairs for target in a.targets for access in b.accesses):
-                waits = earlier.reduces or len(earlier.axes) > len(member.axes)
-                after.append(number + waits)
-        found.append(max(after))
-    return found
-
-
-def walks_of(group: Group) -> int:
-    """How many times a streamed row is read."""
-    return len({number for number, member in zip(passes_of(group), group.members) if member.axes != group.outer})

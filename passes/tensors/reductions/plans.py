@@ -11,7 +11,8 @@ from tilekernel.passes.ir.unit import LARGE, Unit
 from tilekernel.passes.layout.folds import LANES_PER_LINE, layout_for_folding, power_of_two_above, power_of_two_below
 from tilekernel.passes.layout.registers import ThreadLayout
 from tilekernel.passes.tensors.axes import length
-from tilekernel.passes.tensors.reductions.members import Group, Member, walks_of
+from tilekernel.passes.tensors.reductions.members import Group, Member
+from tilekernel.passes.tensors.reductions.ordering import walks_of
 from tilekernel.passes.tensors.reductions.orientation import Flattened, Orientation, dense_axis
 
 _SMALLEST_BLOCK = 128
@@ -106,7 +107,7 @@ def plan_for(unit: Unit, group: Group) -> Plan:
     if plan := _held(orientation, group):
         return plan
     # With a larger block, so few rows are under way that a later pass over one finds it in the cache.
-    block = _given_block(group) or DEFAULT_BLOCK * (2 if walks_of(group) > 1 else 1)
+    block = _given_block(group) or DEFAULT_BLOCK * (2 if walks_of(unit, group) > 1 else 1)
     inner, size = orientation.flattened(group.inner, group.statements), orientation.most_held(group.outer, block)
     size = size if orientation.is_along_terms else max(size // 2, 1)  # a thread has several states besides
     terms = Dim(inner, size, inner.length, orientation.skew(inner))

@@ -105,12 +105,15 @@ def test_a_result_may_overlap_its_source(one_device, shift):
 
 
 def test_a_streamed_row_is_not_overwritten_under_another_name_before_its_last_pass(one_device):
-    text = """kernel k(x: f32[M, N], z: f32[M, N], inout y: f32[M, N], inout s: f32[M]) {
-      compute s[m] = max(x[m, n] * z[m, n] - sum(x[m, j])) with block = 2
-      compute y[m, n] = z[m, n]
+    text = """kernel k(x: f32[M, N], inout y: f32[M, N], inout s: f32[M]) {
+      let total[m] = sum(x[m, j]) with block = 2
+      let top[m] = max(x[m, n] - total[m])
+      let spread[m] = sum(abs(x[m, n] - top[m]))
+      compute y[m, n] = total[m]
+      compute s[m] = spread[m]
     }"""
     x = numbers(3, 130)
-    assert run(text, one_device, x=x, z=numbers(3, 130, seed=1), y=x, s=blank(3)).launches == 1
+    assert run(text, one_device, x=x, y=x, s=blank(3)).launches == 1
 
 
 def test_axes_that_do_not_merge_are_still_read_as_vectors(one_device):

@@ -1,12 +1,10 @@
 """The code of one thread for a map: its loads, its arithmetic and its stores, a step at a time."""
 
-import math
 from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
 from tilekernel.core import statements as st
-from tilekernel.core.caching import cached_property
 from tilekernel.core.elements import Element
 from tilekernel.core.index import Index, symbol
 from tilekernel.core.schedule import MAX_ACCESS_BYTES
@@ -18,20 +16,16 @@ from tilekernel.passes.ir.unit import integer_range
 from tilekernel.passes.layout.blocks import STEP, Blocks
 from tilekernel.passes.layout.conversions import registers_read
 from tilekernel.passes.threads.atomic.writer import AtomicWriter
-from tilekernel.passes.threads.code import emit, shared_operands
-from tilekernel.passes.threads.code.arithmetic import Arithmetic
+from tilekernel.passes.threads.code import emit
 from tilekernel.passes.threads.code.chip import Chip, Place
 from tilekernel.passes.threads.code.conversions import convert, interleave
 from tilekernel.passes.threads.code.fragments import Fragments
 from tilekernel.passes.threads.code.groups import Groups
 from tilekernel.passes.threads.code.lanes import Lanes, vector_type
+from tilekernel.passes.threads.code.map_arithmetic import MapArithmetic
 from tilekernel.passes.threads.code.memory_access import MemoryAccess, funnel
 from tilekernel.passes.threads.code.points import Points
 from tilekernel.passes.threads.code.runs import Spot
-
-
-def _is_power_of_two(node: st.Expr) -> bool:
-    return isinstance(node, st.Constant) and abs(math.frexp(node.value)[0]) == 0.5
 
 
 class MapCode:
@@ -44,28 +38,17 @@ class MapCode:
         self.unit, self.written, self.head = scope.unit, written, head
         self.chip = Chip.of(self.unit)
         self.statement = with_explicit_limits(statement)
-        self.invariant = statement.schedule.get("reduce") == "invariant"  # so no bit may depend on the layout
-        self.arithmetic = Arithmetic(self.unit, fuses=not self.invariant)
         if blocks is None:
             assert head.layout is not None
             blocks = head.layout.blocks(leaders=self._writes_memory())
         self.points = Points(scope, self.statement, blocks)
+        all_steps = Groups(blocks.steps * blocks.per_step, self._registers_of_all_steps)
+        self.arithmetic = MapArithmetic(self.unit, self.statement, all_steps)
 
-    @cached_property
-    def groups(self) -> Groups:
-        """Over all the steps, which share what they take from register tiles."""
-        steps = range(self.points.layout.steps)
-
-        def sources(node: st.Expr) -> list[int] | None:
-            if isinstance(node, st.Access) and self.unit.space(node.buffer) == "reg":
-                return [register for step in steps for register in self.registers(node, step)]
-            return None
-
-        return Groups(len(steps) * self.points.layout.per_step, sources)
-
-    @cached_property
-    def rounded_coarsely(self) -> set[st.Expr]:
-        return shared_operands.rounded_coarsely(self.statement)
+    def _registers_of_all_steps(self, node: st.Expr) -> list[int] | None:
+        if isinstance(node, st.Access) and self.unit.space(node.buffer) == "reg":
+            return [register for step in range(self.points.layout.steps) for register in self.registers(node, step)]
+        return None
 
     def _writes_memory(self) -> bool:
         """Then only one of the threads that hold copies of a point takes it."""
@@ -214,6 +197,7 @@ class Step:
     def give(self, node: st.Expr, lanes: Lanes) -> None:
         """Has `node` stand for values that the caller holds."""
         self._values[node] = lanes
+        self._groups.give(node, lanes.places)
 
     def evaluate(self, root: st.Expr) -> Lanes:
         return self.evaluate_all([root])[0]
@@ -230,6 +214,8 @@ class Step:
         if isinstance(node, st.Access):
             self.issue(node, exact=True)
             return self._values.setdefault(node, self._issued[node]())
+        if isinstance(node, st.Apply) and node.op not in ("where", "bitcast"):
+            return self.code.arithmetic.apply(node, self._lanes, self._groups, self._values)
         value = self._constant(node) if isinstance(node, st.Constant) else self._compute(node)
         return Lanes.of(value, node.type, self.count)
 
@@ -265,43 +251,14 @@ class Step:
                 return self._select(emit.compare("ne", self._vector(condition), 0), then, otherwise)
             case st.Apply(op="bitcast", operands=(operand,)):
                 return emit.bitcast(self._vector(operand), vector_type(node.type, self.count))
-            case st.Apply():
-                return self._apply(node)
             case st.Pad():
                 return self._select(self._inside.kept(node), node.operand, node.fill)
         raise ValueError(f"a {type(node).__name__} must be lowered before lower-maps")
 
-    def _apply(self, node: st.Apply) -> Value:
-        arithmetic, element = self.code.arithmetic, node.operands[0].type
-        match node.op, node.operands, node.fast:
-            case "exp", (exponent,), True if element is Element.F32 and not self.code.invariant:
-                scaled = shared_operands.in_base_two(exponent, self._vector, self._is_shared)
-                return arithmetic.apply("exp2", [scaled], element, fast=True)
-            case "div", (a, b), False if element is Element.F32 and not _is_power_of_two(b) and self._is_shared(b):
-                signed = not (isinstance(a, st.Apply) and a.op in ("exp", "exp2", "abs"))
-                keeps_tiny = node not in self.code.rounded_coarsely
-                sides = self._vector(a), self._vector(b)
-                return shared_operands.divide(arithmetic.floats, *sides, self._groups.of(b), keeps_tiny, signed)
-        operands = self._contenders(node) if node.op in ("min", "max") and element.is_float else node.operands
-        return arithmetic.apply(node.op, list(map(self._vector, operands)), element, node.fast)
-
-    def _contenders(self, extreme: st.Apply) -> list[st.Expr]:
-        """The operands of a nest of `min`s or of `max`s."""
-        found: list[st.Expr] = []
-        for each in extreme.operands:
-            if isinstance(each, st.Apply) and each.op == extreme.op and each not in self._values:
-                found += self._contenders(each)
-            else:
-                found.append(each)
-        return found
-
     def _sources(self, node: st.Expr) -> Sequence[Hashable] | None:
         if isinstance(node, st.IndexValue) and not self.points.varies(node.index):
             return [0] * self.count
-        return self._lanes(node).places if isinstance(node, st.Access | st.Partial) else None
-
-    def _is_shared(self, node: st.Expr) -> bool:
-        return self._groups.is_shared(node) or self.code.groups.is_shared(node)
+        return self._lanes(node).places if isinstance(node, st.Access) else None
 
     def _index(self, index: Index, bits: int) -> Value:
         spots = self.points.spots(index, (), self.number, self.gathered)

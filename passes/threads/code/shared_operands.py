@@ -11,6 +11,7 @@ from tilekernel.passes.threads.code import emit
 from tilekernel.passes.threads.code.elementary import LOG2_E
 from tilekernel.passes.threads.code.emit import binary, cast, compare, fma, select, unary
 from tilekernel.passes.threads.code.float_unit import FloatUnit
+from tilekernel.passes.threads.code.groups import first_members
 
 _DIVISORS = 2.0**-60, 2.0**60  # within these, a dividend too small for a remainder gives a quotient below 2^-42
 _LEAST_DIVIDEND = 2.0**-102  # the last place of its remainder is the least denormal
@@ -26,8 +27,7 @@ def divide(floats: FloatUnit, a: Value, b: Value, groups: Sequence[int], keeps_t
     those would spoil the sign of a zero. Without `keeps_tiny`, a quotient below 2^-42 need only have the right sign.
     `signed` is false if `a` is never negative.
     """
-    firsts = [groups.index(group) for group in range(max(groups) + 1)]
-    divisors, word = emit.shuffle(b, b, firsts), emit.integer(32)
+    divisors, word = emit.shuffle(b, b, first_members(groups)), emit.integer(32)
     usable = binary("and", compare("oge", divisors, _DIVISORS[0]), compare("ole", divisors, _DIVISORS[1]))
     inverses = select(usable, floats.rounded_reciprocal(divisors), math.nan)
     inverse = emit.shuffle(inverses, inverses, groups)

@@ -112,6 +112,8 @@ class Namespace:
         return suggestion(name, [*(other for other, symbol in self._visible.items() if symbol.kind != but), *near])
 
     def element(self, word: syntax.Word) -> Element:
+        if word.text in TYPES and isinstance(self.peek(word.text), syntax.Function):
+            return TYPES[word.text]  # a `fn f32` takes the name only where it is called
         if word.text not in self._visible and word.text not in TYPES:
             known = [*TYPES, *(name for name in self._visible if isinstance(self.peek(name), Element))]
             hint = advice.for_unknown_type(word.text, known)

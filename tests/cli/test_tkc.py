@@ -1,6 +1,7 @@
 """The `tkc` command."""
 
 import json
+import re
 import struct
 import sys
 from pathlib import Path
@@ -123,6 +124,16 @@ def test_run_and_explain_take_strides(tkc, one_device):
     line = f"run k.tk --kernel flip --device {one_device} M=5 N=7 src.stride0=-20 src.stride1=2 dst.order=F"
     assert "dst.order=F) on" in (printed := tkc(line)) and "matches" in printed
     assert "through LDS" in tkc("explain k.tk --kernel flip src.order=F")
+
+
+def test_run_cuts_the_batch_of_a_costly_kernel(tkc, one_device):
+    fusion = str(Path(__file__).parents[1] / "conformance" / "fusion.tk")
+    printed = tkc(f"run --kernel plain_attention -D D=16 --device {one_device}", fusion)
+    heads, queries, keys = map(int, re.findall(r"[HSL]=(\d+)", printed))
+    assert heads < 16 and min(queries, keys) > 64 and "matches the reference" in printed
+    assert "atomics decides them: rank, tokens" in tkc(
+        f"run --kernel sort_tokens --device {one_device}", fusion, "S=99"
+    )
 
 
 def test_a_size_is_solved_from_a_computed_axis(tkc, one_device):

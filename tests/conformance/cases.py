@@ -8,6 +8,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from conformance.fusion_cases import fusion
 from conformance.harness import TYPES, Case, noise, rng, whole
 
 F16, BF16, F32 = np.float16, ml_dtypes.bfloat16, np.float32
@@ -184,6 +185,7 @@ def atomics():
 
 
 GROUPS = {group.__name__: group for group in (core, movement, gemm, atomics)}
+ALL_GROUPS = GROUPS | {"fusion": fusion}  # which takes too long to run whole on every simulated chip
 
 
 def source_of(group):
@@ -194,13 +196,13 @@ def source_of(group):
 def cases_of(group):
     """The same cases on every call and in every process."""
     rng.bit_generator.state = np.random.default_rng(0).bit_generator.state
-    return tuple(GROUPS[group]())
+    return tuple(ALL_GROUPS[group]())
 
 
-def labelled_cases():
+def labelled_cases(groups=GROUPS):
     """Every case as a `pytest.param` of its group and itself."""
     return [
         pytest.param(group, case, id=f"{group}.{case.kernel}-{number}")
-        for group in GROUPS
+        for group in groups
         for number, case in enumerate(cases_of(group))
     ]

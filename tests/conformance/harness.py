@@ -1,5 +1,6 @@
-"""Runs a conformance case and compares what it writes with NumPy's answer, exactly."""
+"""Runs a conformance case and compares what it writes with NumPy's answer, exactly unless the case says otherwise."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,6 +29,8 @@ class Case:
     want: dict[str, np.ndarray]
     defines: dict[str, Any] = field(default_factory=dict)
     any_nan: bool = False  # a conversion may give any NaN for a NaN
+    tolerance: float = 0  # if set, a float may be off by one rounding and by this share of the largest value
+    settle: Callable[[dict[str, Any]], None] | None = None  # puts results whose order is free into `want`'s order
 
 
 def whole(kind: str, *shape: int, span: int = 3) -> np.ndarray:
@@ -51,6 +54,14 @@ def same(got: np.ndarray, want: np.ndarray, any_nan: bool) -> bool:
         return bool((equal | (any_nan & (got != got) & (want != want))).all())
 
 
+def close(got: np.ndarray, want: np.ndarray, tolerance: float) -> bool:
+    if want.dtype.kind in "iub":
+        return same(got, want, False)
+    wide = want.astype(np.float64)
+    slack = tolerance * np.abs(wide[np.isfinite(wide)]).max(initial=0)
+    return np.allclose(got.astype(np.float64), wide, float(ml_dtypes.finfo(want.dtype).eps), slack, equal_nan=True)
+
+
 def check(module: Any, case: Case) -> str | None:
     """What went wrong, if anything. Outputs sit between guard elements that must stay untouched."""
     args, arenas = dict(case.args), {}
@@ -65,10 +76,12 @@ def check(module: Any, case: Case) -> str | None:
     for name, before in inputs.items():
         if np.asarray(args[name]).tobytes() != before:
             return f"changed its input {name}"
+    if case.settle:
+        case.settle(args)
     for name, want in case.want.items():
         edge = GUARD * want.itemsize
         if (arenas[name][:edge] != SENTINEL).any() or (arenas[name][-edge:] != SENTINEL).any():
             return f"wrote outside {name}"
-        if not same(args[name], want, case.any_nan):
+        if not (close(args[name], want, case.tolerance) if case.tolerance else same(args[name], want, case.any_nan)):
             return f"{name} is wrong"
     return None

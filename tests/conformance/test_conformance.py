@@ -1,9 +1,12 @@
 """Every conformance case, through the public API."""
 
+from itertools import product
+
+import numpy as np
 import pytest
 
 import tilekernel as tk
-from conformance.cases import labelled_cases, source_of
+from conformance.cases import cases_of, labelled_cases, source_of
 from conformance.harness import check
 
 
@@ -11,3 +14,17 @@ from conformance.harness import check
 def test_case(device, group, case):
     module = tk.load(source_of(group), device=device, defines=case.defines)
     assert check(module, case) is None
+
+
+@pytest.mark.parametrize("kernel", dict.fromkeys(case.kernel for case in cases_of("fusion")))
+def test_fusion(request, some_device, kernel):
+    """A device that is asked for gets every case. Otherwise each kernel gets one small case, on one chip."""
+    cases = sorted((case for case in cases_of("fusion") if case.kernel == kernel), key=elements_of)
+    devices = request.config.getoption("--device")
+    small = next(case for case in cases if elements_of(case) > 100)
+    for device, case in product(devices, cases) if devices else [(some_device, small)]:
+        assert check(tk.load(source_of("fusion"), device=device, defines=case.defines), case) is None
+
+
+def elements_of(case):
+    return sum(map(np.size, case.args.values()))

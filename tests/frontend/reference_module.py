@@ -7,6 +7,7 @@ import numpy as np
 
 from tilekernel.compiler.frontend import check_source
 from tilekernel.compiler.reference import run_reference
+from tilekernel.runtime.binding import solvable_sizes
 
 
 class Refused(Exception):
@@ -31,6 +32,8 @@ def call(kernel, /, **arguments):
         for extent, length in zip(parameter.shape or (), np.shape(arguments.get(parameter.name))):
             if extent.atom in interface.sizes:
                 sizes.setdefault(str(extent.atom), length)
+    for each in solvable_sizes(interface, sizes, arguments):
+        sizes[each.size] = each.solution(arguments[each.tensor.name].shape, sizes)
     symbols = sizes | {p.name: arguments[p.name] for p in interface.parameters if p.shape is None}
     for requirement in interface.requirements:
         if not requirement.condition.evaluate(symbols):

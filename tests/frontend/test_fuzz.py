@@ -7,7 +7,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from conformance.cases import GROUPS, source_of
+from conformance.cases import ALL_GROUPS, source_of
 from frontend.reference_module import Refused, call
 from tilekernel.compiler.frontend import check_source
 from tilekernel.core.elements import Element
@@ -15,8 +15,8 @@ from tilekernel.core.errors import CompileError
 from tilekernel.core.statements import Apply, Convert, Join, Pad, Statement, children
 
 fuzz = settings(max_examples=400, deadline=None, derandomize=True)
-SOURCES = [re.sub("#.*", "", source_of(group).read_text(encoding="utf-8")) for group in GROUPS]
-PREAMBLE = "const T = f16 const ACC = f32 const FROM = f32 const TO = f16 "
+SOURCES = [re.sub("#.*", "", source_of(group).read_text(encoding="utf-8")) for group in ALL_GROUPS]
+PREAMBLE = "const T = f16 const ACC = f32 const FROM = f32 const TO = f16 const D = 8 fn square(x) = x * x "
 KERNELS = [
     re.findall(r"//|[<>]{2}|(?:min|max|[-+&|^<>=])=|[\w.]+|\S", "kernel" + k)
     for s in SOURCES
@@ -68,6 +68,11 @@ STATEMENTS = [
     ("reorder y[i, j] = ?", ["a[i, j]", "a[j, ?]", "k[?]", "i", "j", "a[?:+2][1, j]"]),
     ("atomic t[k[j]] += ? + a[i, j]", ["a[j, ?]", "i", "k[?]"]),
     ("gemm y[i, j] += ? * dot(f32(? + a[i, p]), f32(a[p, j]))", ["a[i, j]", "k[?]", "j"]),
+    ("let u[i, j] = ? + a[i, j]  compute y[i, j] = u[j, i] + sum(? * a[i, p]) + argmax(k[p] + ?)", ["a[i, j]", "k[?]"]),
+    (
+        "let u = max(k[i] + k[j] + ?)  compute y[i, j] = twice(?, u) + twice(W[?], ?)",
+        ["a[i, j]", "W[?]", "V[k[?]]", "j"],
+    ),
     ("grid i in 0:N, j in 0:N { let v = ?  if ? { copy y[i, j] = v } }", ["a[i, j]", "k[?]", "i", "j"]),
     ("grid i in 0:N, j in 0:N { for p in 0:min(?, 3) { reg r: A[2] = ?  copy y[i, j] = r[p] } }", ["k[?]", "i"]),
 ]
@@ -103,7 +108,8 @@ def test_random_expressions(statement, source, target, random):
     form, leaves = statement
     body = re.sub(r"\?", lambda _: random_expression(random, leaves, 3), form)
     head = f"out y: {target}[N, N], inout t: f32[N], a: A[N, N], k: i32[N], n: i32, s: f32, on: bool"
-    if program := outcome(f"const A = {source} kernel f({head}) {{ {body} }}"):
+    names = "const W = [1, -2, 300] const V = [0.1, 2] fn twice(x, z) = where(z, x + x, z)"
+    if program := outcome(f"const A = {source} {names} kernel f({head}) {{ {body} }}"):
         kernel = program.kernels["f"]
         for checked in statements_in(kernel.body):
             assert_well_typed(checked)

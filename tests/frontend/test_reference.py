@@ -23,6 +23,11 @@ def test_conformance(group, case, points_at_once, monkeypatch):
     assert check(module_of(group, tuple(case.defines.items())), case) is None
 
 
+@pytest.mark.parametrize(("group", "case"), labelled_cases(["fusion"]))
+def test_fusion(group, case):
+    assert check(module_of(group, tuple(case.defines.items())), case) is None
+
+
 def test_two_parameters_that_overlap_are_read_before_the_write(monkeypatch):
     monkeypatch.setattr(assignment, "_POINTS_AT_ONCE", 4)
     x = np.arange(33, dtype=np.int32)

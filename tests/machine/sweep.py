@@ -21,7 +21,7 @@ from gemm.random_products import random_product
 from moves.random_moves import random_move
 
 import tilekernel as tk
-from conformance.cases import GROUPS, cases_of, source_of
+from conformance.cases import ALL_GROUPS, cases_of, source_of
 from tilekernel.compiler.codegen import backend
 from tilekernel.kernel import Kernel
 from tilekernel.passes.targets.table import TARGETS
@@ -65,7 +65,7 @@ def schedules(target):
 
 def conformance(target, part):
     """Like the others, gives a label, a source, a kernel's name, and the facts of a call or `None` for any call."""
-    cases = [(source_of(group), number, case) for group in GROUPS for number, case in enumerate(cases_of(group))]
+    cases = [(source_of(group), number, case) for group in ALL_GROUPS for number, case in enumerate(cases_of(group))]
     for (path, number, case), schedule in product(cases[part], schedules(target)):
         source = Source.of(path.read_text(), str(path), case.defines, schedule)
         if case.kernel in source.interfaces:

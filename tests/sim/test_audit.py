@@ -51,8 +51,15 @@ REACHING = [
     ("lds t: i32[64]; let n = t[0]; copy b[i:i + n] = 1", [4, 5]),
     (SQUARES + "copy x[:, 0:15] = 1; gemm z += x @ y; copy b[i:+16] = z[0]", [7, 8]),
     ("lds x: f32[16, 16] = 1; reg z: f32[16, 16]; gemm z += x @ x; copy b[i:+16] = z[0]", [5, 6]),
+    (HALF + "let u[n] = t[n] + 1; compute b[i] = sum(u[n])", [5, 6]),
+    (HALF + "let top = argmax(t[n]); copy b[i] = top", [5, 6]),
+    ("lds t: f32[64]; atomic t += 1 into b[i:+64]", [4]),
+    ("lds t: f32[8] = 0; SPACE u: f32[64]; atomic t[0:+64] += 1 into u; copy b[i:+9] = u[:9]", [6]),
 ]
 HARMLESS = [
+    HALF + "let u[n] = t[n] + 1; compute b[i] = sum(u[:32][n])",
+    "lds t: f32[8] = 0; reg u: f32[64]; atomic t[0:+64] += 1 into u; copy b[i:+8] = u[:8]",
+    "reg s: f32[]; compute s = max(a[i:+64][n]); copy b[i] = s",
     HALF + "reg u: f32[64] = t * 2; copy b[i:+32] = u[0:32]",
     HALF + "reorder b[i:+64][n] = where(n < 32, t[n], 0)",
     HALF + "copy b[i:+64] = pad(t[0:32], 7)",

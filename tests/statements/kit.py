@@ -1,4 +1,4 @@
-"""Builds checked programs by hand, and runs them on a device against the reference."""
+"""Runs checked programs on a device against the reference. It builds by hand those that no source can say."""
 
 from dataclasses import replace
 
@@ -16,7 +16,7 @@ from tilekernel.core.records import Launch, Scratch
 from tilekernel.kernel import Kernel
 from tilekernel.runtime.binding import bind
 
-F16, F32, I64 = Element.F16, Element.F32, Element.I64
+F16, F32, I32, I64 = Element.F16, Element.F32, Element.I32, Element.I64
 SPAN = Span("built.tk", 1, 1)
 
 
@@ -80,8 +80,12 @@ def grid(*body, count=1):
     return program.Grid((counted("g", count),), body, {}, SPAN)
 
 
+def written(parameters, body, declarations=""):
+    return frontend.check_source(f"{declarations} kernel built({parameters}) {{ {body} }}", SPAN.file).kernels["built"]
+
+
 def kernel(parameters, *body):
-    empty = frontend.check_source(f"kernel built({parameters}) {{ }}", SPAN.file).kernels["built"]
+    empty = written(parameters, "")
     atomic = {each.target.buffer for each in program.within(body) if getattr(each, "combine", None)}
     declared = tuple(replace(each, atomic_target=each.name in atomic) for each in empty.interface.parameters)
     return replace(empty, interface=replace(empty.interface, parameters=declared), body=body)

@@ -7,22 +7,7 @@ from itertools import pairwise
 
 import pytest
 
-from statements.kit import (
-    F16,
-    F32,
-    apply,
-    assign,
-    at,
-    blank,
-    define,
-    expected,
-    grid,
-    kernel,
-    largest,
-    numbers,
-    run,
-    total,
-)
+from statements.kit import F16, F32, apply, assign, at, blank, expected, kernel, largest, numbers, run, total, written
 from tilekernel.compiler import pipeline
 from tilekernel.core import statements as st
 
@@ -42,14 +27,16 @@ def chain(depth, value=X):
     return value
 
 
-def in_one_statement(depth):
-    return [assign(Y, chain(depth), **BOX)]
+def in_one_statement(depth, placed=str):
+    """Each call's argument is used twice."""
+    functions = (f"fn f{n + 1}(v) = f{n}(f0(v))" for n in range(depth - 1))
+    return written(PARAMETERS, placed(f"copy y = f{depth - 1}(x)"), " ".join(["fn f0(v) = min(v + 1, -v)", *functions]))
 
 
-def named(depth):
+def named(depth, placed=str):
     names = ["x", *(f"t{n}" for n in range(depth))]
-    definitions = [define(name, doubled(at(last, "m;n")), **BOX) for last, name in pairwise(names)]
-    return [*definitions, assign(Y, at(names[-1], "m;n"), **BOX)]
+    lets = [f"let {name}[m, n] = min({last}[m, n] + 1, -{last}[m, n])" for last, name in pairwise(names)]
+    return written(PARAMETERS, placed(" ".join([*lets, f"copy y = {names[-1]}"])))
 
 
 def under_pads(depth):
@@ -66,9 +53,14 @@ def through_reductions(depth):
     return [assign(at("y", "m;0"), total(value, j=40), m=3)]
 
 
-@pytest.mark.parametrize(("body", "depth"), [(in_one_statement, 100), (named, 40), (under_pads, 40)])
-def test_a_deep_chain_is_one_launch(one_device, at_height, body, depth):
-    compiled = run(kernel(PARAMETERS, *at_height(*body(depth))), one_device, x=numbers(3, 40), y=blank(3, 40))
+@pytest.mark.parametrize(("checked", "depth"), [(in_one_statement, 100), (named, 40)])
+def test_a_deep_chain_is_one_launch(one_device, placed, checked, depth):
+    compiled = run(checked(depth, placed), one_device, x=numbers(3, 40), y=blank(3, 40))
+    assert (compiled.launches, compiled.scratch) == (1, [])
+
+
+def test_a_chain_under_pads_is_one_launch(one_device, at_height):
+    compiled = run(kernel(PARAMETERS, *at_height(*under_pads(40))), one_device, x=numbers(3, 40), y=blank(3, 40))
     assert (compiled.launches, compiled.scratch) == (1, [])
 
 
@@ -96,7 +88,7 @@ def test_work_grows_with_the_graph(body, monkeypatch):
     monkeypatch.delenv("TILEKERNEL_VERIFY")
 
     def work(depth):
-        checked = kernel(PARAMETERS, *body(depth))
+        checked = kernel(PARAMETERS, *body(depth)) if body in (under_pads, through_reductions) else body(depth)
         expected(checked, {"x": numbers(3, 40), "y": blank(3, 40)})
         example = pipeline.typical_example(checked.interface, "gfx942")
         pipeline.emit_stage(checked, "gfx942", example, "tiles" if body is through_reductions else "threads")
@@ -126,46 +118,35 @@ def test_a_graph_is_the_same_in_another_process():
     assert subprocess.run([sys.executable, "-c", program], input=pickle.dumps(value)).returncode == 0
 
 
-def test_a_named_value_keeps_what_it_was(one_device, at_height):
-    body = at_height(
-        define("t", apply("mul", X, 2), **BOX),
-        assign(X, st.Constant(1, F32), **BOX),
-        assign(Y, apply("add", at("t", "m;39 - n"), X), **BOX),
-    )
+def test_a_named_value_keeps_what_it_was(one_device, placed):
+    body = placed("let t[m, n] = x[m, n] * 2  copy x = 1  copy y = t[:, ::-1] + x")
     x, y = numbers(3, 40), blank(3, 40)
     want = 2 * x[:, ::-1] + 1
-    run(kernel(PARAMETERS, *body), one_device, x=x, y=y)
+    run(written(PARAMETERS, body), one_device, x=x, y=y)
     assert (y == want).all()
 
 
-def test_a_named_value_is_kept_where_its_reader_may_overwrite_its_source(one_device, at_height):
-    body = at_height(define("t", apply("mul", X, 2), **BOX), assign(Y, at("t", "2 - m;39 - n"), **BOX))
+def test_a_named_value_is_kept_where_its_reader_may_overwrite_its_source(one_device, placed):
     x = numbers(3, 40)
     want = 2 * x[::-1, ::-1]
-    run(kernel(PARAMETERS, *body), one_device, x=x, y=x)
+    run(written(PARAMETERS, placed("let t[m, n] = x[m, n] * 2  copy y = t[::-1, ::-1]")), one_device, x=x, y=x)
     assert (x == want).all()
 
 
 def test_what_a_named_value_read_outside_does_not_count_for_a_pad(one_device):
-    shifted = define("t", at("x", "m;n + 5", limits="34 - n"), **BOX)
-    padded = assign(Y, st.Pad(at("t", "m;n"), st.Constant(9, F32), (), F32), **BOX)
     y = blank(3, 40)
-    run(kernel(PARAMETERS, shifted, padded), one_device, x=numbers(3, 40), y=y)
+    run(written(PARAMETERS, "let t[m, n] = x[m, 5:+40][n]  copy y = pad(t, 9)"), one_device, x=numbers(3, 40), y=y)
     assert (y[:, 35:] == 0).all()
 
 
 def test_a_value_that_is_read_at_ever_more_positions_gets_scratch_memory(one_device):
     """Each level reads two positions of the last, so working all of them out again would double the code each time."""
-    body, last = [], "x"
-    for level in range(1, 6):
-        pairs = apply("add", at(last, "2*n"), at(last, "2*n + 1"))
-        body.append(define(last := f"t{level}", pairs, n=64 >> level))
-    checked = kernel("x: f32[64], inout y: f32[2]", *body, assign(at("y", "n"), at(last, "n"), n=2))
-    compiled = run(checked, one_device, x=numbers(64), y=blank(2))
+    lets = (f"let t{at + 1}[n] = t{at}[::2][n] + t{at}[1::2][n]" for at in range(5))
+    checked = written("t0: f32[64], inout y: f32[2]", " ".join([*lets, "copy y = t5"]))
+    compiled = run(checked, one_device, t0=numbers(64), y=blank(2))
     assert compiled.scratch == ["t2"] and "t2 is kept in scratch memory" in compiled.variant.notes
 
 
 def test_a_grid_may_read_a_value_that_is_named_outside_it(one_device):
-    body = define("t", apply("neg", X), **BOX), define("unused", X, **BOX)
-    checked = kernel(PARAMETERS, *body, grid(assign(at("y", "g;n"), at("t", "g;n"), n=40), count=3))
-    assert run(checked, one_device, x=numbers(3, 40), y=blank(3, 40)).scratch == ["t"]
+    body = "let t[m, n] = -x[m, n]  let unused[m, n] = x[m, n]  grid g in 0:3 { copy y[g] = t[g] }"
+    assert run(written(PARAMETERS, body), one_device, x=numbers(3, 40), y=blank(3, 40)).scratch == ["t"]

@@ -27,23 +27,23 @@ class Invariants:
         self._sum_bytes = sum(each.sum.nbytes(length(each.rows + each.columns).offset) for each in products)
 
     def outermost_loop(self, operation: Operation, found: Contraction, operand: st.Expr) -> Operation | None:
-        """Of those directly around the product in which the operand keeps its value. A branch ends the search."""
+        """Of those around the product in which the operand keeps its value."""
         parts = [operand, *(gather.value for gather in st.gathers_for(found.statement.gathers, operand))]
         buffers = {read.buffer for read in found.reads(operand)}
         names = {*buffers, *st.symbols_of(*parts), *(n.name for n in st.walk(*parts) if isinstance(n, st.Scalar))}
         loop = None
-        while ops.For.matches(parent := operation.parent) and names.isdisjoint(self._changed_by(parent)):
-            if self._may_be_overwritten(buffers, parent):
+        while ops.For.matches(operation := operation.parent) or ops.If.matches(operation):
+            if not names.isdisjoint(self._changed_by(operation)) or self._may_be_overwritten(buffers, operation):
                 break
-            loop = operation = parent
+            loop = operation if ops.For.matches(operation) else loop
         return loop
 
     def _changed_by(self, loop: Operation) -> set[str]:
-        """The scalars and buffers that it declares or writes."""
+        """The scalars and buffers that a loop or a branch declares or writes."""
         if loop not in self._changes:
-            body = children(loop)
+            body = [child for region in range(len(loop.regions)) for child in children(loop, region)]
             self._changes[loop] = {
-                ops.For.of(loop).name,
+                *([ops.For.of(loop).name] if ops.For.matches(loop) else []),
                 *filter(None, map(name_declared, body)),
                 *(ops.Tile.of(operation).name for operation in body if ops.Tile.matches(operation)),
                 *(name for name, how in uses_within(loop) if how != "read"),

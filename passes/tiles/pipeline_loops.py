@@ -123,10 +123,11 @@ class _Former:
         # A register tile that a map of the loop touches may yet need a trip through LDS.
         mapped = {name for operation in ops.Map.within(self.loop) for name, _ in uses_within(operation)}
         filled = {name for name in mapped if self.unit.space(name) == "reg"}
-        sizes = [dense_bytes(self.unit.tile(name)) for name in filled]
+        sizes, mmas = {name: dense_bytes(self.unit.tile(name)) for name in filled}, ops.Mma.within(self.loop)
         # The tiles of a chain of products share one layout, so a trip is the exception there.
-        is_chain = any(ops.Mma.of(operation).lhs.tile in filled for operation in ops.Mma.within(self.loop))
-        spilled = max(sizes) if is_chain else sum(sizes)
+        is_chain = any(ops.Mma.of(operation).lhs.tile in filled for operation in mmas)
+        sums = {ops.Mma.of(operation).acc for operation in mmas}
+        spilled = max((sizes[name] for name in filled - sums), default=0) if is_chain else sum(sizes.values())
         spare = self.unit.target.lds_bytes - self.grid.lds_bytes - spilled
         each = sum(dense_bytes(self.unit.tile(name)) for name in ring)
         target = self.unit.target

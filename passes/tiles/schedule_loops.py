@@ -19,18 +19,19 @@ from tilekernel.passes.ir.names import scalars_for
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.blocks import WAVE
 from tilekernel.passes.tiles.ping_pong import PingPong, ping_pong_block
+from tilekernel.passes.tiles.staggering import staggered
 
 
 def run(unit: Unit) -> None:
     for turn in ops.Turn.within(unit.kernel):
         _, *body = children(turn.parent)
         works = any(slot.ahead == 0 for slot in ops.Turn.of(turn).slots)  # a prologue only loads
-        scheduled = isinstance(read(body[0]), ops.Barrier | ops.Wait) or any(map(ops.HandOver.matches, body))
+        scheduled = any(isinstance(read(each), ops.Barrier | ops.Wait | ops.HandOver) for each in body)
         if works and not scheduled:
             if ops.Turn.of(turn).ping_pong:
                 _play_ping_pong(unit, turn, _Iteration.of(unit, body))
             else:
-                _arrange(turn, _loads_first(_Iteration.of(unit, body)))
+                _schedule_together(unit, turn, _Iteration.of(unit, body))
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,15 @@ class _Iteration:
 def _maps(operation: Operation) -> list[Operation]:
     """The op if it is a map, or the maps that it guards if it is a branch."""
     return list(filter(ops.Map.matches, children(operation) if ops.If.matches(operation) else [operation]))
+
+
+def _schedule_together(unit: Unit, turn: Operation, iteration: _Iteration) -> None:
+    """With all waves in the same phase."""
+    order = ops.Turn.of(turn).stages == 1 and staggered(unit, iteration.loads, iteration.work, iteration.stores)
+    _arrange(turn, order or _loads_first(iteration))
+    if order:
+        with before(turn.parent):
+            ops.Barrier().create()
 
 
 def _loads_first(iteration: _Iteration) -> list[Operation | Op]:

@@ -35,6 +35,16 @@ def check(text, device, mask, queries=150, keys=330, **defines):
     assert_close(got, reference(q, k, v, np.fromfunction(mask, (queries, keys), dtype=int), scale=0.2))
 
 
+def emitted(text, target, stage, **defines):
+    checked = frontend.check_source(text, "attention.tk", defines).kernels["attention"]
+    return pipeline.emit_stage(checked, target, pipeline.typical_example(checked.interface, target, {"H": 64}), stage)
+
+
+def resources(text, target, **defines):
+    found = re.findall(r"\.(\w+(?:_count|_fixed_size)): +(\d+)", emitted(text, target, "asm", **defines))
+    return {name: int(number) for name, number in found}
+
+
 def causal(i, j):
     return j <= i + 180
 
@@ -51,13 +61,39 @@ def causal(i, j):
 def test_masks(condition, mask, some_device):
     text = varied(*masked_by(condition), ("reg top", "let seen = i32(q[h, 0, 0] * 0 + 70)\nreg top"))
     check(text, some_device, mask)
-    assert any("mask is applied only" in note for note in compiled(text, "gfx942", D=32).notes)
+    assert "a mask is applied only" in emitted(text, "gfx942", "tiles", D=32)
 
 
 @pytest.mark.parametrize("declaration", ["lds own: T[ROWS, D]", "reg own: T[ROWS, D]"])
 def test_queries_in_a_tile_of_the_user(declaration, some_device):
     text = varied((QUERIES, "own[r, d]"), ("reg top", f"{declaration} = q[h, i:+ROWS]\nreg top"))
     check(text, some_device, causal, D=80, ROWS=64, KEYS=32)
+
+
+def test_a_tile_of_several_heads(some_device):
+    text = varied(
+        ("[H, S, D]", "[H, 4, S, D]"),
+        ("f32[ROWS", "f32[4, ROWS"),
+        ("[h, i:+ROWS]", "[h, :, i:+ROWS]"),
+        ("[r]", "[g, r]"),
+        ("[r, ", "[g, r, "),
+    )
+    q, k, v = triple((2, 4), 40, 100, 32, shared=(2, 1))
+    got = tk.loads(text, device=some_device, defines={"D": 32, "ROWS": 32}).attention(q, k[:, 0], v[:, 0], 0.2)
+    assert_close(got, reference(q, k, v, is_causal="lower_right", scale=0.2))
+    assert resources(text, "gfx942", ROWS=32)["group_segment_fixed_size"] == 32 << 10
+
+
+def test_blocks_that_a_branch_skips(some_device):
+    loop = "0:min(L, i + ROWS + L - S):KEYS {"
+    text = varied((loop, "0:L:KEYS { if j < i + ROWS + L - S {"), ("copy top = next", "copy top = next }"))
+    check(text, some_device, causal)
+
+
+def test_a_length_from_data(some_device):
+    text = varied(("0:min(L, i + ROWS + L - S)", "0:stop"), ("reg top", "let stop = i64(q[h, 0, 0] * 0) + L\nreg top"))
+    check(text, some_device, causal)
+    assert "cp.async.bulk.tensor" in emitted(text, "sm_90", "llvm")
 
 
 def test_a_factor_that_the_loop_changes_is_loaded_each_time(some_device):
@@ -90,20 +126,11 @@ def test_paged_decoding_ignores_unused_slots(some_device):
     assert_close(decode(q, *caches, table.astype(np.int32), lengths, 0.2), reference(q, k, v, seen, scale=0.2))
 
 
-def compiled(text, target, **defines):
-    checked = frontend.check_source(text, "attention.tk", defines).kernels["attention"]
-    return pipeline.compile_variant(checked, target, pipeline.typical_example(checked.interface, target, {"H": 64}))
-
-
 @pytest.mark.parametrize(("target", "lds_bytes"), [("gfx942", 32 << 10), ("gfx950", 64 << 10), ("gfx1201", 32 << 10)])
 def test_depth_128_takes_lds_only_for_keys_and_values(target, lds_bytes):
-    checked = frontend.check_source(CAUSAL, "attention.tk").kernels["attention"]
-    example = pipeline.typical_example(checked.interface, target, {"H": 64})
-    used = dict(
-        re.findall(r"\.(\w+(?:_count|_fixed_size)): +(\d+)", pipeline.emit_stage(checked, target, example, "asm"))
-    )
-    assert used["private_segment_fixed_size"] == used["sgpr_spill_count"] == used["vgpr_spill_count"] == "0"
-    assert int(used["group_segment_fixed_size"]) == lds_bytes
+    used = resources(CAUSAL, target)
+    assert used["private_segment_fixed_size"] == used["sgpr_spill_count"] == used["vgpr_spill_count"] == 0
+    assert used["group_segment_fixed_size"] == lds_bytes
 
 
 @pytest.mark.parametrize(

@@ -102,8 +102,10 @@ class Kernel:
         elif self.mask:
             score += f" + {self.sum}({self._at_row(self.mask, 'i + r', 'j + c')})"
         query = "(i + r) % S" if self.packed else "i + r"
-        seen = {None: "j + c < L", "0": f"(j + c <= {query}) & (j + c < L)"}
-        return f"where({seen.get(self.shift, f'j + c <= {query} + {self.shift}')}, {score}, -inf)"
+        seen = [] if self.shift is None else [f"(j + c <= {query} + {self.shift})"]
+        if self.shift is None or (self.shift == "0" and self.out.view.shape[-2] > self.k.view.shape[-2]):
+            seen.append("(j + c < L)")
+        return f"where({' & '.join(seen)}, {score}, -inf)"
 
     def _probabilities(self) -> str:
         """A late scale makes the exponent one fma, whose error is that of `base`. A power of two has none.

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tilekernel.core import statements as st
 from tilekernel.core.elements import Element
@@ -20,7 +20,8 @@ _MAX_RANK = 5
 _MAX_BOX = 256
 _MAX_BOXES = 128
 _MAX_STRIDE_BYTES = 2**40 - 1
-_MAX_EXTENT = 2**31 - 1 - 2**20  # a coordinate is an i32, and must be able to lie a tile past the end
+_MAX_TILE = 2**20
+_MAX_EXTENT = 2**31 - 1 - _MAX_TILE  # a coordinate is an i32, and must be able to lie a tile past the end
 _UNIT_BYTES = 16  # addresses and strides are multiples of it
 
 
@@ -29,6 +30,10 @@ class _Dimension:
     start: Index
     extent: Index
     stride: Index
+
+    def clamped(self) -> "_Dimension":
+        """With a start that fits an i32. One that it moves is wholly outside, before and after."""
+        return replace(self, start=minimum(maximum(self.start, -_MAX_TILE), self.extent))
 
 
 def describe_copy(scope: Scope, statement: st.Statement) -> Copy | None:
@@ -97,10 +102,11 @@ def describe_view(
     if not (
         scope.divides(_UNIT_BYTES // size, *aligned)
         and unit.holds(*in_range)
-        and all(scope.fits_i32(each.start) for each in dimensions)
+        and scope.fits_i32(inner.start)
         and all(scope.is_nonnegative(each.start) for each in dimensions[: len(axes) * store])
     ):
         return None
+    dimensions[1:] = (each if scope.fits_i32(each.start) else each.clamped() for each in outer)
     # Where a limit that the whole copy shares fails, the copy is moved past the end.
     inside = product(at_least(limit, 0) for limit in limits if names.isdisjoint(limit.symbols))
     last = dimensions[-1]
@@ -127,6 +133,8 @@ def _along(scope: Scope, access: st.Access, axis: str, offset: Index, limits: Se
     ends = [limit + position + 1 for limit in upper] or [minimum(scope.magnitude(position) + 1, _MAX_EXTENT)]
     if not upper and position in access.at:
         ends = [maximum(unit.tensor(access.buffer).shape[access.at.index(position)], 1)]
+    elif not upper and not scope.fits_i32(position):
+        return None
     if not all(map(unit.on_host, ends)):
         return None
     extent = ends[0]

@@ -1,6 +1,9 @@
-"""Compile time and AMD assembly beside Triton's, for the same tile and block. It needs no GPU, but Linux.
+"""AMD code, judged by the timing model. It needs no GPU, but Linux.
 
-    python benchmarks/code_quality.py --triton PYTHON [--target gfx942 ...]
+    python benchmarks/code_quality.py [--triton PYTHON] [--target gfx942 ...]
+
+First come the default schedules of large products. With `--triton`, compile time and code beside Triton's follow, for
+the same tile and block.
 
 `PYTHON` is the interpreter of an environment that has Triton 3.9. Each compiler runs in a process of its own, with
 empty disk caches. Imports and one warm-up, a transpose of another type, are not timed. CPU time and memory count
@@ -9,6 +12,7 @@ all of its processes. Triton is given the easier job: its kernel is right only w
 
 import argparse
 import importlib
+import itertools
 import json
 import os
 import re
@@ -28,6 +32,9 @@ TARGETS = {
     "gfx1250": ((128, 128, 64), 128, 32),
 }
 PRODUCTS = (("nt", "f16"), ("nn", "bf16"))
+LARGE = {"gfx942": PRODUCTS, "gfx950": (*PRODUCTS, ("nt", "f8e4m3fn"))}
+LARGE_SIDES = (4096, 8192, 16384)
+LEAST_BUSY = 0.92
 
 
 def _family(pid="self"):
@@ -46,40 +53,17 @@ def _peak_mib():
     return sum(int(re.search(r"VmHWM:\s*(\d+)", (folder / "status").read_text())[1]) for folder in _family()) // 1024
 
 
-def main_loop(assembly):
-    """The instructions of the innermost loop with the most matrix instructions; of equals, the shortest."""
-    lines = [line.partition(";")[0].strip() for line in assembly.splitlines()]
-    labels = {line[:-1]: number for number, line in enumerate(lines) if line.endswith(":")}
-    loops = []
-    for number, line in enumerate(lines):
-        if line.startswith(("s_cbranch", "s_branch")) and (start := labels.get(line.split()[-1], number)) < number:
-            loops.append((start, number))
-    bodies = [
-        [line for line in lines[start : stop + 1] if re.match(r"[a-z]\w+(\s|$)", line)]
-        for start, stop in loops
-        if not any(start < first and last < stop for first, last in loops)
-    ]
-    return max(bodies, key=lambda body: (len(_matrix(body)), -len(body)), default=[])
-
-
-def _matrix(body):
-    return [line for line in body if line.startswith(("v_mfma", "v_wmma"))]
-
-
 def _describe(assembly, lds_bytes, job):
-    def metadata(key):
-        return max(map(int, re.findall(rf"\.{key}:\s*(\d+)", assembly)))
+    """Imports are local in this file, which Triton's interpreter runs too."""
+    from tilekernel.compiler.codegen.timing import estimate_main_loop
+    from tilekernel.explain.machine_code import registers_of, resident_groups
+    from tilekernel.passes.targets.table import TARGETS
 
-    body = main_loop(assembly)
-    figures = {"vgprs": metadata("vgpr_count"), "scratch": metadata("private_segment_fixed_size"), "lds": lds_bytes}
-    if matrix := _matrix(body):
-        # Instructions of different shapes do different amounts of work, so count by the tile's iterations too.
-        m, n, k = map(int, re.search(r"(\d+)x(\d+)x(\d+)", matrix[0]).groups())
-        tile, waves = job["tile"], job["block"] // job["wave"]
-        iterations = len(matrix) * m * n * k * waves / (tile[0] * tile[1] * tile[2])
-        figures |= {"shape": f"{m}x{n}x{k}", "each": len(body) / len(matrix)}
-        figures["others"] = round((len(body) - len(matrix)) / iterations)
-    return figures
+    target = TARGETS[job["target"]]
+    ((symbol, registers),) = registers_of(assembly, target).items()
+    residents = min(resident_groups(target, job["block"], lds_bytes, registers).values())
+    loop = estimate_main_loop(assembly, symbol, target.name, residents)
+    return {"vgprs": registers.vector, "scratch": registers.spilled_bytes, "lds": lds_bytes, "busy": loop and loop.busy}
 
 
 def measure(side, jobs):
@@ -90,7 +74,7 @@ def measure(side, jobs):
         wall, cpu = time.perf_counter(), _cpu_seconds()
         inspect = compiler.build(job)
         figures = {"wall": time.perf_counter() - wall, "cpu": _cpu_seconds() - cpu, "mib": _peak_mib()}
-        yield {"compiler": compiler.VERSION, **figures, **_describe(*inspect(), job)}
+        yield {"compiler": compiler.VERSION, **figures, "code": inspect()}
 
 
 def _ask(python, side, jobs):
@@ -105,7 +89,10 @@ def _ask(python, side, jobs):
 
 def _fastest(python, side, jobs, repeats):
     runs = [_ask(python, side, jobs) for _ in range(repeats)]
-    return [{**same[0], **{key: min(run[key] for run in same) for key in ("wall", "cpu")}} for same in zip(*runs)]
+    return [
+        same[0] | {key: min(run[key] for run in same) for key in ("wall", "cpu")} | _describe(*same[0]["code"], job)
+        for job, same in zip(jobs, zip(*runs))
+    ]
 
 
 def _jobs(targets):
@@ -120,13 +107,54 @@ def _jobs(targets):
 def _row(job, figures):
     name = f"{job['target']} {job['kernel']} {job['type']}"
     text = "{compiler:<13} {cpu:5.2f} {wall:6.2f} {mib:5} {vgprs:5} {scratch:7} {lds:6}".format(**figures)
-    loop = " {shape:>9} {each:5.2f} {others:6}".format(**figures) if "each" in figures else ""
+    loop = " {busy:6.1%}".format(**figures) if figures["busy"] else ""
     return f"{name:<21} {text}{loop}"
+
+
+def _default_loops(targets):
+    import tilekernel_compiles
+
+    from tilekernel.compiler.codegen.checker import check_assembly
+
+    print(f"{'':<29} {'tile':<15}  busy VGPRs scratch conflicts findings")
+    rows = []
+    for target in targets:
+        for (kernel, element), side in itertools.product(LARGE.get(target, ()), LARGE_SIDES):
+            report = tilekernel_compiles.report(kernel, element, target, side)
+            launch, tile = report.launches[0], re.search(r"tile = (\[.*?\])", " ".join(report.notes))[1]
+            slowdown = max(access.slowdown for each in launch.body.lds for access in each.accesses)
+            findings = len(check_assembly("\n".join(line.text for line in report.stages["asm"])))
+            registers, name = launch.registers, f"{target} {kernel} {element} {side}"
+            print(
+                f"{name:<29} {tile:<14} {launch.loop.busy:6.1%} {registers.vector:5} {registers.spilled_bytes:7}",
+                f"{slowdown:9.1f} {findings:8}",
+            )
+            rows.append((launch.loop.busy, registers.spilled_bytes, slowdown, findings))
+    return {
+        f"large products on gfx942 and gfx950 are {LEAST_BUSY:.0%} busy": all(row[0] >= LEAST_BUSY for row in rows),
+        "they have no spill, bank conflict or finding of the checker": all(row[1:] == (0, 1, 0) for row in rows),
+    }
+
+
+def _beside_triton(python, targets, repeats):
+    jobs = _jobs(targets)
+    theirs, ours = _fastest(python, "triton", jobs, repeats), _fastest(sys.executable, "tilekernel", jobs, repeats)
+    print(f"{'':<35} CPU s wall s   MiB VGPRs scratch    LDS   busy")
+    for job, *sides in zip(jobs, ours, theirs):
+        print(*(_row(job, figures) for figures in sides), sep="\n")
+    products = list(zip(ours, theirs))[1:]
+    return {
+        "the transpose compiles no slower": ours[0]["cpu"] <= theirs[0]["cpu"],
+        "the transpose compiles in under 1 GiB": ours[0]["mib"] < 1024,
+        "no product spills": not any(mine["scratch"] for mine, _ in products),
+        "no main loop is a point less busy": all(mine["busy"] > peer["busy"] - 0.01 for mine, peer in products),
+        "no product compiles slower": all(mine["cpu"] <= peer["cpu"] for mine, peer in products),
+    }
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--triton", default=sys.executable, metavar="PYTHON")
+    parser.add_argument("--triton", metavar="PYTHON")
     parser.add_argument("--target", nargs="+", choices=TARGETS, default=list(TARGETS))
     parser.add_argument("--repeats", type=int, default=3, help="of each compile; the fastest counts")
     parser.add_argument("--measure", help=argparse.SUPPRESS)
@@ -134,23 +162,9 @@ def main():
     if options.measure:
         print(json.dumps(list(measure(options.measure, json.load(sys.stdin)))))
         return 0
-    jobs, repeats = _jobs(options.target), max(options.repeats, 1)
-    theirs, ours = (
-        _fastest(options.triton, "triton", jobs, repeats),
-        _fastest(sys.executable, "tilekernel", jobs, repeats),
-    )
-    print(f"{'':<35} CPU s wall s   MiB VGPRs scratch    LDS    matrix  each others")
-    for job, *sides in zip(jobs, ours, theirs):
-        print(*(_row(job, figures) for figures in sides), sep="\n")
-    print("each: the main loop's instructions for each matrix instruction; others: the rest, in one iteration")
-    products = list(zip(ours, theirs))[1:]
-    goals = {
-        "the transpose compiles no slower": ours[0]["cpu"] <= theirs[0]["cpu"],
-        "the transpose compiles in under 1 GiB": ours[0]["mib"] < 1024,
-        "no product spills": not any(mine["scratch"] for mine, _ in products),
-        "no main loop has more instructions for each matrix one": all(a["each"] <= b["each"] for a, b in products),
-        "no product compiles slower": all(mine["cpu"] <= peer["cpu"] for mine, peer in products),
-    }
+    goals = _default_loops(options.target)
+    if options.triton:
+        goals |= _beside_triton(options.triton, options.target, max(options.repeats, 1))
     for text, met in goals.items():
         print("met   " if met else "MISSED", text)
     return int(not all(goals.values()))

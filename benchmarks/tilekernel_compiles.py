@@ -1,12 +1,15 @@
 """Our side of `code_quality.py`."""
 
 from tilekernel.compiler import frontend, pipeline
+from tilekernel.explain.report import build_report
+from tilekernel.source import Source
 
 VERSION = "tilekernel"
 
 _SOURCE = """
 const T = f16
-kernel nt(a: T[M, K], b: T[N, K], out c: T[M, N]) { gemm c[m, n] = dot(a[m, k], b[n, k]) }
+const R = T
+kernel nt(a: T[M, K], b: T[N, K], out c: R[M, N]) { gemm c[m, n] = dot(a[m, k], b[n, k]) }
 kernel nn(a: T[M, K], b: T[K, N], out c: T[M, N]) { gemm c = a @ b }
 kernel transpose(src: T[M, N], out dst: T[N, M]) { reorder dst[n, m] = src[m, n] }
 """
@@ -20,3 +23,10 @@ def build(job):
     variant = pipeline.compile_variant(kernel, job["target"], example)
     lds_bytes = max(getattr(step, "lds_bytes", 0) for step in variant.steps)
     return lambda: (pipeline.emit_stage(kernel, job["target"], example, "asm"), lds_bytes)
+
+
+def report(name, element, target, side):
+    """On a cube with the default schedule. An 8-bit product gives bf16."""
+    source = Source.of(_SOURCE, "quality.tk", {"T": element, **({"R": "bf16"} if "8" in element else {})})
+    facts = source.typical_example(name, target, dict.fromkeys("MNK", side))
+    return build_report(source, name, target, facts, general=False, with_stages=True)

@@ -38,7 +38,7 @@ class CacheBits:
 
 @dataclass(frozen=True)
 class Packing:
-    """When `pack-operands` copies an operand that `engine` cannot fetch as it lies.
+    """When `pack-operands` copies an operand that `engine` cannot fetch as it lies. `vector` fetches any plain one.
 
     The copy must be small beside the product: each element is used `least_uses` times, in `least_terms` terms in all.
     """

@@ -52,7 +52,7 @@ def _pack(unit: Unit, packing: Packing, operation: Operation, products: Sequence
     terms = length(statement.axes + found.depth)
     if not (is_fast and found.rows and found.columns and unit.expects_at_most(packing.least_terms, terms)):
         return
-    engine = Engine.of_grid(Scope(unit).within(found.batch), DEFAULT_BLOCK)[packing.engine]
+    engine = Engine.of_grid(Scope(unit).within(found.batch), DEFAULT_BLOCK).get(packing.engine)
     factors = {
         (side, operand): factor
         for each in products
@@ -63,14 +63,14 @@ def _pack(unit: Unit, packing: Packing, operation: Operation, products: Sequence
         rows = (found.rows, found.columns)[side]
         outer, inner = (rows, found.depth) if factor.k_last else (found.depth, rows)
         only_moved = operand.type is factor.element and not st.gathers_for(statement.gathers, operand)
-        if only_moved and isinstance(operand, st.Access) and engine.fetches(operand, outer, inner):
+        if only_moved and isinstance(operand, st.Access) and (not engine or engine.fetches(operand, outer, inner)):
             continue
         used = st.symbols_through(statement.gathers, operand)
         batch = tuple(axis for axis in found.batch if axis.name in used)
         tensor, nbytes = _aligned_tensor(unit, factor.element, batch + outer, inner)
         uses = length(axis for axis in statement.axes if axis not in batch + rows)
         if not (unit.expects_at_most(packing.least_uses, uses) and unit.at_most(nbytes, _MOST_BYTES)):
-            if isinstance(engine, CountedEngine):
+            if not engine or isinstance(engine, CountedEngine):
                 continue
             return  # it feeds a pipeline only if it can fetch both
         axes = batch + outer + inner
@@ -87,7 +87,7 @@ def _pack(unit: Unit, packing: Packing, operation: Operation, products: Sequence
         for (side, _), (copy, _, _) in copies.items():
             build_map(copy)
             which = ("left", "right")[side]
-            unit.note(f"the {which} operand is first copied to aligned scratch memory, for via = {engine.name}")
+            unit.note(f"the {which} operand is first copied to aligned scratch memory, for via = {packing.engine}")
     packed = {key: copy.target for key, (copy, _, _) in copies.items()}
     with replacing(operation):
         changed = [replace(p, lhs=packed.get((0, p.lhs), p.lhs), rhs=packed.get((1, p.rhs), p.rhs)) for p in products]

@@ -39,7 +39,7 @@ def run(monkeypatch, source, target, *arguments):
     return tk.loads(source.format(chip=target.name), device=f"sim:{target.name}").k(*arguments), "\n".join(notes)
 
 
-@pytest.mark.parametrize("chip", ["gfx950", "gfx1250"])
+@pytest.mark.parametrize("chip", ["gfx942", "gfx950", "gfx1250"])
 def test_packed_operands(monkeypatch, chip):
     target = replace(TARGETS[chip], packing=replace(TARGETS[chip].packing, least_uses=1, least_terms=1))
     a, w, rows = integers((9, 77), "f2"), integers((40, 77), "i1"), np.arange(70, dtype="i4") % 11 - 1

@@ -196,3 +196,15 @@ def test_a_damaged_file_is_replaced_and_a_newer_one_kept(tkc, timed):
     timed.clear()
     assert "upgrade it" in tkc(TUNE, fails=True)
     assert path.read_text() == newer and not timed
+
+
+def test_the_timing_model_ranks_schedules_with_no_gpu(tkc):
+    Path("k.tk").write_text(
+        """kernel k(a: f16[M, K], b: f16[N, K], out c: f16[M, N]) {
+          gemm c[m, n] = dot(a[m, k], b[n, k]) with tile = [32, 32, 64], block = 64, split = tiles, via = buffer
+        }"""
+    )
+    printed = tkc("tune k.tk M=64 N=64 K=65536 --estimate gfx950 --budget 5 --jobs 1")
+    best, default = map(int, re.search(r"(\d+) clocks, against (\d+) clocks by default", printed).groups())
+    assert "by the timing model" in printed and "with stages = 6" in printed and "stored" not in printed
+    assert 1.5 * best < default  # a lone wave waits for its loads, so more in flight is faster

@@ -7,7 +7,6 @@ from pathlib import Path
 from tilekernel.cli import layout_facts
 from tilekernel.cli.options import (
     add_source_arguments,
-    given_integers,
     load_source,
     positive,
     refuse_overwriting_source,
@@ -22,11 +21,10 @@ from tilekernel.core.spelling import one_of
 from tilekernel.explain.page import render_page
 from tilekernel.explain.report import Report, build_report
 from tilekernel.explain.text import render_text
-from tilekernel.integers import choose_integers
 from tilekernel.outputs import write_output
 from tilekernel.runtime.description import Description, describe_device
 from tilekernel.runtime.devices import DEFAULT_TARGET, TARGETS, require_target
-from tilekernel.shapes import MOST_UNITS, Shape, example_call
+from tilekernel.shapes import MOST_UNITS, Shape
 from tilekernel.source import Source
 
 
@@ -62,9 +60,7 @@ def _explain(
 ) -> tuple[Report, list[str]]:
     name, device = interface.name, _describe(options.device) if options.device else None
     target, units = (device.target, device.units) if device else (options.target, options.cus)
-    given = given_integers(interface, options.values)
-    integers, _ = choose_integers(interface, given, {}, source.typical_example(name, target, given))
-    facts = example_call(source, interface, target, integers, layouts)
+    facts = layout_facts.described_call(source, interface, target, layouts, options)
     facts |= {str(UNITS): units} if units else {}
     clauses = source.winner(name, device, facts) if device and not options.general else ()
     report = build_report(source.tuned(name, clauses), name, target, facts, options.general, bool(options.html))

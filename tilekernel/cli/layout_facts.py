@@ -2,12 +2,13 @@
 
 import argparse
 
-from tilekernel.cli.options import chosen_kernels, subject
+from tilekernel.cli.options import chosen_kernels, given_integers, subject
 from tilekernel.core.errors import Error
 from tilekernel.core.records import Interface
 from tilekernel.core.spelling import suggestion
+from tilekernel.integers import choose_integers
 from tilekernel.runtime.bundle import Bundle
-from tilekernel.shapes import Shape, checked_value, layout_choices
+from tilekernel.shapes import Shape, checked_value, example_call, layout_choices
 from tilekernel.source import Source
 
 HELP = "or TENSOR.order (C or F), TENSOR.strideAXIS or TENSOR.misalignment (in elements)"
@@ -33,3 +34,12 @@ def kernels_with_layouts(origin: Source | Bundle, options: argparse.Namespace) -
 
 def with_layouts(arguments: object, layouts: Shape) -> str:
     return " ".join([str(arguments), *(f"{name}={value}" for name, value in layouts.items())]).strip()
+
+
+def described_call(
+    source: Source, interface: Interface, target: str, layouts: Shape, options: argparse.Namespace
+) -> dict[str, int]:
+    """The facts of the call that the command line describes, with large sizes where it gives none."""
+    given = given_integers(interface, options.values)
+    integers, _ = choose_integers(interface, given, {}, source.typical_example(interface.name, target, given))
+    return example_call(source, interface, target, integers, layouts)

@@ -15,6 +15,7 @@ from tilekernel.explain.guards import describe_guards
 from tilekernel.explain.listings import Line
 from tilekernel.explain.machine_code import Instruction, Registers, instructions_of, registers_of, resident_groups
 from tilekernel.explain.pitfalls import pitfalls
+from tilekernel.explain.work import Work, work_of
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Operation, uses_within
 from tilekernel.passes.ir.unit import Unit
@@ -43,6 +44,7 @@ class Body:
     multiplies: bool
     reads: list[str]  # buffers in global memory, as are the `writes`
     writes: list[str]
+    work: Work
     lds: list[tiles.LdsTile] = field(default_factory=list)
 
 
@@ -126,6 +128,7 @@ class _Watcher:
             bool(ops.Mma.within(grid)),
             [name for name, how in used if how == "read"],
             [name for name, how in used if how != "read"],
+            work_of(unit, grid, self.facts),
         )
 
     def _stream_k(self, partition: Partition | None) -> StreamK | None:

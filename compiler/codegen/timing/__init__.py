@@ -3,14 +3,15 @@
 docs/timing.md says what it knows, and how far it is from loops that others have measured.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tilekernel.compiler.codegen.checker.functions import functions_of
 from tilekernel.compiler.codegen.timing.compute_unit import ComputeUnit
-from tilekernel.compiler.codegen.timing.main_loop import MainLoop, main_loop
+from tilekernel.compiler.codegen.timing.main_loop import MATRIX, MainLoop, main_loop
 from tilekernel.compiler.codegen.timing.rates import RATES, SIMDS
-from tilekernel.compiler.codegen.timing.steps import Kind, steps_of
+from tilekernel.compiler.codegen.timing.steps import Kind, matrix_shape, steps_of
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class LoopEstimate:
     clocks: float  # in which each wave on the compute unit does one iteration
     busy: float  # the share of them that the products would take at the chip's full rate for their type
     idle: Sequence[tuple[str, float]]  # the other shares by cause, the largest first
+    multiply_adds: float  # of the compute unit, in a clock
     validated: bool  # the chip's rates have been compared with measured loops
 
 
@@ -43,4 +45,6 @@ def estimate_loop(
     clocks, idle = ComputeUnit(rates, steps, lds_slowdown).run(residents, waves, staggered)
     work = sum(step.amount for step in steps if step.kind is Kind.MATRIX) * residents * waves / SIMDS
     shares = [(str(cause), lost / clocks) for cause, lost in idle.items() if lost]
-    return LoopEstimate(clocks, work / clocks, sorted(shares, key=lambda each: -each[1]), rates.validated)
+    terms = sum(math.prod(matrix_shape(each.name)) for each in loop.code if each.traits & MATRIX) * residents * waves
+    shares.sort(key=lambda each: -each[1])
+    return LoopEstimate(clocks, work / clocks, shares, terms / clocks, rates.validated)

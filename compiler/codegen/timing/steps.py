@@ -42,6 +42,7 @@ _COUNTERS = {
     "asynccnt": "async",
     "tensorcnt": "tensor",
 }
+_SHAPE = re.compile(r"(\d+)x(\d+)x(\d+)(.*)")
 _OPERANDS = {"f8": r"[fb]p?f?8(?!f)|f8f6f4", "i8": r"iu?8", "16": r"f16", "f64": r"f64", "f32": r"f32"}
 _BYTES = {"dword": 4, "short": 2, "byte": 1}
 
@@ -79,12 +80,14 @@ def steps_of(instruction: Instruction, rates: Rates, wave: int) -> list[Step]:
     return [] if name in ("s_delay_alu", "s_clause") else [Step(Kind.SCALAR, issue)]
 
 
+def matrix_shape(name: str) -> tuple[int, ...]:
+    return tuple(map(int, _SHAPE.findall(name)[0][:3]))
+
+
 def _matrix_clocks(name: str, rates: Rates) -> tuple[int, int]:
     """Those that it takes, and those that its work needs at the chip's full rate for the type."""
-    shape = re.search(r"(\d+)x(\d+)x(\d+)_?(.*)", name)
-    assert shape is not None
-    m, n, k = map(int, shape.groups()[:3])
-    kind = next(kind for kind, pattern in _OPERANDS.items() if re.search(pattern, shape[4]))
+    (m, n, k), types = matrix_shape(name), _SHAPE.findall(name)[0][3]
+    kind = next(kind for kind, pattern in _OPERANDS.items() if re.search(pattern, types))
     needed = m * n * k // rates.multiply_adds[kind]
     return max(needed, rates.least_matrix * m // 16), needed
 

@@ -26,7 +26,7 @@ _TH_NT, _TH_HT, _TH_LU, _DEVICE, _SYSTEM = 1, 2, 3, 2 << 3, 3 << 3
 # Measured on MI300X, MI350X and W7900: docs/empirical-lds in github.com/nod-ai/amd-shark-ai.
 _ORDER_OF_32_BANKS, _ORDER_OF_64_BANKS = (0, 5, 1, 4, 2, 7, 3, 6), (0, 3, 5, 6, 1, 2, 4, 7)
 
-# An estimate, which docs/gemm.md works out. A chip that loads through registers anyway gains too little from packing.
+# An estimate, which docs/gemm.md works out.
 _PACKING = Packing("buffer", "amdgcn", least_uses=4096, least_terms=1 << 37)
 
 _CDNA_TILINGS = (
@@ -69,6 +69,7 @@ CDNA3 = replace(
     typical_units=304,
     die_units=38,
     grid_shaping=GridShaping(cached_bytes=32 << 20, persistent_iterations=32),
+    packing=replace(_PACKING, engine="vector"),
     matrix_instructions=instructions.CDNA3,
     gemm=Machine(
         (

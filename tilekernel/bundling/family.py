@@ -27,7 +27,7 @@ _SMALL, _MEDIUM, _BULKY, _TYPICAL, _LARGE = (1 << power for power in (14, 20, 22
 _HUGE = 1 << 33  # offsets need 64 bits
 
 # The lengths of a single axis.
-_CHANNELS, _SKINNY, _SHORT, _ROW, _LONG_SUM = 3, 16, 64, 256, 1 << 16
+_CHANNELS, _BATCH, _SKINNY, _SHORT, _ROW, _LONG_SUM = 3, 4, 16, 64, 256, 1 << 16
 _ALIGNED_SUMS, _UNALIGNED_SUMS = (_SHORT, _ROW, 1 << 10, 1 << 14, _LONG_SUM), (_ROW, 1 << 10, _LONG_SUM)
 _MOST_VARIED = 4  # sizes or tensors that get a call of their own, so that a long join's family stays small
 
@@ -106,8 +106,9 @@ class _Family:
         for size in (self.sizes if len(self.sizes) <= _MOST_VARIED else self.innermost)[:_MOST_VARIED]:
             if self.matrices and self.typical[size] > _SHORT:
                 yield _Case(self._resized(_LARGE, {size: _SKINNY}))
+        batches = self._sizes_in(shape[:1] for tensor in self.matrices if len(shape := tensor.shape or ()) > 3)[:1]
         for size in self.innermost[:2] if len(self.sizes) > 1 and not self.multiplies else ():
-            pixels = _Case(self._resized(_LARGE, {size: _CHANNELS}))
+            pixels = _Case(self._resized(_LARGE, dict.fromkeys(batches, _BATCH) | {size: _CHANNELS}))
             yield from (pixels, replace(pixels, unaligned=True))
 
     def _sums(self) -> Iterator[_Case]:

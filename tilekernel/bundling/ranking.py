@@ -28,7 +28,7 @@ class _Weights:
 
 # A cost model knows what sizes do, so beside its estimate they count for little, and alignment for half as much again.
 _WITH_ESTIMATES = _Weights(base=64, strides=1, alignment=32)
-_WITHOUT = _Weights(base=1, strides=1, alignment=2)
+_WITHOUT = _Weights(base=1, strides=4, alignment=2)
 
 
 @dataclass

@@ -17,6 +17,7 @@ from tilekernel.passes.tensors.moves.box_costs import SECTOR_BYTES, Choice, Shap
 from tilekernel.passes.tensors.moves.boxes import RUN_BYTES, TILE_BYTES, Box
 from tilekernel.passes.tensors.moves.space import Dim, NeedsConstants, Space
 
+_MOST_CHANNELS = 4
 _LONG_SIDE = 1024  # a ragged last tile no longer matters
 _BAND_TILES = 256  # with more along the faster side, a tile's neighbour on the other runs too late to share lines
 
@@ -44,12 +45,21 @@ def crossing_box(space: Space, source: st.Access) -> Box | None:
     runs = [RUN_BYTES // 2, RUN_BYTES, 2 * RUN_BYTES, 4 * RUN_BYTES] if _fills_the_chip(space, size) else [RUN_BYTES]
     prefixes = dict.fromkeys(tuple(_prefix(space, chain, run // size) for chain in chains) for run in runs)
     candidates = [found for pair in prefixes if (found := _candidate(space, source, chains, pair, size))]
+    if space.unit.is_broad:
+        usual = [each for each in candidates if all(_is_usual(space, dim) for dim in each.whole)]
+        plain = None if usual else _candidate(space, source, chains, [(chain[0],) for chain in chains], size)
+        candidates = [plain] if plain else usual
     if not candidates:
         return None
     best = min(candidates, key=lambda candidate: candidate.choice)
     if unknown := frozenset().union(*(dim.extent.symbols for dim in best.whole)):
         raise NeedsConstants(unknown)
     return _box(space, source, dims, best)
+
+
+def _is_usual(space: Space, dim: Dim) -> bool:
+    """Whether a variant that is limited to this dim's size would serve many calls."""
+    return dim.extent.constant is not None or space.unit.expects_at_most(dim.extent, _MOST_CHANNELS)
 
 
 def _is_short(space: Space, inner: Dim, size: int) -> bool:

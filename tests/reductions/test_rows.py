@@ -116,6 +116,30 @@ def test_a_streamed_row_is_not_overwritten_under_another_name_before_its_last_pa
     assert run(text, one_device, x=x, y=x, s=blank(3)).launches == 1
 
 
+NORM_AND_TURN = """
+kernel k(inout q: f32[M, H, 2 * HALF], c: f32[M, HALF], inout wide: f32[M, H, W]) {
+  let y[m, h, d] = q[m, h, d] - sum(q[m, h, j])
+  compute q[:, :, :HALF][m, h, d] = y[:, :, :HALF][m, h, d] * c[m, d] - y[:, :, HALF:][m, h, d]
+  compute q[:, :, HALF:][m, h, d] = y[:, :, HALF:][m, h, d] * c[m, d] + y[:, :, :HALF][m, h, d]
+  compute wide[m, h, w] = y[m, h, w // 2] + w
+}"""
+
+
+@pytest.mark.parametrize("half", [64, 21, 600])
+def test_statements_over_other_axes_of_the_same_rows_share_the_launch(some_device, half):
+    given = {"q": numbers(3, 5, 2 * half), "c": numbers(3, half), "wide": blank(3, 5, 2 * half + 9)}
+    compiled = run(NORM_AND_TURN, some_device, **given)
+    assert (compiled.launches, compiled.scratch) == (1, [])
+
+
+def test_long_reductions_of_one_tensor_share_their_pass(one_device):
+    text = """kernel k(x: f32[B, C, N], inout mean: f32[C], inout top: f32[C]) {
+      compute mean[c] = sum(x[b, c, n]) / N
+      compute top[c] = max(x[b, c, n])
+    }"""
+    assert run(text, one_device, x=numbers(9, 2, 4000), mean=blank(2), top=blank(2)).launches == 2
+
+
 def test_axes_that_do_not_merge_are_still_read_as_vectors(one_device):
     text = "kernel k(x: f32[A, B, C], inout y: f32[B]) { compute y[b] = sum(x[a, b, c]) }"
     for shape in ((7, 3, 20), (7, 3, 21)):
@@ -192,3 +216,12 @@ def test_each_input_is_read_once():
     with (device := SimDevice("gfx942")).counting() as counters:
         tk.loads(LAYER, device=device).norm(x, h, w)
     assert counters.total.global_read == x.nbytes + h.nbytes + len(x) * w.nbytes
+
+
+def test_the_widest_statement_decides_how_much_a_thread_holds():
+    kernel = checked("""kernel k(x: f32[M, N], out top: f32[M], out total: f64[M]) {
+      compute top[m] = max(x[m, n])
+      compute total[m] = sum(f64(x[m, n]))
+    }""")
+    example = pipeline.typical_example(kernel.interface, "sm_90", {"M": 4096, "N": 32768})
+    assert "streams 4096 terms" in pipeline.emit_stage(kernel, "sm_90", example, "threads")

@@ -18,7 +18,6 @@ from tilekernel.passes.tensors.axes import Axes
 from tilekernel.passes.tensors.moves.grids import LAUNCH_KEYS
 from tilekernel.passes.tensors.reductions.members import Group, Member
 from tilekernel.passes.tensors.reductions.ordering import passes_of, walks_of
-from tilekernel.passes.tensors.reductions.orientation import Orientation
 from tilekernel.passes.tensors.reductions.plans import Plan, is_staged, slack_of
 
 _Element = tuple[str, tuple[Index, ...]]  # a buffer, and a position on the group's axes
@@ -49,8 +48,9 @@ def _streaming(member: Member) -> Member:
 class _Writer:
     def __init__(self, unit: Unit, group: Group, plan: Plan, read_elsewhere: Collection[str]) -> None:
         self.unit, self.group, self.plan, self.layout = unit, group, plan, plan.layout
-        self.orientation, self.stored = Orientation.of(unit, group.seed.statement), set(read_elsewhere)
-        self.axes = tuple(st.Axis(unit.fresh("point"), Index.of(dim.size)) for dim in plan.dims)
+        self.orientation, self.stored = group.orientation(unit), set(read_elsewhere)
+        self.dims = {st.Axis(unit.fresh("point"), Index.of(dim.size)): dim for dim in plan.dims + plan.sides}
+        self.axes = tuple(self.dims)[: len(plan.dims)]
         self.irregular: set[str] = set()  # tensors that threads touch other than at their own points of the tile
         self.touched: list[tuple[str, tuple[int, ...], bool]] = []  # a tensor, by whom, and whether it is written
 
@@ -58,19 +58,22 @@ class _Writer:
         unit, rows, members = self.unit, self.plan.dims[0], self.group.members
         number = st.Axis(unit.fresh("tile"), ceildiv(rows.walked.length, rows.size))
         with ops.Grid((number,), {**self.group.schedule, "block": self.plan.block}).build() as grid:
-            tile = self._moved(_Tile(), 0, symbol(number.name) * rows.size, rows.length)
+            tile = self._moved(_Tile(), self.axes[0], symbol(number.name) * rows.size, rows.length)
             if self.plan.streams:
                 self._stream(tile)
             else:
-                for place, dim in enumerate(self.plan.dims[1:], 1):
-                    tile = self._moved(tile, place, Index.of(0), dim.length)
+                for axis, dim in list(self.dims.items())[1:]:
+                    tile = self._moved(tile, axis, Index.of(0), dim.length)
+                lets = {target.buffer for m in members if not self._is_open_to_guests(m) for target in m.targets}
+                self.stored |= lets & {read.buffer for m in members if m.side for read in m.statement.reads()}
                 self._run(members, tile, {})
         ops.Grid.update(grid, independent=not self._needs_barriers())
 
-    def _moved(self, tile: _Tile, place: int, start: Index, length: Index | None) -> _Tile:
-        walked, skew, axis = self.plan.dims[place].walked, self.plan.dims[place].skew, self.axes[place]
+    def _moved(self, tile: _Tile, axis: st.Axis, start: Index, length: Index | None) -> _Tile:
+        walked, skew = self.dims[axis].walked, self.dims[axis].skew
+        width = self.layout.sub[self.axes.index(axis)] if axis in self.axes else 1
         number = start + symbol(axis.name) - skew.substitute(tile.positions)
-        limits, width = walked.limits(number) + [number] * (skew != 0), self.layout.sub[place]
+        limits = walked.limits(number) + [number] * (skew != 0)
         if length is not None:
             # Where the end cuts no vector, one test serves all of its elements.
             is_whole = skew == 0 and Scope(self.unit).divides(width, walked.length)
@@ -100,11 +103,12 @@ class _Writer:
         def whole_tiles() -> None:
             with ops.For(turn, length // size, independent=True).build():
                 number = length // size - 1 - symbol(turn) if backwards else symbol(turn)
-                self._run(members, self._moved(rows, 1, number * size, None), running)
+                self._run(members, self._moved(rows, self.axes[1], number * size, None), running)
 
         def rest() -> None:
             with ops.For(last := self.unit.fresh("turn"), ceildiv(left, size), independent=True).build():
-                self._run(members, self._moved(rows, 1, (length // size + symbol(last)) * size, length), running)
+                start = (length // size + symbol(last)) * size
+                self._run(members, self._moved(rows, self.axes[1], start, length), running)
 
         left = length % size + slack_of(self.unit, self.plan.dims[1].skew)
         parts = [whole_tiles] * (length // size != 0) + [rest] * (left != 0)
@@ -131,7 +135,7 @@ class _Writer:
 
     def _among(self, axes: Axes) -> Axes:
         """The tile's axes that walk some of the group's."""
-        return tuple(own for own, dim in zip(self.axes, self.plan.dims) if set(dim.walked.axes) & set(axes))
+        return tuple(own for own, dim in self.dims.items() if set(dim.walked.axes) & set(axes))
 
     def _axes_of(self, member: Member) -> Axes:
         return tuple(dict.fromkeys([self.axes[0], *self._among(member.axes)]))
@@ -174,6 +178,8 @@ class _Writer:
             limits, load = [limit.substitute(tile.positions) for limit in node.limits], self._load(member, node)
             if (node.buffer, node.at) in tile.written:
                 return restrict(tile.written[node.buffer, node.at], limits)
+            if member.side and (held := self._for_guest(tile, node)):
+                return restrict(held, limits + [limit for axis in axes for limit in tile.limits[axis]])
             if load not in shared or gathered & st.symbols_of(node) or axes != self.axes:
                 return self._in_memory(member, tile, node, axes, written=False)
             if load not in tile.loaded:
@@ -182,6 +188,22 @@ class _Writer:
             return restrict(tile.loaded[load], limits if counts else ())
 
         return replace(statement.transform(place), axes=axes, schedule=schedule)
+
+    def _is_open_to_guests(self, member: Member) -> bool:
+        """Whether a position in what it writes is a position in the tile."""
+        plain = [dim.walked.axes for dim in self.plan.dims[1:] if dim.skew == 0]
+        inner = [axis for axis in member.statement.axes if axis in self.group.inner]
+        return all((axis,) in plain and symbol(axis.name) in member.statement.target.at for axis in inner)
+
+    def _for_guest(self, tile: _Tile, read: st.Access) -> st.Expr | None:
+        """Another element of its row of a `let` that is in registers."""
+        if read.buffer in self.stored or self.unit.space(read.buffer) != "local":
+            return None
+        for (name, at), held in tile.written.items():
+            if name == read.buffer:
+                moved = ((own.substitute(tile.positions), to) for own, to in zip(at, read.at) if own != to)
+                return st.substitute(held, {str(own): to.substitute(tile.positions) for own, to in moved})
+        return None
 
     def _hold(self, statement: st.Statement, space: str = "reg") -> st.Access:
         """Puts the statement's values in a new tile."""

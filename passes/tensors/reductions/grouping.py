@@ -6,7 +6,8 @@ from itertools import product, takewhile
 from tilekernel.core import statements as st
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.maps import read_map
-from tilekernel.passes.tensors.reductions.matching import joined, seeded
+from tilekernel.passes.ir.unit import Unit
+from tilekernel.passes.tensors.reductions.matching import joined, seeded, with_guest
 from tilekernel.passes.tensors.reductions.members import Group, Member
 from tilekernel.passes.tensors.reductions.ordering import keep_to_rows
 from tilekernel.passes.tensors.reductions.plans import can_plan
@@ -36,16 +37,19 @@ def _with(block: Block, group: Group, numbers: list[int]) -> Group | None:
     statements = [read_map(operation) for operation in takewhile(ops.Map.matches, operations)]
     if not statements or len(group.members) == _MOST_MEMBERS or not _suits(group, statements[0]):
         return None
-    larger = joined(unit, group, Member.of(unit, statements, numbers))
-    if larger is None:
-        return None
-    *others, last = larger.members
-    pairs = [(each, last) for each in others] if numbers[0] in last.numbers else product(others[:1], larger.members[1:])
-    if not all(keep_to_rows(unit, *pair) for pair in pairs):
-        return None
+    member = Member.of(unit, statements, numbers)
+    candidates = filter(None, (join(unit, group, member) for join in (joined, with_guest)))
+    return next((larger for larger in candidates if _holds_together(unit, group, larger)), None)
+
+
+def _holds_together(unit: Unit, group: Group, larger: Group) -> bool:
+    first, *between, last = larger.members
+    is_last = last.numbers > group.members[-1].numbers
+    pairs = product([first, *between], [last]) if is_last else product([first], [*between, last])
     # A row that took in an axis of any length could leave most of the device idle.
     kept_rows = all(axis.extent.constant for axis in larger.inner if axis in group.outer)
-    return larger if kept_rows and can_plan(unit, larger) else None
+    kept_rows &= larger.outer == group.outer or not any(member.side for member in group.members)
+    return kept_rows and all(keep_to_rows(unit, larger, *pair) for pair in pairs) and can_plan(unit, larger)
 
 
 def _suits(group: Group, statement: st.Statement) -> bool:

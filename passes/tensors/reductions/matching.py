@@ -10,21 +10,25 @@ from dataclasses import replace
 from tilekernel.core import statements as st
 from tilekernel.core.index import Index, symbol
 from tilekernel.passes.ir.scope import Scope
-from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.tensors.axes import Axes
+from tilekernel.passes.ir.unit import LARGE, Unit
+from tilekernel.passes.tensors.axes import Axes, length
 from tilekernel.passes.tensors.reductions.members import Group, Member
 
 _Block = tuple[st.Axis, st.Axis]  # a block's number, and a position within it
 
 
 def seeded(unit: Unit, member: Member) -> Group:
-    axes = tuple(st.Axis(unit.fresh(axis.name), axis.extent) for axis in member.axes)
-    positions = {old.name: symbol(new.name) for old, new in zip(member.axes, axes)}
+    axes, positions = _renamed(unit, member.axes)
     return Group(axes, (member.moved(unit, positions, axes),))
 
 
+def _renamed(unit: Unit, axes: Axes) -> tuple[Axes, dict[str, Index]]:
+    fresh = tuple(st.Axis(unit.fresh(axis.name), axis.extent) for axis in axes)
+    return fresh, {old.name: symbol(new.name) for old, new in zip(axes, fresh)}
+
+
 def joined(unit: Unit, group: Group, member: Member) -> Group | None:
-    """`None` if they share no tensor, or if the statement has an axis that is none of the group's."""
+    """`None` if it has an axis that is none of the group's, or if they share no tensor and a launch costs little."""
     for own, theirs in _meeting(group, member):
         block, whole = _as_block(own, member.axes), _as_axis(theirs, group.axes)
         if block and whole and _spans(unit, block, whole):
@@ -32,10 +36,26 @@ def joined(unit: Unit, group: Group, member: Member) -> Group | None:
     matcher = _Matcher(unit, group.axes, member.axes)
     for own, theirs in _meeting(group, member):
         matcher.meet(own, theirs)
-    if not matcher.completes() or not any(_shared(group, member)):
+    if not matcher.completes():
         return None
-    members = *group.members, member.moved(unit, matcher.positions, group.axes)
-    return replace(group, members=tuple(sorted(members, key=lambda each: each.numbers)))
+    if not any(_shared(group, member)) and not (member.reduces and unit.expects_at_most(length(group.axes), LARGE)):
+        return None
+    return _with(group, member.moved(unit, matcher.positions, group.axes))
+
+
+def with_guest(unit: Unit, group: Group, member: Member) -> Group | None:
+    """Matches only the group's rows. `None` unless the statement has those, further axes, and no reduction."""
+    matcher = _Matcher(unit, group.outer, member.axes)
+    for own, theirs in _meeting(group, member):
+        matcher.meet(own, theirs)
+    if matcher.free or not matcher.open or not group.outer or member.reduces:
+        return None
+    side, positions = _renamed(unit, matcher.open)
+    return _with(group, replace(member.moved(unit, matcher.positions | positions, group.axes + side), side=side))
+
+
+def _with(group: Group, member: Member) -> Group:
+    return replace(group, members=tuple(sorted((*group.members, member), key=lambda each: each.numbers)))
 
 
 def _shared(group: Group, member: Member) -> Iterator[tuple[st.Access, st.Access]]:
@@ -72,7 +92,7 @@ def _spans(unit: Unit, block: _Block, axis: st.Axis) -> bool:
 
 def _refined(unit: Unit, group: Group, whole: st.Axis, block: _Block) -> Group:
     """With one of its axes cut into blocks."""
-    number, within = (st.Axis(unit.fresh(axis.name), axis.extent) for axis in block)
+    (number, within), _ = _renamed(unit, block)
     axes = tuple(new for axis in group.axes for new in ((number, within) if axis == whole else (axis,)))
     positions = {axis.name: symbol(axis.name) for axis in group.axes} | {whole.name: _position((number, within))}
     return Group(axes, tuple(member.moved(unit, positions, axes) for member in group.members))

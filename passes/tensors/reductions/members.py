@@ -13,7 +13,7 @@ from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.tensors.axes import Axes
 from tilekernel.passes.tensors.moves.grids import LAUNCH_KEYS
-from tilekernel.passes.tensors.reductions.orientation import is_invariant
+from tilekernel.passes.tensors.reductions.orientation import Orientation, is_invariant
 from tilekernel.passes.tensors.values.hoisting import ONCE
 
 
@@ -21,13 +21,14 @@ from tilekernel.passes.tensors.values.hoisting import ONCE
 class Member:
     """One statement, or one for each part of a reduction. It holds at the points where all of `limits` are >= 0.
 
-    `numbers` are those of its ops in their `Block`.
+    `numbers` are those of its ops in their `Block`. A *guest* has the group's rows, and `side` axes for the rest.
     """
 
     statements: tuple[st.Statement, ...]
     numbers: tuple[int, ...]
     unordered: bool  # see `ops.Map`
     limits: tuple[Index, ...] = ()
+    side: Axes = ()
 
     @staticmethod
     def of(unit: Unit, statements: Sequence[st.Statement], numbers: Sequence[int]) -> "Member":
@@ -63,6 +64,7 @@ class Member:
 
     def moved(self, unit: Unit, positions: Mapping[str, Index], axes: Axes) -> "Member":
         """Over some of other `axes`, given the position of each of its own. Those may run past its extents."""
+        axes, positions = axes + self.side, {**positions, **{axis.name: symbol(axis.name) for axis in self.side}}
         scope = Scope(unit).within(axis for axis in axes if axis.extent != 1)
 
         def place(index: Index) -> Index:
@@ -129,7 +131,7 @@ class Group:
     @cached_property
     def is_flat(self) -> bool:
         """Whether each member walks and reduces either whole rows or nothing of them."""
-        counts = (len(each) for m in self.members for each in (m.reduced, set(m.axes) - set(self.outer)))
+        counts = (len(each) for m in self.members for each in (m.reduced, set(m.axes) & set(self.inner)))
         return set(counts) <= {0, len(self.inner)}
 
     @cached_property
@@ -140,3 +142,7 @@ class Group:
     def schedule(self) -> Schedule:
         """Of its launch."""
         return {key: each.schedule[key] for each in self.statements for key in LAUNCH_KEYS if key in each.schedule}
+
+    def orientation(self, unit: Unit) -> Orientation:
+        walking = [member.statement for member in self.members if member.axes != self.outer]
+        return Orientation.of(unit, self.seed.statement, walking)

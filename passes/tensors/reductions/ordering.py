@@ -5,26 +5,33 @@ from itertools import product
 
 from tilekernel.core import launch_facts
 from tilekernel.core import statements as st
-from tilekernel.core.index import Index, equal
+from tilekernel.core.index import Index, equal, symbol
 from tilekernel.core.launch_facts import Overlap
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.tensors.reductions.members import Group, Member
 
 
-def keep_to_rows(unit: Unit, earlier: Member, later: Member) -> bool:
-    """Whether all that one of them writes and the other touches, they do at the same point."""
+def keep_to_rows(unit: Unit, group: Group, earlier: Member, later: Member) -> bool:
+    """Whether all that one of them writes and the other touches, they do at the same point, or a guest in its row."""
     for writer, target, user, other, overlap in _meetings(unit, earlier, later):
         gathered = any(gather.name in st.symbols_of(target) for gather in writer.statement.gathers)
-        if overlap is Overlap.PARTIAL or other.at != target.at or gathered:
+        is_read = writer is earlier and other in later.statement.reads()
+        if overlap is Overlap.PARTIAL or gathered or writer.unordered:
             return False
-        if writer.unordered or not set(writer.statement.axes) <= set(user.axes):
+        if is_read and (writer.side or other.buffer != target.buffer):
             return False
-        # A value that is read later is handed on in registers, so it must have been written wherever it is read.
-        is_written = {*target.limits, *_own_limits(writer)} <= {*other.limits, *user.limits}
-        is_handed_on = writer is earlier and other in later.statement.reads()
-        if is_handed_on and not (other.buffer == target.buffer and is_written):
+        if other.at == target.at and set(writer.statement.axes) <= set(user.axes):
+            # The value is handed on in registers, so it must have been written wherever it is read.
+            if is_read and not {*target.limits, *_own_limits(writer)} <= {*other.limits, *user.limits}:
+                return False
+        elif not ((writer.side or user.side) and _are_in_one_row(group, target, other)):
             return False
     return True
+
+
+def _are_in_one_row(group: Group, first: st.Access, second: st.Access) -> bool:
+    agreed = {a for a, b in zip(first.at, second.at) if a == b}
+    return all(symbol(axis.name) in agreed for axis in group.outer)
 
 
 def _meetings(

@@ -61,7 +61,8 @@ class Orientation:
     names: frozenset[str] = frozenset()  # of the statement's axes, own and reduced
 
     @staticmethod
-    def of(unit: Unit, statement: st.Statement) -> "Orientation":
+    def of(unit: Unit, statement: st.Statement, others: Sequence[st.Statement] = ()) -> "Orientation":
+        """The `others` share its threads, and so their registers."""
         reduced, invariant = reduction_of(statement).axes, is_invariant(statement)
         axes, names = statement.axes + reduced, {axis.name for axis in reduced}
 
@@ -70,7 +71,7 @@ class Orientation:
             return len(used & names), sum(axis.name in used for axis in axes), read.type.bits
 
         lead = max(statement.reads(), key=weight, default=None)
-        terms = TERMS_PER_THREAD * 32 // max(reduction_of(statement).terms[0].type.bits, 32)
+        terms = TERMS_PER_THREAD * 32 // max(map(_widest_bits, [statement, *(() if invariant else others)]))
         if invariant:
             is_along_terms = not (lead and lead.at) or bool(lead.at[-1].symbols & names)
             return Orientation(unit, lead, None, is_along_terms, LANES_PER_LINE * _WIDEST, True, terms)
@@ -129,6 +130,13 @@ class Orientation:
         accesses = (access for statement in statements for access in (statement.target, *statement.reads()))
         formulas = (formula for access in accesses for formula in (offset_of(self.unit, access), *access.limits))
         return all(scope.simplify(each.substitute(positions)).coefficient("flat.id") is not None for each in formulas)
+
+
+def _widest_bits(statement: st.Statement) -> int:
+    """Of the values that it may keep in registers for each point. A position is narrowed if it can be."""
+    value = statement.value
+    held = value.terms if isinstance(value, st.Reduce) else (value,)
+    return max([32, *(each.type.bits for each in held if not isinstance(each, st.IndexValue))])
 
 
 def is_invariant(statement: st.Statement) -> bool:

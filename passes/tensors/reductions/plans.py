@@ -1,10 +1,11 @@
 """Chooses a group's tile: how many rows a workgroup takes, and whether it holds them in registers or streams them."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tilekernel.core import statements as st
-from tilekernel.core.index import Index, equal, maximum
+from tilekernel.core.index import Index, IndexLike, equal, maximum
 from tilekernel.core.launch_facts import UNITS
 from tilekernel.passes.ir.scope import DEFAULT_BLOCK, Scope
 from tilekernel.passes.ir.unit import LARGE, Unit
@@ -18,6 +19,7 @@ from tilekernel.passes.tensors.reductions.orientation import Flattened, Orientat
 _SMALLEST_BLOCK = 128
 _LEAST_TERMS_PER_THREAD = 16
 _POINTS_TO_FILL_A_UNIT = 8192
+_GUEST_SHARE = 2  # how many times as many points a thread may take of a guest as of the terms
 _MOST_STAGED_BYTES = 32 << 10
 
 
@@ -40,6 +42,7 @@ class Plan:
     width: int
     block: int
     streams: bool
+    sides: tuple[Dim, ...] = ()  # for the axes of guests, which lie as their own accesses suit
     sharers: int | None = None  # the threads that share a row, where the order of its terms depends on that
 
     @property
@@ -60,10 +63,11 @@ class Plan:
 
 def can_plan(unit: Unit, group: Group) -> bool:
     """Whether one launch serves the group about as well as several would."""
-    orientation = Orientation.of(unit, group.seed.statement)
+    orientation = group.orientation(unit)
+    has_guests = any(member.side for member in group.members)
     if orientation.invariant:
-        return group.is_flat and all(_has_order_of(orientation, group, member) for member in group.members)
-    if not group.is_flat and _held(orientation, group) is None:
+        return group.is_flat and not has_guests and all(_has_order_of(orientation, group, m) for m in group.members)
+    if (has_guests or not group.is_flat) and _held(orientation, group) is None:
         return False
     if not unit.expects_at_most(LARGE, length(group.axes)):
         return True
@@ -80,8 +84,11 @@ def _has_order_of(seed: Orientation, group: Group, member: Member) -> bool:
 
 
 def _is_coalesced(orientation: Orientation, group: Group, member: Member) -> bool:
-    names = {axis.name for axis in group.axes}
+    names = {axis.name for axis in (member.axes if member.side else group.axes)}
     large = (access for access in member.accesses if names <= st.symbols_of(access))
+    if member.side:
+        wanted = member.side if orientation.is_along_terms else (orientation.axis,)
+        return all(dense_axis(orientation.unit, access, member.axes) in (None, *wanted) for access in large)
     across = [access for access in large if _goes_across(orientation, group, access)]
     return member is group.seed or not across or (across == member.targets and is_staged(orientation, group, member))
 
@@ -101,7 +108,7 @@ def is_staged(orientation: Orientation, group: Group, member: Member) -> bool:
 
 
 def plan_for(unit: Unit, group: Group) -> Plan:
-    orientation = Orientation.of(unit, group.seed.statement)
+    orientation = group.orientation(unit)
     if orientation.invariant:
         return _invariant(orientation, group)
     if plan := _held(orientation, group):
@@ -130,7 +137,7 @@ def _invariant(orientation: Orientation, group: Group) -> Plan:
     sharers = min(sharers, power_of_two_above(-(-held.size // piece))) if held else sharers
     rows = threads // sharers * (1 if along_terms else width)
     dims = _rows(orientation, group, rows), held or Dim(inner, most, inner.length)
-    return Plan(dims, int(along_terms), width, block, held is None, sharers)
+    return Plan(dims, int(along_terms), width, block, held is None, sharers=sharers)
 
 
 def _given_block(group: Group) -> int | None:
@@ -156,13 +163,9 @@ def _held(orientation: Orientation, group: Group) -> Plan | None:
     fastest = len(walks) if orientation.is_along_terms else 0
     if orientation.axis in inner:
         fastest = 1 + next(number for number, walk in enumerate(walks) if orientation.axis in walk.axes)
-    dims = []
-    for number, walk in enumerate(walks, 1):
-        skew = orientation.skew(walk) if is_one else Index.of(0)
-        if (dim := _bounded(unit, walk, orientation.line if number == fastest else 1, room, skew)) is None:
-            return None
-        dims.append(dim)
-        room //= dim.size
+    skew = orientation.skew(walks[0]) if is_one else 0
+    if (dims := _all_bounded(unit, walks, room, {fastest - 1: orientation.line}, skew)) is None:
+        return None
     points = power_of_two_above(least_rows * math.prod(dim.size for dim in dims))
     each = orientation.terms_per_thread
     # With too little work to fill the device, what counts is how long one thread takes.
@@ -177,7 +180,26 @@ def _held(orientation: Orientation, group: Group) -> Plan | None:
     block = given or max(threads, _SMALLEST_BLOCK)
     rows = least_rows * max(power_of_two_below(block) // threads, 1)
     rows *= max(min(_LEAST_TERMS_PER_THREAD, each) * threads // points, 1)
-    return Plan((_rows(orientation, group, rows), *dims), fastest, orientation.width, block, streams=False)
+    sides: list[Dim] = []
+    for member in group.members:
+        room = _GUEST_SHARE * orientation.terms_per_thread * block // rows
+        if (own := _all_bounded(unit, [Flattened((axis,)) for axis in member.side], room)) is None:
+            return None
+        sides += own
+    return Plan((_rows(orientation, group, rows), *dims), fastest, orientation.width, block, False, tuple(sides))
+
+
+def _all_bounded(
+    unit: Unit, walks: Sequence[Flattened], room: int, granules: Mapping[int, int] = {}, skew: IndexLike = 0
+) -> list[Dim] | None:
+    """`None` unless they have at most `room` points together."""
+    dims: list[Dim] = []
+    for number, walk in enumerate(walks):
+        if (dim := _bounded(unit, walk, granules.get(number, 1), room, Index.of(skew))) is None:
+            return None
+        dims.append(dim)
+        room //= dim.size
+    return dims
 
 
 def _bounded(unit: Unit, walk: Flattened, granule: int, most: int, skew: Index) -> Dim | None:

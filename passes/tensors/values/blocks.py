@@ -68,6 +68,12 @@ class Block:
             and all(reader in self.statements for reader in self.readers[name])
         )
 
+    def is_unchanged(self, number: int, between: range) -> bool:
+        """Whether none of the ops `between` may write what a statement reads."""
+        written = {name for name, writers in self.writers.items() if any(each in between for each in writers)}
+        exposed = any(self.unit.space(name) == "global" for name in written) and self.unit.may_alias()
+        return not exposed and written.isdisjoint(read.buffer for read in self.statements[number].reads())
+
     def may_move(self, number: int, to: int) -> bool:
         """Whether a statement's value is the same if it is worked out as a part of a later one."""
         if self.origins[number] == self.origins[to]:

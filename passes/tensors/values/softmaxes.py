@@ -50,7 +50,7 @@ def _is_pair(block: Block, first: int, second: int, term: st.Expr, top: st.Acces
     is_same = reduction_of(moved).terms == (term,) and moved.gathers == total.gathers
     if is_invariant(maximum) or is_invariant(total):
         return False
-    return is_same and _is_long(block, maximum) and _is_unchanged(block, first, second)
+    return is_same and _is_long(block, maximum) and block.is_unchanged(first, range(first + 1, second))
 
 
 def _is_long(block: Block, maximum: st.Statement) -> bool:
@@ -59,14 +59,6 @@ def _is_long(block: Block, maximum: st.Statement) -> bool:
     if not block.is_kernel:
         return terms.constant is None
     return not block.unit.expects_at_most(terms, Orientation.of(block.unit, maximum).most_held(maximum.axes))
-
-
-def _is_unchanged(block: Block, first: int, second: int) -> bool:
-    """Whether the terms are still what they were."""
-    names = {read.buffer for read in block.statements[first].reads()}
-    written = {name for name, writers in block.writers.items() if any(first < each < second for each in writers)}
-    exposed = any(block.unit.space(name) == "global" for name in written) and block.unit.may_alias()
-    return names.isdisjoint(written) and not exposed
 
 
 def _merge(block: Block, first: int, second: int, top: st.Access) -> None:

@@ -12,7 +12,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from tilekernel.core import statements as st
-from tilekernel.core.index import Index, equal, symbol
+from tilekernel.core.index import Index, at_least, equal, symbol, total
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Operation, replacing
 from tilekernel.passes.ir.limits import holds, restrict
@@ -45,18 +45,24 @@ class _Strand:
         at[self.along] = first - self.start + symbol(_CHANNEL)
         return replace(self.statement.target, at=tuple(at))
 
+    def slope(self, unit: Unit, number: int) -> Index:
+        """Of the target's offset along one of the statement's axes, or 0 if it has none."""
+        offset = unit.tensor(self.target.buffer).offset(self.target.at)
+        return offset.coefficient(self.statement.axes[number].name) or Index.of(0)
+
 
 def run(unit: Unit) -> None:
     steps = unit.steps(ops.Map)
     for launch, operations in itertools.groupby(steps, lambda operation: ops.Map.of(operation).launch):
         kinds: dict[Hashable, list[_Strand]] = defaultdict(list)
         for strand in filter(None, (_strand(unit, each) for each in operations if launch)):
-            extents = tuple(map(unit.hint, (axis.extent for axis in strand.statement.axes)))
-            kinds[strand.target, extents, tuple(sorted(strand.statement.schedule.items()))].append(strand)
-        for strands in (run for kind in kinds.values() for run in _neighbours(kind)):
-            if len(strands) > 1 and (period := _period(unit, strands)) is not None:
+            statement = strand.statement
+            kinds[strand.target, len(statement.axes), tuple(sorted(statement.schedule.items()))].append(strand)
+        for strands in (run for kind in kinds.values() for run in _neighbours(kind) if len(run) > 1):
+            if (row := _row_axis(unit, strands)) is not None:
+                period = strands[0].slope(unit, row)
                 with replacing(strands[0].operation):
-                    build_map(_interleaved(unit, strands), launch=launch)
+                    build_map(_interleaved(unit, strands, row), launch=launch)
                 for strand in strands[1:]:
                     strand.operation.erase()
                 pin_sizes(unit, period.symbols)
@@ -95,44 +101,57 @@ def _neighbours(strands: list[_Strand]) -> Iterator[list[_Strand]]:
     yield run
 
 
-def _period(unit: Unit, strands: Sequence[_Strand]) -> Index | None:
-    """The step from one pixel to the next, if the strands fill all that lies between, on axes of the same lengths."""
+def _row_axis(unit: Unit, strands: Sequence[_Strand]) -> int | None:
+    """The axis that steps from one pixel to the next, if the strands fill all that lies between.
+
+    Their axes must be of the same lengths, but for a row that ends in the middle of a pixel.
+    """
     first, count = strands[0], strands[-1].stop - strands[0].start
-    offset = unit.tensor(first.target.buffer).offset(first.target.at)
-    slopes = (offset.coefficient(axis.name) for axis in first.statement.axes)
-    period = next((slope for slope in slopes if slope is not None and abs(unit.hint(slope) or 0) == count), None)
-    if period is None or first.target.type.nbytes(count) > _MAX_PIXEL_BYTES:
+    numbers = range(len(first.statement.axes))
+    row = next((number for number in numbers if abs(unit.hint(first.slope(unit, number)) or 0) == count), None)
+    if row is None or first.target.type.nbytes(count) > _MAX_PIXEL_BYTES:
         return None
-    pairs = (pair for strand in strands for pair in zip(first.statement.axes, strand.statement.axes))
-    return period if unit.holds(*dict.fromkeys(equal(a.extent, b.extent) for a, b in pairs)) else None
+    lengths = [[strand.statement.axes[number].extent for strand in strands] for number in numbers]
+    truths = [equal(each[0], length) for number, each in enumerate(lengths) if number != row for length in each]
+    truths += [at_least(a, b) for a, b in itertools.pairwise([*lengths[row], lengths[row][0] - 1])]
+    return row if unit.holds(*dict.fromkeys(truths)) else None
 
 
-def _interleaved(unit: Unit, strands: Sequence[_Strand]) -> st.Statement:
-    first, channel = strands[0], symbol(_CHANNEL)
+def _interleaved(unit: Unit, strands: Sequence[_Strand], row: int) -> st.Statement:
+    first, channel, count = strands[0], symbol(_CHANNEL), strands[-1].stop - strands[0].start
+    pixel, lengths = first.statement.axes[row], [strand.statement.axes[row].extent for strand in strands]
+    target, is_ragged = first.target, not unit.holds(equal(lengths[0], lengths[-1]))
+    if is_ragged:
+        elements = total(length * (strand.stop - strand.start) for length, strand in zip(lengths, strands))
+        place = symbol(pixel.name) * count + channel - first.start
+        target = replace(target, limits=(*target.limits, elements - 1 - place))
     gathers: dict[st.Expr, str] = {}
-    value = _value(unit, first, gathers)
-    for strand in strands[1:]:
-        value = st.where(holds([channel - strand.start]), _value(unit, strand, gathers), value)
-    axes = (*first.statement.axes, st.Axis(_CHANNEL, Index.of(strands[-1].stop - first.start)))
+    value, *others = (
+        _value(unit, strand, target, [length - 1 - symbol(pixel.name)] * is_ragged, gathers)
+        for strand, length in zip(strands, lengths)
+    )
+    for strand, other in zip(strands[1:], others):
+        value = st.where(holds([channel - strand.start]), other, value)
+    axes = (*first.statement.axes, st.Axis(_CHANNEL, Index.of(count)))
     named = tuple(st.Gather(name, each) for each, name in gathers.items())
-    whole = replace(first.statement, axes=axes, target=first.target, value=value, gathers=named)
+    whole = replace(first.statement, axes=axes, target=target, value=value, gathers=named)
     return whole.substitute({_CHANNEL: channel + first.start})
 
 
-def _value(unit: Unit, strand: _Strand, gathers: dict[st.Expr, str]) -> st.Expr:
-    """The strand's value, safe to work out at any channel. Its gathers join `gathers`, which has each value once."""
+def _value(unit: Unit, strand: _Strand, target: st.Access, limits: list[Index], gathers: dict[st.Expr, str]) -> st.Expr:
+    """The strand's value, safe to work out all over `target`. Its gathers join `gathers`, which has each value once."""
     statement, channel = strand.statement, symbol(_CHANNEL)
+    own_channels = [channel - strand.start, strand.stop - 1 - channel]
     names: dict[str, Index] = {}
 
-    def at_any_channel(node: st.Expr) -> st.Expr:
+    def made_safe(node: st.Expr) -> st.Expr:
         if not isinstance(node, st.Access):
             return node
-        if (node.buffer, node.at) == (statement.target.buffer, statement.target.at):
-            return replace(node, at=strand.target.at)  # an update in place must not look at other threads' elements
-        is_moved = _CHANNEL in st.symbols_of(node)
-        return restrict(node, [channel - strand.start, strand.stop - 1 - channel]) if is_moved else node
+        if node == statement.target:
+            return target  # an update in place must not look at other threads' elements
+        return restrict(node, limits + own_channels * (_CHANNEL in st.symbols_of(node)))
 
     for gather in statement.gathers:
-        value = st.transform(st.substitute(gather.value, names), at_any_channel)
+        value = st.transform(st.substitute(gather.value, names), made_safe)
         names[gather.name] = symbol(gathers.setdefault(value, unit.fresh(gather.name)))
-    return st.transform(st.substitute(statement.value, names), at_any_channel)
+    return st.transform(st.substitute(statement.value, names), made_safe)

@@ -20,7 +20,8 @@ from tilekernel.passes.tensors.axes import pin_sizes
 from tilekernel.passes.tensors.moves import boxes
 from tilekernel.passes.tensors.moves.crossing import crossing_box
 from tilekernel.passes.tensors.moves.direct import build_direct
-from tilekernel.passes.tensors.moves.space import Dim, NeedsConstants, Space
+from tilekernel.passes.tensors.moves.long_runs import with_long_runs
+from tilekernel.passes.tensors.moves.space import NeedsConstants, Space
 from tilekernel.passes.tensors.moves.staged import build_staged
 
 _MAX_TOGETHER = 8
@@ -80,39 +81,14 @@ def _on_axes_of(first: st.Statement, other: st.Statement) -> st.Statement | None
     return None
 
 
-def _forwards(unit: Unit, statements: list[st.Statement], launch: str | None) -> Space:
-    """Turns round the axes along which the target runs backwards, and then any that only the source's rows lie along.
-
-    So a rotated image is a transposed one, whose target's rows come in the opposite order.
-    """
-    space = Space(unit, statements, launch)
-    target = space.offset(space.target)
-    slopes = {axis: space.slope(target, Dim((axis,))) for axis in space.axes}
-    space = _turned(
-        space, [axis for axis, slope in slopes.items() if slope is not None and (unit.hint(slope) or 0) < 0]
-    )
-    dims = space.dims(None)
-    for read in _data_reads(space.statements[0])[:1]:
-        if len(dims) > 2 and space.chain(read, dims) == dims[:1]:
-            source = space.offset(read)
-            backwards = -dims[0].extent * (space.slope(source, dims[0]) or 0)
-            return _turned(space, [dim.axes[0] for dim in dims[2:] if space.slope(source, dim) == backwards])
-    return space
-
-
-def _turned(space: Space, axes: list[st.Axis]) -> Space:
-    turned = {axis.name: axis.extent - 1 - symbol(axis.name) for axis in axes}
-    return Space(space.unit, [each.substitute(turned) for each in space.statements], space.launch) if axes else space
-
-
 def _tile(unit: Unit, operations: list[Operation]) -> None:
     first, *others = map(read_map, operations)
     statements = [first, *(moved for other in others if (moved := _on_axes_of(first, other)))]
     assert len(statements) == len(operations)
     schedule, box = first.schedule, None
     for lead in range(len(statements)):
-        space = _forwards(unit, statements[lead:] + statements[:lead], ops.Map.of(operations[0]).launch)
-        reads = _data_reads(space.statements[0])
+        space = with_long_runs(Space(unit, statements[lead:] + statements[:lead], ops.Map.of(operations[0]).launch))
+        reads = space.data_reads()
         if box := next(filter(None, (crossing_box(space, read) for read in reads)), None):
             break
     source = box.source if box else None
@@ -127,13 +103,3 @@ def _tile(unit: Unit, operations: list[Operation]) -> None:
         build_staged(space, box)
     else:
         build_direct(space)
-
-
-def _data_reads(statement: st.Statement) -> list[st.Access]:
-    """Those that vary the most come first. A join that is still here reads too little of each piece to stage it."""
-    nodes = list(st.walk(statement.value))
-    if statement.combine or any(isinstance(node, st.Join) for node in nodes):
-        return []
-    names = {axis.name for axis in statement.axes} | {gather.name for gather in statement.gathers}
-    reads = dict.fromkeys(node for node in nodes if isinstance(node, st.Access))
-    return sorted(reads, key=lambda read: -len(st.symbols_of(read) & names))

@@ -24,7 +24,16 @@ kernel add_alpha(src: u8[H, W, 3], out dst: u8[H, W, 4]) {
   copy dst[:, :, :3] = src
   copy dst[:, :, 3] = 255
 }
+kernel planar(src: u8[H, W, C], out dst: u8[C, H, W]) { reorder dst[c, y, x] = src[y, W - 1 - x, c] }
+kernel paste(src: u8[H, W, C], out dst: u8[H, W, C]) { copy dst[:, -5:+W] = src }
+kernel weave(even: u8[H, ceildiv(W, 2)], odd: u8[H, W // 2], out dst: u8[H, W]) {
+  copy dst[:, 0::2] = even
+  copy dst[:, 1::2] = odd
+}
 kernel tint(inout x: u8[H, W, 3], gain: u8[3]) { reorder x[h, w, c] = x[h, w, c] * gain[c] }
+kernel tint_window(inout x: u8[H, W, 3], gain: u8[3]) {
+  reorder x[:, -2:+W + 5][h, w, c] = pad(x[h, w - 2, c], 0) * gain[c]
+}
 kernel tint_each(inout x: u8[H, W, 3], gain: u8[3]) {
   reorder x[h, w, 0] = x[h, w, 0] * gain[0]
   reorder x[h, w, 1] = x[h, w, 1] * gain[1]
@@ -38,6 +47,7 @@ kernel look_up(keys: i32[2, N], table: f16[K, 3], out dst: f16[N, 5]) {
 """
 rng = np.random.default_rng(0)
 IMAGE = rng.integers(256, size=(48, 1024, 3), dtype=np.uint8)
+ROWS = IMAGE.reshape(48, -1)[:, 1:]
 
 # The inputs, the result, and the most transactions as a multiple of a plain copy's.
 JOBS = {
@@ -46,6 +56,9 @@ JOBS = {
     "clamp": ([IMAGE], np.pad(IMAGE, [(0, 0), (2, 2), (0, 0)], "edge"), 2),
     "roll": ([IMAGE], np.roll(IMAGE, 1024 // 3, 1), 2),
     "planes": (list(IMAGE.transpose(2, 0, 1)), IMAGE, 1.2),
+    "planar": ([IMAGE], IMAGE[:, ::-1].transpose(2, 0, 1), 1.2),
+    "paste": ([IMAGE], np.pad(IMAGE[:, 5:], [(0, 0), (0, 5), (0, 0)]), 1.2),
+    "weave": ([ROWS[:, 0::2], ROWS[:, 1::2]], ROWS, 2),
     "add_alpha": ([IMAGE], np.pad(IMAGE, [(0, 0), (0, 0), (0, 1)], constant_values=255), 1.2),
 }
 
@@ -54,7 +67,7 @@ JOBS = {
 def test_one_launch_of_few_transactions(name):
     inputs, want, most = JOBS[name]
     device = Watched("gfx942", units=1)
-    dst = device.array(want.shape, np.uint8)
+    dst = device.holding(np.zeros_like(want))
     with device.counting() as counters:
         tk.loads(SOURCE, device)[name](*map(device.holding, inputs), dst=dst)
     assert_array_equal(dst, want)
@@ -78,11 +91,11 @@ def test_amd_accesses_are_wide(name, target, wide):
     assert set(re.findall(r"\bglobal_((?:load|store)_\w+)", assembly)) - {"load_ubyte", "load_u8"} == wide
 
 
-@pytest.mark.parametrize("name", ["tint", "tint_each"])
+@pytest.mark.parametrize("name", ["tint", "tint_window", "tint_each"])
 def test_an_update_in_place_has_no_race(one_device, name):
-    x, gain = IMAGE[:9].copy(), np.array([1, 2, 3], np.uint8)
+    x, gain = IMAGE[:24].copy(), np.array([1, 2, 3], np.uint8)
     tk.loads(SOURCE, one_device)[name](x, gain)
-    assert_array_equal(x, IMAGE[:9] * gain)
+    assert_array_equal(x, IMAGE[:24] * gain)
 
 
 @pytest.mark.parametrize("shift", [0, 1])

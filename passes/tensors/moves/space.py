@@ -59,6 +59,16 @@ class Space:
     def wants_engine(self) -> bool:
         return self.statements[0].schedule.get("via", "auto") not in ("auto", "vector")
 
+    def data_reads(self) -> list[st.Access]:
+        """The first statement's, those that vary the most first. A join reads too little of each piece to stage it."""
+        statement = self.statements[0]
+        nodes = list(st.walk(statement.value))
+        if statement.combine or any(isinstance(node, st.Join) for node in nodes):
+            return []
+        names = {axis.name for axis in statement.axes} | {gather.name for gather in statement.gathers}
+        reads = dict.fromkeys(node for node in nodes if isinstance(node, st.Access))
+        return sorted(reads, key=lambda read: -len(st.symbols_of(read) & names))
+
     def offset(self, access: st.Access) -> Index:
         if access not in self._offsets:
             self._offsets[access] = self.scope.simplify(self.unit.tensor(access.buffer).offset(access.at))

@@ -56,7 +56,8 @@ def _periodic_parts(scope: Scope, statement: st.Statement) -> list[st.Expr]:
     for node in st.post_order(*statement.roots()):
         indices = st.own_indices(node)
         if isinstance(node, st.Access) and isinstance(tensor := scope.unit.buffer(node.buffer), ops.Tensor):
-            indices = (scope.simplify(tensor.offset(node.at)), *node.limits)
+            may_be_target = tensor.volatile or tensor.name == statement.target.buffer
+            indices = (scope.simplify(tensor.offset(node.at)), *(() if may_be_target else node.limits))
         slopes = [index.coefficient(along) for index in indices]
         inputs = [*st.children(node), *(gathers[name] for index in indices for name in index.symbols & set(gathers))]
         if any(slope is None for slope in slopes) or not periodic.isdisjoint(inputs):

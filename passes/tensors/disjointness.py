@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from tilekernel.core import launch_facts
 from tilekernel.core import statements as st
+from tilekernel.core.caching import cached_property
 from tilekernel.core.index import Index, at_least, equal, maximum, minimum, product, total
 from tilekernel.core.launch_facts import ALIASED, Overlap
 from tilekernel.passes.ir import ops
@@ -45,7 +46,11 @@ class Parts:
 
     def __init__(self, unit: Unit) -> None:
         self.unit, self.scope = unit, Scope(unit)
-        self._scratch, self._sizes = unit.scratch_names(), set(ops.Kernel.of(unit.kernel).sizes)
+        self._sizes = set(ops.Kernel.of(unit.kernel).sizes)
+
+    @cached_property
+    def _scratch(self) -> set[str]:
+        return self.unit.scratch_names()
 
     def of(self, access: st.Access, axes: Sequence[st.Axis]) -> Part:
         ranges = tuple(self._ranges(position, axes) for position in access.at)

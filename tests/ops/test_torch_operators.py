@@ -80,11 +80,10 @@ CASES = {
         (4, 2),
         like=lambda x, y: x.index_add(0, rows(x), y[:3]),
     ),
-    "sum": each(lambda ops, x: ops.sum(x, (0, -1), keepdims=True), (2, 3, 2), like=lambda x: x.sum((0, 2), True)),
-    "extremes": each(
-        lambda ops, x: ops.max(x, 1) * (ops.argmax(x, 1) - ops.argmin(x)) + ops.min(x),
+    "sums and extremes": each(
+        lambda ops, x: ops.max(x, 1) * (ops.argmax(x, 1) - ops.argmin(x, 1)) + ops.sum(ops.min(x, [1]), keepdims=True),
         (2, 3),
-        like=lambda x: x.amax(1) * (x.argmax(1) - x.argmin()) + x.min(),
+        like=lambda x: x.amax(1) * (x.argmax(1) - x.argmin(1)) + x.amin(1).sum(),
     ),
     "norms": each(
         lambda ops, x, w, b: ops.softmax(ops.rms_norm(ops.layer_norm(x, w, b)), 0),
@@ -211,8 +210,9 @@ def test_every_operator_passes_opcheck(ops, random):
         for case in [*CASES.values(), MORE_GRADIENTS["diagonal"]]:
             case.ours(ops, *(random(*shape) for shape in case.shapes)).sum().backward()
         CASES["scatter_add"].ours(ops, random(2, 2, grad=False), random(3, 2, grad=False))
+        ops.attention(*(random(1, 2, 4, dtype=torch.float32) for _ in "qkv"))
     names = {operator._opname for operator in recorder.calls}
-    assert names == {*tk.ops.__all__, "scatter_add_", "embed_diagonal"}
+    assert names == {*tk.ops.__all__, "scatter_add_", "embed_diagonal", "extend"}
     for operator, arguments in recorder.calls.items():
 
         def leaf(tensor, tracked=not operator._schema.is_mutable):

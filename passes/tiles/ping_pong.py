@@ -56,17 +56,16 @@ class PingPong:
         whole, parted = sorted(sides, key=lambda names: _registers(unit, names))
         sources = {op.source.tile for op in loads}
         early = sources - {op.source.tile for op in loads if op.result in parted}
-        kept = _registers(unit, whole | {op.acc for op in products}) + SPARE_REGISTERS
-        if stages == 1:  # the next tiles wait in registers, and a last phase with no reads has to store them
-            kept += sum(dense_bytes(unit.tile(name)) for name in sources) // (4 * block)
-        for phases in (2,) if stages > 1 else (4, 3):
-            parts = phases // math.gcd(phases, len(products))
-            if (
-                sum(unit.tile(op.acc).layout.steps for op in products) >= phases * _LEAST_PRODUCTS
-                and all(operand_rows(unit.tile(name)) % parts == 0 for name in parted)
-                and kept + _registers(unit, parted) * (1 + (stages == 1)) // phases <= unit.target.register_limit(block)
-            ):
-                return PingPong(stages, phases, parts, frozenset(parted), frozenset(early))
+        # With one slot the next tiles wait in registers, and a last phase with no reads has to store them.
+        phases, waiting = (2, 0) if stages > 1 else (4, sum(dense_bytes(unit.tile(name)) for name in sources))
+        parts = phases // math.gcd(phases, len(products))
+        held = _registers(unit, whole | {op.acc for op in products}) + _registers(unit, parted) // 2
+        if (
+            sum(unit.tile(op.acc).layout.steps for op in products) >= phases * _LEAST_PRODUCTS
+            and all(operand_rows(unit.tile(name)) % parts == 0 for name in parted)
+            and held + waiting // (4 * block) + SPARE_REGISTERS <= unit.target.register_limit(block)
+        ):
+            return PingPong(stages, phases, parts, frozenset(parted), frozenset(early))
         return None
 
     def order(

@@ -10,7 +10,7 @@ from tilekernel.explain.report import build_report
 from tilekernel.source import Source
 
 ONE_LINE = """kernel k(a: {kind}[M, K], b: {kind}[N, K], out c: f32[M, N]) {{
-  gemm c[m, n] = dot(a[m, k], b[n, k]) with tile = [128, 256, {depth}], block = 512, {schedule}
+  gemm c[m, n] = dot(a[m, k], b[n, k]) with tile = [128, 256, {depth}], {schedule}
 }}"""
 BY_HAND = """kernel k(a: f16[M, K], b: f16[K, N], out c: f32[M, N], out last: f16[M, 32]) {{
   grid i in 0:M:256, j in 0:N:128 with block = 512 {{
@@ -37,9 +37,10 @@ def loaded(text, target, **sizes):
 @pytest.mark.parametrize(
     ("target", "kind", "depth", "schedule"),
     [
-        ("gfx950", "bf16", 64, "stages = 2, split = tiles"),
-        ("gfx950", "f8e4m3fn", 128, "stages = 3, split = 2"),
-        ("gfx942", "f16", 64, "stages = 1, split = tiles"),
+        ("gfx950", "bf16", 64, "block = 512, stages = 2, split = tiles"),
+        ("gfx950", "f8e4m3fn", 128, "block = 512, stages = 3, split = 2"),
+        ("gfx942", "f16", 64, "block = 512, stages = 1, split = tiles"),
+        ("gfx1250", "f16", 64, "block = 256, stages = 2, split = tiles"),
     ],
 )
 def test_one_line(target, kind, depth, schedule):

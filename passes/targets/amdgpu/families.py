@@ -189,6 +189,7 @@ CDNA5 = Target(
     ),
     packing=replace(_PACKING, engine="tdm"),
     grid_shaping=GridShaping(cached_bytes=96 << 20, persistent_iterations=32),
+    ping_pong=True,
     stages=3,  # a third buffer pays where one instruction fetches a whole tile
     preloaded_dwords=29,  # the chip takes 30, but LLVM 22 then writes its 32 user registers as 0
     lane_bytes=(16, 8, 4, 1),

@@ -170,6 +170,11 @@ SAFE = {
         """v_mfma_f32_32x32x64_f8f6f4 v[0:15], v[16:23], v[24:31], v[0:15]
         s_nop 15 | s_nop 2 | ! s_nop 0 | v_mov_b32_e32 v16, v0""",
     ),
+    "a sum as a scale": (
+        "gfx950",
+        """v_mfma_scale_f32_16x16x128_f8f6f4 v[0:3], v[4:7], v[8:11], v[0:3], v20, v21 cbsz:4 blgp:4
+        s_nop 6 | ! s_nop 0 | v_mfma_scale_f32_16x16x128_f8f6f4 v[12:15], v[4:7], v[8:11], 0, v0, v21 cbsz:4 blgp:4""",
+    ),
     "a transcendental on CDNA3": (GFX94, "v_rcp_f32_e32 v1, v0 | ! s_nop 0 | v_mov_b32_e32 v2, v1"),
     "a transcendental on RDNA3": (
         GFX110,

@@ -11,6 +11,7 @@ from tilekernel.compiler.codegen.timing.steps import steps_of
 from tilekernel.passes.targets.table import TARGETS
 
 MFMA = "v_mfma_f32_16x16x32_f16 a[0:3], v[0:3], v[4:7], 0 |"
+SCALED = "v_mfma_scale_f32_16x16x128_f8f6f4 a[0:3], v[0:7], v[16:23], 0, v24, v25 op_sel_hi:[0,0,0] {} |"
 READ = "ds_read_b128 v[8:11], v12 |"
 LOAD = "buffer_load_dwordx4 v13, s[0:3], 0 offen lds |"
 BARRIER = "s_barrier |"
@@ -29,6 +30,9 @@ def estimate(body, chip="gfx950", threads=256, residents=1, before="", after="",
         (MFMA * 8, {"residents": 2}, 256, None),
         (MFMA * 8, {"threads": 128}, 128, "SIMDs with no wave"),
         (MFMA.replace("x32", "x16") * 8, {}, 128, "matrix instructions below the full rate"),
+        (SCALED.format("") * 8, {}, 256, None),
+        (SCALED.format("cbsz:4") * 8, {}, 256, None),
+        (SCALED.format("cbsz:4 blgp:4") * 8, {}, 128, None),
         ((MFMA + READ) * 16, {}, 256, None),
         ((MFMA + READ) * 16, {"lds_slowdown": 2}, 512, "issuing LDS accesses"),
         ((MFMA + READ) * 16, {"lds_slowdown": 8}, 2048, "issuing LDS accesses"),

@@ -19,6 +19,19 @@ def gemm(a, b, c, K, M: tl.constexpr, N: tl.constexpr, STEP: tl.constexpr):
 
 
 @triton.jit
+def scaled_gemm(a, sa, b, sb, c, SIDE: tl.constexpr, K: tl.constexpr, A: tl.constexpr, B: tl.constexpr):
+    """Both operands are bytes, with K last."""
+    x, y = _matrix(a, SIDE, K // 2 if A == "e2m1" else K), _matrix(b, SIDE, K // 2 if B == "e2m1" else K)
+    total = tl.dot_scaled(x, _matrix(sa, SIDE, K // 32), A, y.T, _matrix(sb, SIDE, K // 32), B)
+    tl.store(c + tl.arange(0, SIDE)[:, None] * SIDE + tl.arange(0, SIDE)[None, :], total)
+
+
+@triton.jit
+def _matrix(start, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
+    return tl.load(start + tl.arange(0, ROWS)[:, None] * COLUMNS + tl.arange(0, COLUMNS)[None, :])
+
+
+@triton.jit
 def exchange(a, b, N: tl.constexpr):
     i = tl.arange(0, N)
     x, y = tl.load(a + i), tl.load(b + i)

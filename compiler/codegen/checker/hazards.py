@@ -1,8 +1,9 @@
 """Checks the pairs of instructions that a chip does not interlock, and that must therefore be some way apart."""
 
+import operator
 import re
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import NamedTuple
 
 from tilekernel.compiler.codegen.checker.chips import Chip, Quirk
@@ -155,10 +156,15 @@ def _after_mfma(first: Instruction, chip: Chip) -> Iterator[_Hazard]:
     for victim in ("vmem", "ds"):
         yield _Hazard(in_memory, victim, read=result)
         yield _Hazard(overwritten, victim, written=result)
-    yield _Hazard(read, "mfma", read=result, only_if=lambda second: (second.operands[1] | second.operands[2]) & result)
+    yield _Hazard(read, "mfma", read=result, only_if=lambda second: _factors(second) & result)
     # Only the same instruction on the very same registers has its accumulator forwarded.
     same = first.name, result
     yield _Hazard(chained, "mfma", read=result, only_if=lambda second: (second.name, second.operands[3]) != same)
+
+
+def _factors(product: Instruction) -> int:
+    """The registers of A and B, and of their scales."""
+    return reduce(operator.or_, (*product.operands[1:3], *product.operands[4:]))
 
 
 def _passes(mfma: Instruction, chip: Chip) -> tuple[int, bool]:
@@ -199,7 +205,7 @@ def _on_later_chips(first: Instruction, chip: Chip) -> Iterator[_Hazard]:
     result, coexecutes = first.writes & VECTORS, Quirk.COEXECUTION in chip.quirks
     if "wmma" in first.traits:
         slots = _coexecution_slots(first) if coexecutes else 0
-        yield _Hazard(slots + 1, "wmma", result, 0, lambda each: (each.operands[1] | each.operands[2]) & result, _VALUS)
+        yield _Hazard(slots + 1, "wmma", result, 0, lambda each: _factors(each) & result, _VALUS)
         if slots:
             yield _Hazard(slots, "plain", result, (first.reads | result) & VECTORS, clock=_VALUS)
     elif "transcendental" in first.traits:

@@ -32,7 +32,7 @@ _CDNA2 = Rates({"16": 128, "i8": 128, "f32": 32, "f64": 32}, lds_bytes=128)
 _CDNA3 = replace(_CDNA2, multiply_adds={"16": 256, "i8": 512, "f8": 512, "f32": 32, "f64": 32}, validated=True)
 _CDNA4 = replace(
     _CDNA3,
-    multiply_adds={"16": 512, "i8": 1024, "f8": 1024, "f32": 32, "f64": 16},
+    multiply_adds={"16": 512, "i8": 1024, "f8": 1024, "f4": 2048, "f32": 32, "f64": 16},
     lds_bytes=256,
     lds_write_issue=4,
     transcendental=8,
@@ -55,7 +55,7 @@ _RDNA3 = Rates(
 _RDNA4 = replace(_RDNA3, multiply_adds={"16": 256, "i8": 512, "f8": 512})
 _CDNA5 = replace(
     _RDNA3,
-    multiply_adds={"16": 1024, "i8": 1024, "f8": 4096, "f32": 64},
+    multiply_adds={"16": 1024, "i8": 1024, "f8": 4096, "f4": 8192, "f32": 64},
     lds_bytes=512,
     least_matrix=4,
     matrix_reading=2,

@@ -44,6 +44,7 @@ _COUNTERS = {
 }
 _SHAPE = re.compile(r"(\d+)x(\d+)x(\d+)(.*)")
 _OPERANDS = {"f8": r"[fb]p?f?8(?!f)|f8f6f4", "i8": r"iu?8", "16": r"f16", "f64": r"f64", "f32": r"f32"}
+_FP4_FORMAT = re.compile(r"(?:cbsz|blgp):4|FMT_FP4")  # with one operand in fp8, the rate is that of fp8
 _BYTES = {"dword": 4, "short": 2, "byte": 1}
 
 
@@ -51,7 +52,7 @@ def steps_of(instruction: Instruction, rates: Rates, wave: int) -> list[Step]:
     name, traits, issue = instruction.name, instruction.traits, rates.issue
     reads, writes = instruction.reads & VECTORS, instruction.writes & VECTORS
     if traits & MATRIX:
-        clocks, at_full_rate = _matrix_clocks(name, rates)
+        clocks, at_full_rate = _matrix_clocks(instruction, rates)
         return [Step(Kind.MATRIX, issue, clocks, at_full_rate, reads=reads, writes=writes)]
     if "valu" in traits:
         clocks = rates.transcendental if "transcendental" in traits else issue
@@ -84,10 +85,11 @@ def matrix_shape(name: str) -> tuple[int, ...]:
     return tuple(map(int, _SHAPE.findall(name)[0][:3]))
 
 
-def _matrix_clocks(name: str, rates: Rates) -> tuple[int, int]:
+def _matrix_clocks(instruction: Instruction, rates: Rates) -> tuple[int, int]:
     """Those that it takes, and those that its work needs at the chip's full rate for the type."""
-    (m, n, k), types = matrix_shape(name), _SHAPE.findall(name)[0][3]
-    kind = next(kind for kind, pattern in _OPERANDS.items() if re.search(pattern, types))
+    (m, n, k), types = matrix_shape(instruction.name), _SHAPE.findall(instruction.name)[0][3]
+    kinds = (kind for kind, pattern in _OPERANDS.items() if re.search(pattern, types))
+    kind = "f4" if len(_FP4_FORMAT.findall(instruction.text)) == 2 else next(kinds)
     needed = m * n * k // rates.multiply_adds[kind]
     return max(needed, rates.least_matrix * m // 16), needed
 

@@ -11,6 +11,7 @@ from tilekernel.runtime.sim.instructions import (  # noqa: F401
     lanes,
     loads,
     matrix,
+    scaled_matrix,
     synchronization,
     tensor_dma,
     vectors,

@@ -45,6 +45,12 @@ def _reader(kind: str, type: Type, chip: Chip) -> Callable[[Array], Array]:
     return lambda value: to_bytes(value, type).view(_ELEMENTS[kind]).astype(exact)
 
 
+def to_registers(tiles: Array, groups: int, run: int) -> Array:
+    """From each wave's D to its registers, by lane."""
+    waves, side, _ = tiles.shape
+    return tiles.reshape(waves, -1, groups, run, side).transpose(1, 3, 0, 2, 4).reshape(-1, waves * groups * side)
+
+
 def _multiply(op: Instruction, chip: Chip, form: Form) -> Compute:
     side, groups, at = form.side, chip.wave // form.side, form.operands
     readers = [_reader(kind, op.operands[position].type, chip) for kind, position in zip(form.kinds, at)]
@@ -66,35 +72,22 @@ def _multiply(op: Instruction, chip: Chip, form: Form) -> Compute:
     def multiply(batch: Batch, *operands: Array) -> Array:
         batch.require_whole_waves(op)
         a, b, c = fragment(batch, operands[at[0]], 0), fragment(batch, operands[at[1]], 1), operands[at[2]]
-        tiles = (a @ b.transpose(0, 2, 1)).reshape(len(a), -1, groups, form.run, side)
-        product = tiles.transpose(1, 3, 0, 2, 4).reshape(-1, batch.size)
+        product = to_registers(a @ b.transpose(0, 2, 1), groups, form.run)
         total: Array = product.astype(np.int32).view(np.uint32) + c if op.type.kind == "int" else product + c
         return total
 
     return multiply
 
 
-def _require_plain(op: Instruction, positions: range | tuple[int, ...]) -> None:
+def require_plain(op: Instruction, positions: range | tuple[int, ...]) -> None:
     if any(op.immediate(position) for position in positions if position < len(op.operands)):
         raise Unsupported("the simulator has no broadcast, negation or clamping on matrix instructions")
 
 
 def _mfma(side: int, a: str, b: str) -> Decode:
     def decode(op: Instruction, chip: Chip) -> Compute:
-        _require_plain(op, range(3, 6))
+        require_plain(op, range(3, 6))
         return _multiply(op, chip, Form(side, 1 if a == "f64" else 4, (a, b)))
-
-    return decode
-
-
-def _scaled_mfma(side: int) -> Decode:
-    def decode(op: Instruction, chip: Chip) -> Compute:
-        formats, scales = (op.immediate(3), op.immediate(4)), (op.immediate(6), op.immediate(8))
-        unit = all(scale >> 8 * op.immediate(n) & 0xFF == 127 for scale, n in zip(scales, (5, 7)))
-        if max(formats) > 1 or not (unit or scales == (0, 0)):  # LLVM takes two zeros to mean no scaling
-            raise Unsupported("the simulator has no block scales, fp6 or fp4")
-        a, b = (("fp8", "bf8")[format] for format in formats)
-        return _multiply(op, chip, Form(side, 4, (a, b)))
 
     return decode
 
@@ -107,13 +100,13 @@ def _wmma(a: str, b: str, has_modifiers: bool = False) -> Decode:
         if a == "iu8":
             kinds = ("i8" if op.immediate(0) else "u8", "i8" if op.immediate(2) else "u8")
             operands = (1, 3, 4)
-            _require_plain(op, (7,) if Has.GFX1250 in chip.features else (5,))
+            require_plain(op, (7,) if Has.GFX1250 in chip.features else (5,))
         elif has_modifiers:
             operands = (1, 3, 5)
-            _require_plain(op, (0, 2, 4))
+            require_plain(op, (0, 2, 4))
         elif Has.GFX1250 in chip.features:
             operands = (0, 1, 3)
-            _require_plain(op, (2,))
+            require_plain(op, (2,))
         else:
             operands = (0, 1, 2)
         is_rdna3 = Has.WMMA_RDNA3 in chip.features
@@ -142,8 +135,6 @@ _register_mfma(Has.CDNA3, "i32", ".i8", "i8", "i8", 32, 16)
 _register_mfma(Has.CDNA4, "f32", ".f16", "f16", "f16", 32, 16)
 _register_mfma(Has.CDNA4, "f32", ".bf16", "bf16", "bf16", 32, 16)
 _register_mfma(Has.CDNA4, "i32", ".i8", "i8", "i8", 64, 32)
-effect("llvm.amdgcn.mfma.scale.f32.16x16x128.f8f6f4", needs=Has.CDNA4)(_scaled_mfma(16))
-effect("llvm.amdgcn.mfma.scale.f32.32x32x64.f8f6f4", needs=Has.CDNA4)(_scaled_mfma(32))
 
 for _family in (Has.WMMA_RDNA3, Has.WMMA_RDNA4):
     _register_wmma(_family, "f32.16x16x16.f16", _wmma("f16", "f16"))

@@ -104,8 +104,10 @@ class _Family:
 
     def _lopsided(self) -> Iterator[_Case]:
         for size in (self.sizes if len(self.sizes) <= _MOST_VARIED else self.innermost)[:_MOST_VARIED]:
+            # A product has tiles for each of two thin results.
+            lengths = (_SKINNY,) if not self.multiplies else () if size in self.summed else (_SKINNY, _SHORT)
             if self.matrices and self.typical[size] > _SHORT:
-                yield _Case(self._resized(_LARGE, {size: _SKINNY}))
+                yield from (_Case(self._resized(_LARGE, {size: length})) for length in lengths)
         batches = self._sizes_in(shape[:1] for tensor in self.matrices if len(shape := tensor.shape or ()) > 3)[:1]
         for size in self.innermost[:2] if len(self.sizes) > 1 and not self.multiplies else ():
             pixels = _Case(self._resized(_LARGE, dict.fromkeys(batches, _BATCH) | {size: _CHANNELS}))

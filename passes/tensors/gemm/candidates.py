@@ -19,7 +19,7 @@ from tilekernel.passes.threads.matrix.multiply_add import MultiplyAdd
 _SMALL_TERMS = 1 << 24
 _MANY_WAVES = 8  # from here on, what the last wave of tiles leaves idle is not worth a split
 _LONG_TERMS = 1 << 33  # from here on, an odd tile may save enough to be worth a variant of its own
-_LONG_SIDE = 512  # and from here on, main memory is not what limits it
+LONG_SIDE = 512  # and from here on, main memory is not what limits it
 _SLIVER = 32
 _MAX_SUM_BYTES = 512  # in one thread, unless a tiling has more with one product in f32
 _NARROWEST = 16
@@ -109,7 +109,7 @@ class Candidates:
         along_terms = all(problem.k_last[factor] for factor in problem.factors(1))
         plain = self.size == 2 and (along_terms or tiling.n % (_SLIVER * len(problem.factors(1))) == 0)
         whole = self.schedule.get("split", "auto") in ("auto", "tiles", 1)
-        bulky = at_least(self.terms, _LONG_TERMS), *(at_least(side, _LONG_SIDE) for _, side in sides)
+        bulky = at_least(self.terms, _LONG_TERMS), *(at_least(side, LONG_SIDE) for _, side in sides)
         return plain and whole and self.unit.expects(*bulky) and self.may_split()
 
     def _is_plain(self, operand: st.Expr) -> bool:

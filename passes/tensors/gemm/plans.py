@@ -12,7 +12,8 @@ from tilekernel.passes.ir.abbreviations import abbreviated
 from tilekernel.passes.ir.dependences import writes_each_place_once
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.targets.tilings import Tiling
-from tilekernel.passes.tensors.gemm.candidates import Candidates
+from tilekernel.passes.tensors.axes import length
+from tilekernel.passes.tensors.gemm.candidates import LONG_SIDE, Candidates
 from tilekernel.passes.tensors.gemm.costs import Costs, Plan, Reduction
 from tilekernel.passes.tensors.gemm.problem import Problem
 
@@ -33,6 +34,8 @@ def choose_plan(unit: Unit, problem: Problem) -> Plan:
         unit.note(_comparison(unit, plans, best))
     if plans[best].partition:  # an empty sum has no shares
         unit.at_most(1, problem.depth)
+    if plans[best].tiling.fits_waves:  # its cost leaves out main memory, so a bundle must not trust it on a thin result
+        unit.holds(*(at_least(length(axes), LONG_SIDE) for axes in (problem.found.rows, problem.found.columns)))
     unit.estimate(least // (100 * len(plans)))
     return plans[best]
 

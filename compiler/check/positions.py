@@ -30,6 +30,7 @@ from tilekernel.core.statements import (
     IndexValue,
     Pad,
     Reduce,
+    gathers_for,
     map_own_indices,
     symbols_of,
     transform,
@@ -238,7 +239,8 @@ class Positions:
         for value, name in self._gathers.items():
             if (first := gathers.setdefault(transform(value, finish), name)) != name:
                 renamed[name] = symbol(first)
-        return transform_all(roots, finish), tuple(Gather(name, value) for value, name in gathers.items())
+        done = transform_all(roots, finish)
+        return done, gathers_for([Gather(name, value) for value, name in gathers.items()], *done)
 
     def _namesakes(self) -> dict[str, Index]:
         """Gives one symbol to the variables of one name and length, so that passes see what neighbours share."""

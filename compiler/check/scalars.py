@@ -17,7 +17,7 @@ from tilekernel.compiler.program import Let
 from tilekernel.core.elements import Element
 from tilekernel.core.errors import CompileError, Span
 from tilekernel.core.index import Index
-from tilekernel.core.statements import Access, Apply, Convert, Expr, Gather, Scalar
+from tilekernel.core.statements import Access, Apply, Convert, Expr, Gather, IndexValue, Scalar
 from tilekernel.grammar import limits, syntax
 
 # What a name can stand for whose value is not known yet.
@@ -90,7 +90,8 @@ class Scalars:
     def index(self, node: syntax.Expr) -> tuple[Index, tuple[Gather, ...]]:
         """An integer, and the parts of it that come from data."""
         expressions = self._expressions()
-        return expressions.index(node, Context()), expressions.positions.finished(())[1]
+        index = expressions.index(node, Context())
+        return index, expressions.positions.finished((), IndexValue(index))[1]
 
     def at_launch(self, node: syntax.Expr, what: str) -> Index:
         index, gathers = self.index(node)

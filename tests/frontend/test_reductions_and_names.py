@@ -149,6 +149,11 @@ def test_a_new_word_is_still_free_as_a_name(name):
         assert run(text, **{name if f"f({name}:" in text else "x": ROWS}).tolist() == ROWS.tolist()
 
 
+def test_an_argument_that_a_function_drops_leaves_no_gather():
+    (statement,) = statements("fn first(a, b) = a" + source("compute y[m] = first(x[m, 0], sum(w[rows[j], 0]))"))
+    assert not statement.gathers
+
+
 def test_a_function_sees_the_file_and_not_the_kernel():
     text = """
     fn early(x) = abs(x) + LATE

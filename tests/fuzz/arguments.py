@@ -34,7 +34,9 @@ class Draw:
         numbers = dict(zip(interface.sizes, sizes)) | {"k": rng.randint(-3, 9)}
         plain = rng.random() < 0.3
         layouts = {p.name: 0 if plain else rng.getrandbits(32) for p in interface.parameters if p.shape is not None}
-        return Draw(numbers, layouts, kernel.may_alias and rng.random() < 0.3)
+        return Draw(
+            numbers, layouts, kernel.may_alias and rng.random() < (0.8 if "shared" in kernel.roles.values() else 0.3)
+        )
 
     def varied(self, rng):
         """A near one, which the same variant may well serve."""
@@ -58,7 +60,7 @@ class Arguments:
             name, dtype, role = parameter.name, parameter.type.dtype, roles.get(parameter.name)
             shape = [extent.evaluate(draw.numbers) for extent in parameter.shape]
             view, nbytes = _view(draw.layouts[name], shape, dtype)
-            arena = str(parameter.type) if draw.aliased and not role else name
+            arena = f"{parameter.type} {role}" if draw.aliased and role in (None, "shared") else name
             needs[arena] = dtype, role, max(nbytes, needs.get(arena, (0,))[-1])
             self.views[name] = arena, view
         for arena, (dtype, role, nbytes) in needs.items():
@@ -67,7 +69,7 @@ class Arguments:
                 numbers = values.permutation(count) - 2
             else:
                 numbers = values.integers(
-                    low, {"positions": 20, "small": 4}.get(role, 2 if dtype.kind == "b" else 9), count
+                    low, {"positions": 20, "small": 4, "shared": 4}.get(role, 2 if dtype.kind == "b" else 9), count
                 )
             self.arenas[arena] = numbers.astype(dtype)
             if role == "positions":

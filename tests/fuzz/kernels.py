@@ -301,7 +301,7 @@ class _TileKernel(_Statements):
 
 
 class _FusedTensorKernel(Reductions, _TensorKernel):
-    most_elements = 30_000
+    most_elements = 8000
 
     def body(self):
         self.sizes = ["A", "B", "C"][: self.rng.choice([1, 2, 2, 2, 3, 3])]

@@ -6,6 +6,8 @@ Every value is a whole number with a known bound, so that each sum is exact in a
 import math
 from dataclasses import dataclass
 
+from fuzz.expressions import formula
+
 DECLARATIONS = """const W = [2, -1, 0, 3, 1]
 fn lower(a, b) = min(a, b - 1)
 fn mixed(a, b) = lower(a, b) - lower(a, b) + max(a, lower(b, a))
@@ -38,6 +40,7 @@ class Reductions:
 
     def start_reductions(self, lengths):
         self.lengths, self.named, self.serial = lengths, [], 0
+        self.shared_type = self.chance(0.3) and self.rng.choice(_TYPES)  # of tensors that may share memory
         self.taken = ()  # the variables around the current reduction
 
     def fresh(self, stem):
@@ -45,11 +48,11 @@ class Reductions:
         return f"{stem}_{self.serial}"
 
     def new_named(self, shape, writable=False):
-        type = self.rng.choice(_TYPES)
+        type, role = (self.shared_type, "shared") if self.shared_type else (self.rng.choice(_TYPES), "small")
         if not shape or (self.chance(0.7) and not self.shape):
-            text = self.tensor(shape, type, writable, role="small").text
+            text = self.tensor(shape, type, writable, role).text
         else:
-            text = self.new_view(shape, type=type, writable=writable, role="small")[0]
+            text = self.new_view(shape, type=type, writable=writable, role=role)[0]
         self.named.append(Named(text, shape, writable))
         return self.named[-1]
 
@@ -64,7 +67,36 @@ class Reductions:
         named = named or self.new_named(self.shuffled(lengths) if self.chance(0.3) else lengths)
         left = self.shuffled(list(extents))
         names = [left.pop([extents[name] for name in left].index(length)) for length in named.shape]
-        return Term(self.element(named, names), 3 if named.text[0] == "x" and not named.writable else _SMALL)
+        is_input = named.text[0] == "x" and not (named.writable or self.shared_type)
+        return Term(self.element(named, names), 3 if is_input else _SMALL)
+
+    def along_row(self, extents):
+        """Reads a value's row at other columns."""
+        (row, rows), (column, _) = next(iter(extents.items())), list(extents.items())[-1]
+        fitting = [each for each in self.named if len(each.shape) == 2 and each.shape[0] == rows]
+        if not fitting:
+            return self.whole_read(extents)
+        named = self.rng.choice(fitting + fitting[-1:] * 2)
+        at = self.rng.choice([f"{column} // 4", f"{column} // 16", f"{named.shape[1]} - 1 - {column}", f"{column} + 1"])
+        forms = f"pad({named.text}[{row}, {at}], 3)", f"{named.text}[{row}, ({at}) % {named.shape[1]}]"
+        return Term(self.rng.choice(forms), _SMALL)
+
+    def halves(self):
+        """Lets later statements work on the two halves of each row."""
+        for named in [each for each in self.named if len(each.shape) == 2 and "/" not in each.shape[1]][-2:]:
+            half = formula(f"{named.shape[1]} // 2")
+            for columns in (f":{half}", f"{named.shape[1]} - {half}:") * (half != "0"):
+                self.named.append(Named(f"{named.text}[:, {columns}]", [named.shape[0], half], named.writable))
+
+    def blocks(self, rows, columns):
+        """A reduction of each run of a row, and a statement that spreads it over the run again."""
+        fitting = [each for each in self.named if each.shape == [rows, columns]]
+        source = self.rng.choice(fitting) if fitting else self.new_named([rows, columns])
+        size = self.rng.choice([4, 16, 32, 128])
+        groups = f"ceildiv({columns}, {size})"
+        name, value = self.fresh("t"), f"{self.rng.choice(['max', 'sum'])}({source.text}[i0, i1 * {size}:+{size}][j])"
+        spread = f"max(min({source.text}[i0, i1] - {name}[i0, i1 // {size}], {_SMALL}), -{_SMALL})"
+        return f"let {name}[i0, i1 in 0:{groups}] = {value}  {self.update({'i0': rows, 'i1': columns}, spread)}"
 
     def leaf(self, extents):
         choice = self.rng.random()
@@ -72,6 +104,8 @@ class Reductions:
             named, padded = self.rng.choice(self.named), self.chance(0.5)
             text = self.element(named, [self.position(extents, length, padded) for length in named.shape])
             return Term(f"pad({text}, 3)" if padded else text, _SMALL)
+        if choice > 0.85 and len(extents) > 1:
+            return self.along_row(extents)
         if choice < 0.15 and extents:
             return Term(f"(i8({self.by_variable(extents, 1)[0]}) % 4)", 3)
         if choice < 0.2 and extents:
@@ -138,6 +172,12 @@ class Reductions:
         lengths = [length for length in self.lengths if length.isdecimal() or not self.shape]
         shape = lengths[: self.rng.choice([0, 1, 1, 2, 2, 2])]
         shape = self.rng.sample(lengths, len(shape)) if self.chance(0.25) else shape
+        if len(shape) == 2 and self.chance(0.15):
+            return self.blocks(*shape)
+        if self.chance(0.2):
+            self.halves()
+        if len(shape) == 2 and self.named and ":, " in self.named[-1].text:
+            shape = self.named[-1].shape
         extents, choice = {f"i{axis}": extent for axis, extent in enumerate(shape)}, self.rng.random()
         if choice < 0.06 and shape:
             return self.fetch(extents)
@@ -145,7 +185,7 @@ class Reductions:
         value = self.joined_terms(self.whole_read(extents), value) if self.chance(0.3) else value
         keys = {"math": ["fast"]} if "%" not in value.text and value.bound <= _SMALL else {}
         keys |= {"reduce": ["invariant"]} if any(word in value.text for word in ("sum(", "dot(")) else {}
-        clause = self.schedule(keys, 0.15)
+        clause = self.schedule(keys | ({} if self.shape or not shape else {"block": [2, 8, 32, 64]}), 0.15)
         if choice < 0.45:
             head = ", ".join(f"{name} in 0:{extent}" for name, extent in extents.items())
             self.named.append(Named(self.fresh("t"), shape))

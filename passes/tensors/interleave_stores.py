@@ -73,6 +73,8 @@ def _strand(unit: Unit, operation: Operation) -> _Strand | None:
     target, strides = statement.target, unit.tensor(statement.target.buffer).strides
     if statement.combine or "tile" in statement.schedule or 1 not in strides:
         return None
+    if any(unit.tensor(read.buffer).volatile for read in statement.reads()):  # it may be the target by another name
+        return None
     along = max(number for number, stride in enumerate(strides) if stride == 1)
     position, outer, count = target.at[along], list(statement.axes), 1
     elsewhere = frozenset().union(*(index.symbols for index in (*target.at[:along], *target.at[along + 1 :])))

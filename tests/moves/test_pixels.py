@@ -30,6 +30,10 @@ kernel weave(even: u8[H, ceildiv(W, 2)], odd: u8[H, W // 2], out dst: u8[H, W]) 
   copy dst[:, 0::2] = even
   copy dst[:, 1::2] = odd
 }
+kernel flip_twice(src: u8[H, W, 3], out dst: u8[H, W, 3], out wide: f16[H, W, 3]) {
+  reorder dst[y, x, c] = src[y, W - 1 - x, c]
+  reorder wide[y, x, c] = src[y, W - 1 - x, c] * 2
+}
 kernel tint(inout x: u8[H, W, 3], gain: u8[3]) { reorder x[h, w, c] = x[h, w, c] * gain[c] }
 kernel tint_window(inout x: u8[H, W, 3], gain: u8[3]) {
   reorder x[:, -2:+W + 5][h, w, c] = pad(x[h, w - 2, c], 0) * gain[c]
@@ -103,6 +107,12 @@ def test_a_flip_onto_its_own_source(one_device, shift):
     x = IMAGE[:25, :1001].copy()
     tk.loads(SOURCE, one_device).flip(x[:24], dst=x[shift:][:24])
     assert_array_equal(x[shift:][:24], IMAGE[:24, 1000::-1])
+
+
+def test_pixels_that_two_statements_read(one_device):
+    dst, wide = tk.loads(SOURCE, one_device).flip_twice(IMAGE[:5, :333])
+    assert_array_equal(dst, IMAGE[:5, 332::-1])
+    assert_array_equal(wide, dst * 2.0)
 
 
 def test_strands_with_gathers(one_device):

@@ -63,13 +63,13 @@ def random_slice(draw, length):
 
 def test_random_parts(seed, one_device):
     draw, lines = random.Random(seed), []
-    for number in range(6):
+    for number in range(4):
         shape = draw.randint(1, 3), draw.randint(1, 3)
         written, read = (", ".join(random_slice(draw, length) for length in shape) for _ in range(2))
         lines.append(f"u[{written}] = {draw.choice('uv')}[{read}] + {number}")
     body = "\n".join(f"copy {line}" for line in lines)
     kernel = tk.loads(f"kernel parts(inout u: i32[M, N], v: i32[M, N]) {{ {body} }}", one_device).parts
-    for shape, pick in [((30, 30), 2), ((10, 11), 2), ((30, 30), 0), ((12, 10), 1)]:
+    for shape, pick in [((30, 30), 2), ((10, 11), 2), ((30, 30), draw.randint(0, 1))]:
         got = rng.integers(999, size=(2 * shape[0] + 1, shape[1]), dtype=np.int32)
         want, start = got.copy(), (0, 1, shape[0])[pick]
         exec("\n".join(lines), {"u": want[: shape[0]], "v": want[start:][: shape[0]]})

@@ -59,7 +59,7 @@ def build_direct(space: Space) -> None:
             limits.append(run.extent - 1 - column)
         tiles = [on_tile(statement, axes, positions | run.positions(column), limits) for statement in space.statements]
         layout = ThreadLayout.cyclic([block * steps, width], [1, width], [0, 1], block)
-        for statement, tiled in zip(space.statements, _read_once(space, tiles, layout)):
+        for statement, tiled in zip(space.statements, _read_once(space, tiles, layout, channels)):
             build_map(tiled, layout=layout, unordered=not writes_each_place_once(statement), channels=channels)
 
 
@@ -105,7 +105,9 @@ def _is_short_and_odd(space: Space, extent: Index, width: int) -> bool:
     return space.is_large and not space.scope.divides(width, extent) and space.unit.expects_at_most(extent, short)
 
 
-def _read_once(space: Space, statements: list[st.Statement], layout: ThreadLayout) -> list[st.Statement]:
+def _read_once(
+    space: Space, statements: list[st.Statement], layout: ThreadLayout, channels: int | None
+) -> list[st.Statement]:
     """Loads what several statements read into registers."""
     plain = [
         {node: None for node in st.walk(statement.value) if isinstance(node, st.Access)}
@@ -120,7 +122,6 @@ def _read_once(space: Space, statements: list[st.Statement], layout: ThreadLayou
             ops.Tile(name, "reg", access.type, tuple(axis.extent.offset for axis in first.axes)).create()
             stand_ins[access] = st.Access(name, at, (), access.type)
             load = replace(first, target=stand_ins[access], value=access, combine=None)
-            build_map(
-                load.without_unused_gathers(), layout=layout, loose=set(access.limits) <= set(first.target.limits)
-            )
+            loose = set(access.limits) <= set(first.target.limits)
+            build_map(load.without_unused_gathers(), layout=layout, loose=loose, channels=channels)
     return [reading_from(statement, stand_ins) for statement in statements]

@@ -59,6 +59,7 @@ class MemoryAccess:
         )
 
     def _stays_whole(self, offset: Index, length: int) -> bool:
+        """Not for a short table, whose rounded load would always pass its end and take the slow path."""
         if not self.rounds_up or self.element.bits >= 32:
             return False
         nbytes, loaded = self.element.nbytes(length), self._loaded(length)

@@ -30,7 +30,7 @@ def code_for(scope: Scope, written: set[str], statement: st.Statement, head: ops
         explicit = with_explicit_limits(statement)
         in_memory = all(scope.unit.space(read.buffer) != "reg" for read in explicit.reads())
         place = next(_places_in_row(explicit, head.channels), None)
-        if in_memory and place is not None and (parts := _periodic_parts(scope, explicit)):
+        if in_memory and place is not None and (parts := _periodic_parts(scope, written, explicit)):
             return _PixelCode(scope, written, explicit, head, place, parts)
     return MapCode(scope, written, statement, head)
 
@@ -44,7 +44,7 @@ def _places_in_row(statement: st.Statement, channels: int) -> Iterator[Index]:
                 yield atom.args[0]
 
 
-def _periodic_parts(scope: Scope, statement: st.Statement) -> list[st.Expr]:
+def _periodic_parts(scope: Scope, written: set[str], statement: st.Statement) -> list[st.Expr]:
     """The largest parts of the value that are better worked out by pixels: those with no read that runs straight on.
 
     An update in place reads so, and must not look at its neighbours' elements.
@@ -56,7 +56,7 @@ def _periodic_parts(scope: Scope, statement: st.Statement) -> list[st.Expr]:
     for node in st.post_order(*statement.roots()):
         indices = st.own_indices(node)
         if isinstance(node, st.Access) and isinstance(tensor := scope.unit.buffer(node.buffer), ops.Tensor):
-            may_be_target = tensor.volatile or tensor.name == statement.target.buffer
+            may_be_target = tensor.volatile or tensor.name in written
             indices = (scope.simplify(tensor.offset(node.at)), *(() if may_be_target else node.limits))
         slopes = [index.coefficient(along) for index in indices]
         inputs = [*st.children(node), *(gathers[name] for index in indices for name in index.symbols & set(gathers))]

@@ -85,9 +85,9 @@ def prepare(job: tuple[str, int, int, str, Path]) -> None:
     part, count, number, kind, folder = job
     call, device = calls_of(part, count)[number], describe_device("cuda")
     module = tk.loads(call.source)
-    save = partial(tk.save, module, call.bundle(folder, kind), device.target, kernels=call.kernel, jobs=1)
+    save = partial(tk.save, module, call.bundle(folder, kind), device.target, kernels=call.kernel)
     if kind == "default":
-        save()
+        save(jobs=7 if part == "gemm" else 1)  # the other families are quick, and there are many
     else:
         tensors, _ = call.draw()
         module[call.kernel](**tensors)

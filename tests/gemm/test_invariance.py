@@ -51,3 +51,8 @@ def test_every_batch_gets_one_depth_one_instruction_and_whole_sums(target, kind)
         ways.add((instruction, *re.search(r"tile = \[\d+, \d+, (\d+)\] and block = \d+: (.*)", text).groups()))
     ((_, _, split),) = ways
     assert split == "whole tiles"
+
+
+def test_the_tile_gives_way_where_the_depth_cannot():
+    notes = notes_of(source("f16", ", stages = 3"), "gfx942", M=4096, N=4096, K=4096)
+    assert "tile = [64, 64, 64]" in notes

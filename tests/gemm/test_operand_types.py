@@ -5,7 +5,8 @@ import itertools
 import numpy as np
 import pytest
 
-from gemm.kit import SUMS, empty_unit, exact, load
+import tilekernel as tk
+from gemm.kit import SUMS, checked_example, empty_unit, exact, load, whole_numbers
 from tilekernel.compiler import frontend, pipeline
 from tilekernel.core.elements import Element
 from tilekernel.passes.targets.table import TARGETS
@@ -62,3 +63,14 @@ def test_what_a_unit_asks_for_it_can_do(target):
         matrix_unit, fitted = fit_product(unit, wanted)
         assert matrix_unit.fit(fitted) == fitted
         assert fitted.k >= size and all(f.rows >= size and f.element.bits >= a.bits for f in fitted.factors)
+
+
+def test_a_large_tile_of_f32_is_turned_for_the_vector_units():
+    source = """kernel k(a: f32[M, K], b: f32[N, K], out c: f32[M, N]) {
+      gemm c[m, n] = dot(a[m, k], b[n, k]) with tile = [128, 128, 8], stages = 2
+    }"""
+    rng = np.random.default_rng(0)
+    a, b = whole_numbers(rng, "f32", 130, 21), whole_numbers(rng, "f32", 70, 21)
+    assert (tk.loads(source, device="sim:gfx1201").k(a, b) == a @ b.T).all()
+    example = checked_example(source, "gfx1201", {})
+    assert pipeline.emit_stage(*example, "tiles").count("shape = [2, 8, 128]") == 2

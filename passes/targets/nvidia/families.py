@@ -31,7 +31,7 @@ def _wide(element: Element, *tilings: Tiling) -> Machine:
 _WIDE = {
     F32: _wide(F32, Tiling(128, 128, 64, 128, 2, 2), Tiling(64, 64, 128, 128, 3, 3)),
     F64: _wide(F64, Tiling(128, 128, 128, 256, 6), Tiling(64, 64, 128, 128, 3, 3)),
-    C64: _wide(C64, Tiling(128, 128, 64, 256, 4), Tiling(64, 64, 128, 256, 3, 2)),
+    C64: _wide(C64, Tiling(128, 128, 128, 256, 3), Tiling(64, 64, 128, 256, 3, 2)),
     C128: _wide(C128, Tiling(64, 64, 128, 128, 3, 2), Tiling(32, 32, 128, 128, 4, 4)),
 }
 

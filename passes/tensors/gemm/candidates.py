@@ -52,18 +52,21 @@ class Candidates:
     def tilings(self) -> list[Tiling]:
         if isinstance(tile := self.schedule.get("tile"), tuple):
             return [self._scheduled(self._given(*tile), may_shrink=False)]
-        sum_size, block = self.problem.sum_bytes(1), self.number("block")
+        block = self.number("block")
         table = [] if self.small else [each for each in self.machine.tilings if (block or each.block) == each.block]
-        tilings = [shared for tiling in table if self._suits_shape(tiling) and (shared := self._shared_out(tiling))]
-        if not tilings:
-            tiling = self.machine.small
-            if block and not self.small:
-                tiling = max((t for t in self._regular if t.block < block), key=lambda t: t.area, default=tiling)
-            most = _MAX_SUM_BYTES // (4 if block and block < tiling.block else 1)
-            while tiling.area * sum_size > most * (block or tiling.block):
-                tiling = replace(tiling, m=tiling.m // 2, n=tiling.n // 2)
-            tilings = [tiling]
-        return [self._scheduled(tiling, may_shrink=True) for tiling in tilings]
+        shared = (self._shared_out(tiling) for tiling in table if self._suits_shape(tiling))
+        tilings = [self._scheduled(tiling, may_shrink=True) for tiling in shared if tiling]
+        fitting = [tiling for tiling in tilings if self.lds_bytes(tiling) <= self.unit.target.lds_bytes]
+        return fitting or [self._scheduled(self._fallback(block), may_shrink=True)]
+
+    def _fallback(self, block: int | None) -> Tiling:
+        tiling = self.machine.small
+        if block and not self.small:
+            tiling = max((t for t in self._regular if t.block < block), key=lambda t: t.area, default=tiling)
+        most = _MAX_SUM_BYTES // (4 if block and block < tiling.block else 1)
+        while self.problem.sum_bytes(tiling.area) > most * (block or tiling.block):
+            tiling = replace(tiling, m=tiling.m // 2, n=tiling.n // 2)
+        return tiling
 
     def oriented(self, tiling: Tiling) -> Problem:
         return self.problem.swapped() if tiling.swapped else self.problem

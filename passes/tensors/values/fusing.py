@@ -52,11 +52,8 @@ def _sole_read(block: Block, numbers: list[int], following: int) -> st.Access | 
     repeats = any(axis.extent != 1 and symbol(axis.name) not in reads[0].at for axis in consumer.axes)
     if repeats and not (were_one and isinstance(producer.value, st.Dot)):
         return None
-    alike = (
-        were_one
-        or producer.schedule == consumer.schedule
-        or (isinstance(producer.value, st.Dot) and not consumer.schedule)
-    )
+    takes_over = isinstance(producer.value, st.Dot) and not consumer.schedule
+    alike = were_one or takes_over or producer.schedule == consumer.schedule
     return reads[0] if alike and all(map(block.defines, numbers)) and block.may_move(numbers[0], following) else None
 
 

@@ -25,7 +25,7 @@ _SIDE = 4  # the most for a thread's block of sums, and for the terms that it re
 _UNROLLED = 2048  # multiply-adds in one turn of the loop, for a thread with many sums
 _MANY_SUMS = 64
 _FEW_WAVES = 2  # on a SIMD
-_TURNED_SUMS = 128 * 128
+_TURNED_SUMS = 128 * 128  # a smaller tile gains more from an engine's deeper pipeline
 
 
 class MultiplyAdd(MatrixUnit):
@@ -89,9 +89,8 @@ class MultiplyAdd(MatrixUnit):
             lanes, rows = readers[side].read(step), range(held.sub[side])
             own = lanes.pick([row * terms + term if operands[side].k_last else term * len(rows) + row for row in rows])
             values = convert(own.vector(), lanes.element, element)
-            return emit.shuffle(
-                values, values, [at[side] * len(parts) + part for at in held.points() for part in parts]
-            )
+            picks = [at[side] * len(parts) + part for at in held.points() for part in parts]
+            return emit.shuffle(values, values, picks)
 
         def add_products(left: list[Value], right: list[Value], sums: list[Value]) -> list[Value]:
             return list(map(_integer_multiply_add if element.is_integer else emit.fma, left, right, sums))

@@ -9,7 +9,6 @@ from numpy.testing import assert_array_equal
 import tilekernel as tk
 from gemm.kit import checked_example, exact, notes_of, whole_numbers
 from tilekernel.compiler import pipeline
-from tilekernel.core.records import Launch
 
 GATED = """kernel k(x: f16[M, K], gate: f16[N, K], up: f16[N, K], out y: f32[M, N]) {{
   gemm y[m, n] = {activation}(dot(x[m, k], gate[n, k])) * dot(x[m, k], up[n, k]) {clause}
@@ -68,8 +67,8 @@ def test_the_common_operand_reaches_lds_and_registers_once(source):
 
 def test_swiglu_is_one_launch_with_no_scratch_memory_and_no_spills():
     example = checked_example(gated("split = tiles", "silu"), "gfx942", {"M": 4096, "N": 14336, "K": 4096})
-    (launch,) = pipeline.compile_variant(*example).steps
-    assert isinstance(launch, Launch)
+    tiles = pipeline.emit_stage(*example, "tiles")
+    assert tiles.count('"tk.grid"') == 1 and "tk.host_step" not in tiles
     assert ".private_segment_fixed_size: 0\n" in pipeline.emit_stage(*example, "asm")
 
 

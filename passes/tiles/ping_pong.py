@@ -77,9 +77,10 @@ class PingPong:
         reads, products = self._cut(work)
         for phase in range(self.phases):
             due = [copy for copy, when in copies.items() if when == phase]
-            # Stores go first, as they free registers for the reads.
+            # Stores go first, as they free registers. The products wait for the reads, and not for the loads.
             yield from (ops.Priority(1), *(copy for copy in due if copy in stores), ops.PinOrder())
-            yield from (*reads[phase], *(copy for copy in due if copy not in stores), ops.PinOrder(), ops.Priority(0))
+            yield from (*reads[phase], ops.PinOrder(), *(copy for copy in due if copy not in stores))
+            yield from (ops.PinOrder(), ops.Priority(0))
             yield ops.Barrier(before_turn=ring if phase == self.phases - 1 else None)
             yield from (ops.PinOrder(), *products[phase], ops.PinOrder(), ops.HandOver(), ops.PinOrder())
 

@@ -20,9 +20,6 @@ def run(unit: Unit) -> None:
     for operation in ops.Turn.within(unit.kernel):
         with replacing(operation):
             _turn(chip, ops.Turn.of(operation))
-    for operation in ops.HandOver.within(unit.kernel):
-        with replacing(operation):
-            ops.Barrier().create()
     for operation in reversed(ops.Ring.within(unit.kernel)):
         name = ops.Ring.of(operation).name
         with before(operation):

@@ -114,6 +114,7 @@ class _Outliner:
             ops.Argument: lambda op, _: self._argument(op.argument),
             ops.Barrier: lambda op, _: self.chip.barrier(op.global_memory),
             ops.PinOrder: lambda op, _: self.chip.pin_order(),
+            ops.HandOver: lambda op, _: self.chip.hand_over(),
             ops.Priority: lambda op, _: self.chip.set_priority(op.level),
             ops.Bind: lambda op, operation: self.code.define(op.name, operation.operands[0], op.element.is_signed),
             ops.Tile: lambda op, _: self.tiles.update({op.name: op}),

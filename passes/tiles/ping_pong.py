@@ -11,7 +11,7 @@ Half of the waves pass one `tk.hand_over` before the loop, and so stay one step 
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from tilekernel.passes.ir import ops
@@ -19,13 +19,23 @@ from tilekernel.passes.ir.dialect import Op, Operation, before, read, uses_withi
 from tilekernel.passes.ir.tiles import dense_bytes
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.threads.code.fragments import operand_rows
-from tilekernel.passes.tiles.residency import SPARE_REGISTERS
+from tilekernel.passes.tiles.residency import SPARE_REGISTERS, tile_registers
 
 _LEAST_PRODUCTS = 8  # fragments of sums in a phase, below which its barriers cost more than it hides
 
 
 def ping_pong_block(unit: Unit) -> int:
     return 2 * unit.target.compute_unit.simds * unit.target.wave
+
+
+def only_multiplies(work: Sequence[Operation]) -> bool:
+    """Whether it is nothing but products, each of whose operands it reads from LDS for one side alone."""
+    body = list(map(read, work))
+    products = [op for op in body if isinstance(op, ops.Mma)]
+    loaded = sorted(op.result for op in body if isinstance(op, ops.LoadOperand))
+    plain = all(isinstance(op, ops.LoadOperand | ops.Mma | ops.Define | ops.Tile) for op in body)
+    used = sorted([*{op.lhs.tile for op in products}, *{op.rhs.tile for op in products}])
+    return plain and bool(products) and loaded == used
 
 
 @dataclass(frozen=True)
@@ -41,28 +51,22 @@ class PingPong:
     @staticmethod
     def of(unit: Unit, block: int, stages: int, work: Sequence[Operation]) -> "PingPong | None":
         """For a loop that does `work` besides its copies, if that is nothing but products, by two waves to a SIMD."""
-        body = list(map(read, work))
-        loads = [op for op in body if isinstance(op, ops.LoadOperand)]
-        products = [op for op in body if isinstance(op, ops.Mma)]
-        sides = {op.lhs.tile for op in products}, {op.rhs.tile for op in products}
-        if not (
-            unit.target.ping_pong
-            and block == ping_pong_block(unit)
-            and all(isinstance(op, ops.LoadOperand | ops.Mma | ops.Define | ops.Tile) for op in body)
-            and sorted(op.result for op in loads) == sorted([*sides[0], *sides[1]])
-            and all(unit.tile(op.acc).layout.threads == block for op in products)
-        ):
+        if not (unit.target.ping_pong and block == ping_pong_block(unit) and only_multiplies(work)):
             return None
-        whole, parted = sorted(sides, key=lambda names: _registers(unit, names))
+        loads = [ops.LoadOperand.of(op) for op in work if ops.LoadOperand.matches(op)]
+        products = [ops.Mma.of(op) for op in work if ops.Mma.matches(op)]
+        sides = {op.lhs.tile for op in products}, {op.rhs.tile for op in products}
+        whole, parted = sorted(sides, key=lambda names: tile_registers(unit, names))
         sources = {op.source.tile for op in loads}
         early = sources - {op.source.tile for op in loads if op.result in parted}
         # With one slot the next tiles wait in registers, and a last phase with no reads has to store them.
         phases, waiting = (2, 0) if stages > 1 else (4, sum(dense_bytes(unit.tile(name)) for name in sources))
         parts = phases // math.gcd(phases, len(products))
-        held = _registers(unit, whole | {op.acc for op in products}) + _registers(unit, parted) // 2
+        held = tile_registers(unit, whole | {op.acc for op in products}) + tile_registers(unit, parted) // 2
         if (
             sum(unit.tile(op.acc).layout.steps for op in products) >= phases * _LEAST_PRODUCTS
             and all(operand_rows(unit.tile(name)) % parts == 0 for name in parted)
+            and all(unit.tile(op.acc).layout.threads == block for op in products)
             and held + waiting // (4 * block) + SPARE_REGISTERS <= unit.target.register_limit(block)
         ):
             return PingPong(stages, phases, parts, frozenset(parted), frozenset(early))
@@ -78,11 +82,11 @@ class PingPong:
         for phase in range(self.phases):
             due = [copy for copy, when in copies.items() if when == phase]
             # Stores go first, as they free registers. The products wait for the reads, and not for the loads.
-            yield from (ops.Priority(1), *(copy for copy in due if copy in stores), ops.PinOrder())
+            yield from (*(copy for copy in due if copy in stores), ops.PinOrder())
             yield from (*reads[phase], ops.PinOrder(), *(copy for copy in due if copy not in stores))
             yield from (ops.PinOrder(), ops.Priority(0))
             yield ops.Barrier(before_turn=ring if phase == self.phases - 1 else None)
-            yield from (ops.PinOrder(), *products[phase], ops.PinOrder(), ops.HandOver(), ops.PinOrder())
+            yield from (ops.PinOrder(), *products[phase], ops.PinOrder(), ops.Priority(1), ops.HandOver(), ops.PinOrder())
 
     def _cut(self, work: Sequence[Operation]) -> tuple[list[list[Operation]], list[list[Operation]]]:
         """Gives each phase's reads and products. A read is as late as its slot allows, to spare registers."""
@@ -126,10 +130,6 @@ class PingPong:
             tile, _ = uses_within(load)[-1]
             found[load] = max(stored[tile] - 2, 0) if tile in stored else int(tile in self.early)
         return found
-
-
-def _registers(unit: Unit, names: Iterable[str]) -> int:
-    return sum(tile.element.nbytes(tile.layout.registers) // 4 for tile in map(unit.tile, names))
 
 
 def _variation(operation: Operation, op: Op) -> Operation:

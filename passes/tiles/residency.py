@@ -11,13 +11,17 @@ from tilekernel.passes.ir.unit import Unit
 SPARE_REGISTERS = 32  # the least that a thread needs besides its accumulators
 
 
+def tile_registers(unit: Unit, names: Iterable[str]) -> int:
+    """The registers that some register tiles take in a thread."""
+    return sum(tile.element.nbytes(tile.layout.registers) for tile in map(unit.tile, names)) // 4
+
+
 def sum_registers(unit: Unit, products: Iterable[Operation]) -> int:
-    """The registers that the accumulators of some `tk.mma`s take in a thread. Those of one loop are live together."""
-    by_parent: dict[Operation, set[ops.Tile]] = defaultdict(set)
+    """Those of the accumulators of some `tk.mma`s. Those of one loop are live together."""
+    by_parent: dict[Operation, set[str]] = defaultdict(set)
     for operation in products:
-        by_parent[operation.parent].add(unit.tile(ops.Mma.of(operation).acc))
-    sizes = (sum(tile.element.nbytes(tile.layout.registers) for tile in tiles) for tiles in by_parent.values())
-    return max(sizes, default=0) // 4
+        by_parent[operation.parent].add(ops.Mma.of(operation).acc)
+    return max((tile_registers(unit, names) for names in by_parent.values()), default=0)
 
 
 def spare_lds(unit: Unit, grid: Operation, residents: int = 1) -> int:

@@ -19,11 +19,12 @@ from tilekernel.passes.ir.names import scalars_for
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.blocks import WAVE
 from tilekernel.passes.tiles.ping_pong import PingPong, ping_pong_block
+from tilekernel.passes.tiles.priorities import by_priority
 from tilekernel.passes.tiles.staggering import staggered
 
 
 def run(unit: Unit) -> None:
-    for turn in ops.Turn.within(unit.kernel):
+    for grid, turn in ((grid, turn) for grid in unit.steps(ops.Grid) for turn in ops.Turn.within(grid)):
         _, *body = children(turn.parent)
         works = any(slot.ahead == 0 for slot in ops.Turn.of(turn).slots)  # a prologue only loads
         scheduled = any(isinstance(read(each), ops.Barrier | ops.Wait | ops.HandOver) for each in body)
@@ -31,7 +32,7 @@ def run(unit: Unit) -> None:
             if ops.Turn.of(turn).ping_pong:
                 _play_ping_pong(unit, turn, _Iteration.of(unit, body))
             else:
-                _schedule_together(unit, turn, _Iteration.of(unit, body))
+                _schedule_together(unit, grid, turn, _Iteration.of(unit, body))
 
 
 @dataclass(frozen=True)
@@ -62,10 +63,11 @@ def _maps(operation: Operation) -> list[Operation]:
     return list(filter(ops.Map.matches, children(operation) if ops.If.matches(operation) else [operation]))
 
 
-def _schedule_together(unit: Unit, turn: Operation, iteration: _Iteration) -> None:
+def _schedule_together(unit: Unit, grid: Operation, turn: Operation, iteration: _Iteration) -> None:
     """With all waves in the same phase."""
-    order = ops.Turn.of(turn).stages == 1 and staggered(unit, iteration.loads, iteration.work, iteration.stores)
-    _arrange(turn, order or _loads_first(iteration))
+    groups = iteration.loads, iteration.work, iteration.stores
+    order = ops.Turn.of(turn).stages == 1 and staggered(unit, *groups)
+    _arrange(turn, order or by_priority(unit, grid, *groups) or _loads_first(iteration))
     if order:
         with before(turn.parent):
             ops.Barrier().create()
@@ -90,8 +92,10 @@ def _play_ping_pong(unit: Unit, turn: Operation, iteration: _Iteration) -> None:
         ops.Barrier(before_turn=head.ring).create()
         with ops.If(late).build():
             ops.HandOver().create()
-    with after(loop), ops.If(1 - late).build():
-        ops.HandOver().create()
+    with after(loop):
+        ops.Priority(0).create()
+        with ops.If(1 - late).build():
+            ops.HandOver().create()
 
 
 def _arrange(turn: Operation, order: Sequence[Operation | Op]) -> None:

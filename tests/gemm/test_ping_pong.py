@@ -10,7 +10,7 @@ from tilekernel.explain.report import build_report
 from tilekernel.source import Source
 
 ONE_LINE = """kernel k(a: {kind}[M, K], b: {kind}[N, K], out c: f32[M, N]) {{
-  gemm c[m, n] = dot(a[m, k], b[n, k]) with tile = [128, 256, {depth}], {schedule}
+  gemm c[m, n] = dot(a[m, k], b[n, k]) with tile = [128, {width}, {depth}], {schedule}
 }}"""
 BY_HAND = """kernel k(a: f16[M, K], b: f16[K, N], out c: f32[M, N], out last: f16[M, 32]) {{
   grid i in 0:M:256, j in 0:N:128 with block = 512 {{
@@ -35,19 +35,20 @@ def loaded(text, target, **sizes):
 
 
 @pytest.mark.parametrize(
-    ("target", "kind", "depth", "schedule"),
+    ("target", "kind", "width", "depth", "schedule"),
     [
-        ("gfx950", "bf16", 64, "block = 512, stages = 2, split = tiles"),
-        ("gfx950", "f8e4m3fn", 128, "block = 512, stages = 3, split = 2"),
-        ("gfx942", "f16", 64, "block = 512, stages = 1, split = tiles"),
-        ("gfx1250", "f16", 64, "block = 256, stages = 2, split = tiles"),
+        ("gfx950", "bf16", 128, 64, "block = 512, stages = 2, split = tiles"),
+        ("gfx950", "f8e4m3fn", 256, 128, "block = 512, stages = 3, split = 2"),
+        ("gfx942", "f16", 256, 64, "block = 512, stages = 1, split = tiles"),
+        ("gfx90a", "f16", 128, 64, "block = 256, stages = 1, split = tiles"),
+        ("gfx1250", "f16", 128, 64, "block = 256, stages = 2, split = tiles"),
     ],
 )
-def test_one_line(target, kind, depth, schedule):
-    text, rng = ONE_LINE.format(kind=kind, depth=depth, schedule=schedule), np.random.default_rng(0)
-    kernel = loaded(text, target, M=100, N=250, K=1024)
+def test_one_line(target, kind, width, depth, schedule):
+    text, rng = ONE_LINE.format(kind=kind, width=width, depth=depth, schedule=schedule), np.random.default_rng(0)
+    kernel = loaded(text, target, M=100, N=120, K=1024)
     for iterations in (2, 3, 6.5):
-        a, b = (whole_numbers(rng, kind, rows, int(iterations * depth)) for rows in (100, 250))
+        a, b = (whole_numbers(rng, kind, rows, int(iterations * depth)) for rows in (100, 120))
         assert_array_equal(kernel(a, b), exact(a) @ exact(b).T)
 
 

@@ -25,6 +25,13 @@ def wait_on_gfx9(vmcnt: int = 63, lgkmcnt: int = 15) -> None:
     rocdl.SWaitcntOp(vmcnt & 15 | exports << 4 | lgkmcnt << 8 | vmcnt >> 4 << 14)
 
 
+def bare_barrier() -> None:
+    """It waits for nothing. Its fences only keep LLVM from moving an access across it."""
+    llvm.FenceOp(llvm.AtomicOrdering.release, syncscope="wavefront")
+    rocdl.SBarrierOp()
+    llvm.FenceOp(llvm.AtomicOrdering.acquire, syncscope="wavefront")
+
+
 def _dwords_of(argument: Type) -> int:
     """The size of a kernel argument, which is its alignment too. A complex number is a vector of two."""
     if isinstance(argument, ir.VectorType):
@@ -96,6 +103,9 @@ class AmdChip(Chip):
         self._fence(llvm.AtomicOrdering.release, global_memory)
         rocdl.SBarrierOp()
         self._fence(llvm.AtomicOrdering.acquire, global_memory)
+
+    def hand_over(self) -> None:
+        bare_barrier()
 
     def _fence(self, ordering: int, global_memory: bool) -> None:
         fence = llvm.FenceOp(ordering, syncscope="workgroup")

@@ -82,6 +82,10 @@ class Chip(ABC):
     def pin_order(self) -> None:  # noqa: B027 (optional)
         """Keeps the instruction scheduler from moving anything across this place, if it can be told."""
 
+    def hand_over(self) -> None:
+        """A barrier that need wait for no access."""
+        self.barrier(global_memory=False)
+
     def set_priority(self, level: int) -> None:  # noqa: B027 (optional)
         """Lets the wave issue ahead of those with a lower level, if the chip has priorities."""
 

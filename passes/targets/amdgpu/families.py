@@ -1,4 +1,4 @@
-"""AMD's chip families, one record each. The figures for products are estimates; `cycles` are the timing model's."""
+"""AMD's chip families, one record each. The figures for products are estimates, not measurements."""
 
 from dataclasses import replace
 
@@ -29,6 +29,7 @@ _ORDER_OF_32_BANKS, _ORDER_OF_64_BANKS = (0, 5, 1, 4, 2, 7, 3, 6), (0, 3, 5, 6, 
 # An estimate, which docs/gemm.md works out.
 _PACKING = Packing("buffer", "amdgcn", least_uses=4096, least_terms=1 << 37)
 
+# `cycles` are the timing model's. 128 x 256 has a tenth more, for the load on the caches that the model does not see.
 _CDNA_TILINGS = (
     Tiling(128, 128, 128, 256, 1, 2),
     Tiling(64, 64, 128, 256, 2, 2),
@@ -75,7 +76,7 @@ CDNA3 = replace(
         (
             *_CDNA_TILINGS,
             Tiling(256, 256, 128, 512, 1, cycles=4100, tight=True),
-            Tiling(128, 256, 128, 512, 1, cycles=2100),
+            Tiling(128, 256, 128, 512, 1, cycles=2300),
             Tiling(128, 128, 256, 512, 1, cycles=1325),
         ),
         Tiling(64, 64, 64, 256, 2),
@@ -107,7 +108,7 @@ CDNA4 = replace(
         (
             Tiling(128, 128, 128, 256, 2, 2),
             Tiling(256, 256, 128, 512, 2, cycles=2050, tight=True),
-            Tiling(128, 256, 128, 512, 3, cycles=1130),
+            Tiling(128, 256, 128, 512, 3, cycles=1240),
             Tiling(128, 128, 128, 512, 4, cycles=750),
             Tiling(64, 64, 128, 256, 3, 2),
             Tiling(16, 128, 256, 256, 2, 2),

@@ -78,6 +78,9 @@ def check_function(node: syntax.Function, file: Namespace) -> None:
     for part in node.value.walk():
         if isinstance(part, syntax.Read) and part.name not in names:
             names.lookup(part.name, part.span)
+        if isinstance(part, syntax.Call) and part.name in names.of_kind("argument"):
+            message = f"the arguments of a `fn` are single values, so `{part.name}` cannot be called"
+            raise CompileError(message, part.span.first(len(part.name)))
         function = callee(part, names) if isinstance(part, syntax.Call) else None
         if isinstance(part, syntax.MatMul) or function in ("pad", "join") or is_reduction(part, names):
             message = f"the arguments of a `fn` are single values, so it cannot hold `{function or '@'}`"

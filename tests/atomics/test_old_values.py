@@ -115,3 +115,10 @@ def test_complex_updates(some_device, kind):
     total = tk.loads(source, some_device).k(keys, x, t)
     np.testing.assert_array_equal(t, want)
     np.testing.assert_array_equal(total, x.sum(0))
+
+
+def test_a_single_update_reserves_a_range(some_device):
+    text = "kernel k(n: i32[T], inout end: i32[], out start: i32[]) { atomic end += sum(n[t]) into start }"
+    end = np.array(5, np.int32)
+    start = tk.loads(text, some_device).k(np.arange(40, dtype=np.int32), end)
+    assert (start, end) == (5, 785)

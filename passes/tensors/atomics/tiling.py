@@ -61,7 +61,7 @@ class Planner:
 
     def _load_width(self, axes: Sequence[st.Axis]) -> int:
         """As wide as the loads can be, unless rows are so short that much of each last vector would be wasted."""
-        sizes = [read.type.whole_bytes for read in self._reads if self._slope(read, axes[-1]) in (1, -1)]
+        sizes = [read.type.whole_bytes for read in self._reads if axes and self._slope(read, axes[-1]) in (1, -1)]
         width = MAX_ACCESS_BYTES // max(sizes, default=MAX_ACCESS_BYTES)
         row = product(axis.extent for axis in axes[self._row(axes, with_target=False) :])
         wasteful = width > 1 and self.is_large and self.unit.expects(at_least(2 * width, row), row % width)

@@ -24,7 +24,7 @@ from tilekernel.core.elements import Element
 from tilekernel.core.errors import CompileError, Span
 from tilekernel.core.index import Index, symbol
 from tilekernel.core.schedule import KEYS, Place, Schedule
-from tilekernel.core.statements import Access, Constant, Expr, Reduction, Scalar, Statement, walk
+from tilekernel.core.statements import Access, Constant, Expr, Gather, Reduction, Scalar, Statement, walk
 from tilekernel.grammar import limits, syntax
 
 _SHORT = 32  # nodes of an expression
@@ -210,15 +210,26 @@ class Blocks:
         return [self._scheduled(node, Definition((), target, value, gathers, span=node.span), in_grid=False)]
 
     def _let(self, node: syntax.Let) -> list[TileNode]:
-        self._statement_settings(node, Place.TILE_COMPUTE)
+        settings = self._statement_settings(node, Place.TILE_COMPUTE)
         with self.names.declaring(node.name.text, node.name.span, "let") as declared:
             value, gathers = self.scalars.value(node.value)
             if isinstance(value, Number | Constant | Scalar) or as_formula(value) is not None:
                 declared.meaning = value
                 return []
-            let = self.scalars.shared(self.names.unique(node.name.text), value, gathers, node.span)
-            declared.meaning = Scalar(let.name, value.type)
-        return [let]
+            name = self.names.unique(node.name.text)
+            declared.meaning = Scalar(name, value.type)
+        return self._shared(name, value, gathers, settings)
+
+    def _shared(
+        self, name: str, value: Expr, gathers: tuple[Gather, ...], settings: schedules.Settings
+    ) -> list[TileNode]:
+        """A `Let` has no schedule, so a sum that must be invariant gets a statement before it."""
+        target = Access(f"{name}.value", (Index.of(0),), (), value.type)
+        definition = Definition((), target, value, gathers, span=settings.span)
+        fit_schedule(definition, Place.TILE_COMPUTE, "let", settings, self._block_size)
+        if settings.values.get("reduce") != "invariant":
+            return [self.scalars.shared(name, value, gathers, settings.span)]
+        return [replace(definition, schedule=settings.values), self.scalars.shared(name, target, (), settings.span)]
 
     def _if(self, node: syntax.If) -> list[TileNode]:
         nodes: list[TileNode] = []
@@ -228,8 +239,8 @@ class Blocks:
             holds = converted(value, Element.BOOL, node.condition.span)
             if (formula := as_formula(value)) is None and (formula := as_formula(holds)) is None:
                 name, as_integer = self.names.generated("condition"), converted(holds, Element.I32, node.span)
-                nodes.append(let := self.scalars.shared(name, as_integer, gathers, node.span))
-                formula = symbol(let.name)
+                settings = schedules.combine(Place.TILE_COMPUTE, node.span, {}, {}, self._inherited, self.overrides)
+                nodes, formula = self._shared(name, as_integer, gathers, settings), symbol(name)
             condition = formula
         then, otherwise = self._tile_body(node.then, node.before_else), self._tile_body(node.otherwise, node.span)
         return [*nodes, If(condition, then, otherwise, node.span)]

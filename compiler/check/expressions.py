@@ -260,7 +260,7 @@ class Expressions:
         depth, right_depth = left[-1], right[-1 - columns]
         message = f"`@` sums over an axis of length {depth} in `{node.left}`, but of {right_depth} in `{node.right}`"
         self.facts.require_equal(depth, right_depth, message, node.span)
-        summed = self.positions.matmul_axis(node, depth, context)
+        summed = self.positions.matmul_axis(node, depth, len(context.within))
         k, batch = symbol(summed.name), len(slots) - rows - columns
         lhs = self.value(node.left, (*slots[: batch + rows], Slot(k, depth)), inner)
         rhs = self.value(node.right, (*slots[:batch], Slot(k, right_depth), *slots[batch + rows :]), inner)

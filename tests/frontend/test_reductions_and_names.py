@@ -61,6 +61,7 @@ MEANINGS = {
     "copy y = 1  let t[m] = y[m]  copy y = 5  copy y = y + t": [6, 6, 6],
     "let t[m] = rows[m] + 1  reorder y[m] = x[0, t[m]]": X[0, ROWS + 1],
     "let peak = max(abs(x[m, n]))  copy y = x[:, 0] / peak": X[:, 0] / 9,
+    "let all = sum(x[m, n]) with reduce = invariant  copy y = all": [X.sum()] * 3,
     "let first = rows[0]  copy y = x[first, :3]": X[2, :3],
     "let half = f32(FOUR) / 8  copy y = half": [0.5] * 3,
     "copy y = norm(x[:, 0], FOUR)": np.sqrt(X[:, 0] ** 2 + 16),
@@ -188,6 +189,13 @@ def test_tuned_clauses_cannot_reorder_an_invariant_sum(clause, overrides, is_tun
     product, rest = sites(check_source(text, "t.tk", schedule=overrides, tuned=tuned).kernels["f"])
     assert product.schedule["load_cache"] == "stream"
     assert ("split" in product.schedule, "block" in rest.schedule) == (is_tuned, is_tuned)
+
+
+def test_a_scalar_of_a_grid_keeps_its_invariance():
+    text = source("grid m in 0:3 { let s = sum(x[m, j])  if max(x[m, j]) > 8 { copy y[m] = s } }")
+    assert len(statements(text)) == 1
+    found = statements(text, schedule={"reduce": "invariant"})
+    assert [each.schedule.get("reduce") for each in found] == ["invariant", "invariant", None]
 
 
 def test_defines_of_complex_numbers_and_tables():

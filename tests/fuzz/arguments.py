@@ -34,9 +34,8 @@ class Draw:
         numbers = dict(zip(interface.sizes, sizes)) | {"k": rng.randint(-3, 9)}
         plain = rng.random() < 0.3
         layouts = {p.name: 0 if plain else rng.getrandbits(32) for p in interface.parameters if p.shape is not None}
-        return Draw(
-            numbers, layouts, kernel.may_alias and rng.random() < (0.8 if "shared" in kernel.roles.values() else 0.3)
-        )
+        sharing = 0.8 if "shared" in kernel.roles.values() else 0.3
+        return Draw(numbers, layouts, kernel.may_alias and rng.random() < sharing)
 
     def varied(self, rng):
         """A near one, which the same variant may well serve."""

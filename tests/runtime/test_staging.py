@@ -38,6 +38,7 @@ def test_only_the_elements_travel(one_device, monkeypatch, read, written):
         ("copy y[:, 5:9] = x[:, 0:4]", np.s_[:, 5:9], np.s_[:, :4]),
         ("copy y[:, at:+4] = y[::-1, at + 2:+4] | x[0, 0] & 0", np.s_[:, 900:904], np.s_[::-1, 902:906]),
         ("reorder y[3, at + m] = x[:, -1][m]", np.s_[3, 900:916], np.s_[:, -1]),
+        ("let t[m, n] = x[m, at:+4][n]  compute y[:, 7][m] = max(t[m, j] * (j == 2))", np.s_[:, 7], np.s_[:, 902]),
         ("copy y[0, N - 2:+8] = x[1, at:+8]", np.s_[0, -2:], np.s_[1, 900:902]),
         (
             "grid i in 4:M:4 { for k in at + 8:at:-4 { copy y[i:+4, k:+4] = x[i - 4:+4, 2 * at - k:+4] } }",

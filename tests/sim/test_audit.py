@@ -142,6 +142,8 @@ def test_an_ordinary_kernel_needs_no_audit(body):
         ("atomic b[0:1] += 1; copy b[i + 1:+8] = b[0]", [3, 4]),
         ("if i == 0 { copy b[0] = 1 }; if i == 192 { atomic b[0:1] += 1 }", [4, 3]),
         ("reorder b[i32(a[i:+64][n]) % 100] = 1", [3, 3]),
+        ("let top = max(b[n]); copy b[i:+64] = top", [3, 4]),
+        ("lds t: f32[2] = 0; atomic t += 1 into b[0:2]", [4, 4]),
     ],
 )
 def test_points_that_race(body, lines):

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from itertools import product
 
-from tilekernel.core import launch_facts
 from tilekernel.core import statements as st
 from tilekernel.core.index import Index, equal, symbol
 from tilekernel.core.launch_facts import Overlap
 from tilekernel.passes.ir.unit import Unit
+from tilekernel.passes.tensors.disjointness import overlap_fact
 from tilekernel.passes.tensors.reductions.members import Group, Member
 
 
@@ -60,8 +60,8 @@ def _overlap(unit: Unit, written: str, other: str) -> Overlap:
         return Overlap.SAME_VIEW
     if not unit.may_alias() or not unit.scratch_names().isdisjoint((written, other)):
         return Overlap.NONE
-    fact = launch_facts.overlap(written, original)
-    known = (kind for kind in Overlap if str(fact) in (unit.example or ()) and unit.holds(equal(fact, kind)))
+    fact = overlap_fact(unit, written, original)
+    known = (kind for kind in Overlap if fact is not None and unit.holds(equal(fact, kind)))
     return next(known, Overlap.PARTIAL)
 
 

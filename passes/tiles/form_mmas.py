@@ -166,7 +166,9 @@ class _Former:
         matrix_unit, product = fit_product(self.unit, replace(wanted, whole_rows=True))
         if not product.lhs.in_registers or (layout := matrix_unit.arrange(product).feeds[0].layout) is None:
             return False
-        share = self.grid.invariants.share_of_registers(product.lhs.element.nbytes(layout.registers) // 4)
+        # Where lanes hold copies of an operand, the other operands under way take more too.
+        copies = layout.registers * layout.threads // (product.lhs.rows * product.k)
+        share = self.grid.invariants.share_of_registers(product.lhs.element.nbytes(copies * layout.registers) // 4)
         return share <= (_EASY_SHARE if self.grid.invariants.fit_in_lds else _TIGHT_SHARE)
 
     def _loop_schedule(self) -> dict[str, object]:

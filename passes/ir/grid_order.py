@@ -7,7 +7,7 @@ from tilekernel.passes.ir.names import define
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.radix import digits
 
-_DIES = 8  # of most CDNA chips, to which consecutive workgroups go in turn
+DIES = 8  # of most CDNA chips, to which consecutive workgroups go in turn
 _BAND = 8  # rows of a grouped walk
 _PRIME = 4194301
 
@@ -20,7 +20,7 @@ def walk(unit: Unit, number: Index, axes: tuple[Axis, ...], order: str, products
     extents = [axis.extent for axis in axes]
     points = product(extents)
     if order == "interleaved":
-        number = _in_shares(unit, number, points, _DIES)
+        number = _in_shares(unit, number, points, DIES)
     elif order == "random":
         stride = select(equal(points % _PRIME, 0), 1, _PRIME)
         number = define(unit.fresh("point"), number * stride % points, points)
@@ -38,7 +38,7 @@ def walk(unit: Unit, number: Index, axes: tuple[Axis, ...], order: str, products
 
 def _dies(unit: Unit) -> IndexLike:
     dies = ceildiv(UNITS, unit.target.die_units or 1)
-    return maximum(dies, 1) if unit.expects(equal(equal(dies, _DIES), 0)) else _DIES
+    return maximum(dies, 1) if unit.expects(equal(equal(dies, DIES), 0)) else DIES
 
 
 def _in_shares(unit: Unit, number: Index, points: Index, shares: IndexLike) -> Index:

@@ -318,6 +318,7 @@ class Mma(Op, stages=Stage.FROM_TILES):
     rhs: Operand
     asynchronous: bool = False  # a later op waits for it
     overwrites: bool = False  # it starts from zero, whatever `acc` holds; only for instructions that have that form
+    anchored: bool = False  # LLVM may not move it past a branch that follows, away from the reads of its operands
 
     def uses(self) -> list[tuple[str, str]]:
         return [(self.lhs.tile, "read"), (self.rhs.tile, "read"), (self.acc, "write")]

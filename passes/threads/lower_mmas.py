@@ -67,6 +67,8 @@ def _lower(scope: Scope, dead: set[str], stretch: Sequence[Operation]) -> None:
             match op := read(operation):
                 case ops.Mma():
                     MatrixUnit.of(unit, op).lower(scope, op, fragments)
+                    for sums in fragments.read(op.acc) if op.anchored else ():
+                        fragments.chip.anchor(sums)
                 case ops.LoadOperand():
                     load = OperandLoad.of(unit, op)
                     if (key := (replace(op.source, first_term=0, part=0), load.blocks())) not in readers:

@@ -8,10 +8,11 @@ Under a causal mask the last rows take longest. If they start first, the short o
 
 from mlir import ir
 
-from tilekernel.core.index import Index, at_least, symbol, total
+from tilekernel.core.index import Index, at_least, equal, product, symbol, total
 from tilekernel.core.statements import Axis
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Operation
+from tilekernel.passes.ir.grid_order import DIES
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.tiles.pipeline_loads import PipelineLoads
 
@@ -30,7 +31,16 @@ def run(unit: Unit) -> None:
                 ops.Grid.update(grid, uneven=True)
         loaded = found.sources(name for load in found.loads for name in load.names)
         if found.loads and head.axes[-1].name not in loaded:  # neighbours then share all that they load
-            ops.Grid.update(grid, schedule={**head.schedule, "order": "sequential"})
+            ops.Grid.update(grid, schedule={**head.schedule, "order": _order_for_sharing(unit, grid)})
+
+
+def _order_for_sharing(unit: Unit, grid: Operation) -> str:
+    """Where each die has its own cache, neighbours go to one die, unless that would leave some dies more to do."""
+    head = ops.Grid.of(grid)
+    rows = product(axis.extent for axis in head.axes[:-1])
+    if unit.target.die_units and (not head.uneven or unit.expects(equal(rows % DIES, 0))):
+        return "interleaved"
+    return "sequential"
 
 
 def _iterations(found: PipelineLoads, axis: Axis, position: Index) -> Index:

@@ -16,8 +16,10 @@ from tilekernel.core.index import at_least, symbol
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Op, Operation, after, before, children, find, read, uses_within
 from tilekernel.passes.ir.names import scalars_for
+from tilekernel.passes.ir.scope import block_size
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.blocks import WAVE
+from tilekernel.passes.tensors.axes import length
 from tilekernel.passes.tiles.ping_pong import PingPong, ping_pong_block
 from tilekernel.passes.tiles.priorities import by_priority
 from tilekernel.passes.tiles.staggering import staggered
@@ -68,9 +70,18 @@ def _schedule_together(unit: Unit, grid: Operation, turn: Operation, iteration: 
     groups = iteration.loads, iteration.work, iteration.stores
     order = ops.Turn.of(turn).stages == 1 and staggered(unit, *groups)
     _arrange(turn, order or by_priority(unit, grid, *groups) or _loads_first(iteration))
+    if any(_has_idle_threads(block_size(grid), store) for store in iteration.stores):
+        for last in {ops.Mma.of(each).acc: each for each in iteration.work if ops.Mma.matches(each)}.values():
+            ops.Mma.update(last, anchored=True)
     if order:
         with before(turn.parent):
             ops.Barrier().create()
+
+
+def _has_idle_threads(block: int, store: Operation) -> bool:
+    """Whether some threads branch around it."""
+    heads = map(ops.Map.of, _maps(store))
+    return any(head.layout and head.layout.registers * block > length(head.axes).offset for head in heads)
 
 
 def _loads_first(iteration: _Iteration) -> list[Operation | Op]:

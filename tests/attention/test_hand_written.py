@@ -133,6 +133,11 @@ def test_depth_128_takes_lds_only_for_keys_and_values(target, lds_bytes):
     assert used["group_segment_fixed_size"] == lds_bytes
 
 
+def test_products_stay_ahead_of_a_store_that_some_threads_skip():
+    assert resources(CAUSAL, "gfx1100", D=80)["private_segment_fixed_size"] == 0
+    check(CAUSAL, "sim:gfx1100", causal, D=80)
+
+
 @pytest.mark.parametrize(
     ("rows", "keys", "block", "depth"), [(128, 128, 256, 128), (192, 64, 384, 64), (64, 64, 128, 96)]
 )

@@ -35,14 +35,16 @@ def choose_tiles(target: str, element: Element, rows: int, depth: int, width: in
     if target == "sm_90":
         if longest > 256 or is_thin:
             return Tiles(64, 64 if longest <= 256 else 32, min(width, 256), 128, 2 if longest <= 256 else None)
-        if longest <= 64 and not causal and -rows % 192 * 8 <= rows:
+        if longest <= 64 and causal:  # several workgroups on an SM hide each other's starts
+            return Tiles(64, 128, width, 128, 2)
+        if longest <= 64 and -rows % 192 * 8 <= rows:
             return Tiles(192, 128, width, 384)
         return Tiles(128, 128 if longest <= 128 else 64, width, 256)
     if target.startswith("gfx9"):
         return Tiles(64 if is_thin or longest > 128 else 128, 64 if longest <= 128 else 32, min(width, 256), 256)
     if is_thin or longest > 128:
         return Tiles(64, 32, min(width, 128), 128)
-    return Tiles(128, 64, width, 256)
+    return Tiles(128, 32 if target.startswith("gfx11") and 80 < longest < 128 else 64, width, 256)
 
 
 @dataclass(frozen=True)

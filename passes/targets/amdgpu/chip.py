@@ -73,6 +73,9 @@ class AmdChip(Chip):
         if self.target.generation == 9:
             wait_on_gfx9(vmcnt=0)
 
+    def anchor(self, value: Value) -> None:
+        emit.intrinsic("fake.use", None, value)
+
     def pin_order(self) -> None:
         rocdl.SchedBarrier(0)
 

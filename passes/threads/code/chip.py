@@ -79,6 +79,9 @@ class Chip(ABC):
     def finish_stores(self) -> None:  # noqa: B027 (optional)
         """Before a barrier, does what lets another wave release this one's stores across the device after it."""
 
+    def anchor(self, value: Value) -> None:  # noqa: B027 (optional)
+        """Keeps LLVM from working a value out any later than here."""
+
     def pin_order(self) -> None:  # noqa: B027 (optional)
         """Keeps the instruction scheduler from moving anything across this place, if it can be told."""
 

@@ -134,6 +134,7 @@ def _trap(op: Instruction, chip: Chip) -> Compute:
 
 
 @pure("llvm.lifetime.start", "llvm.lifetime.end", "llvm.experimental.noalias.scope.decl", "llvm.sideeffect")
+@pure("llvm.fake.use")
 @pure("llvm.donothing", "llvm.amdgcn.sched.barrier", "llvm.amdgcn.sched.group.barrier", "llvm.amdgcn.iglp.opt")
 @pure("llvm.amdgcn.wave.barrier", "llvm.amdgcn.s.setprio", "llvm.amdgcn.s.sleep", "llvm.amdgcn.s.nop")
 @pure(*(f"llvm.amdgcn.s.wait.{name}cnt" for name in ("load", "km", "exp", "sample", "bvh")), needs=Has.GFX12)

@@ -43,6 +43,9 @@ class _Tokens:
         op = Instruction(self.ahead.pop())
         if op.opcode in _CALLS:
             op.type = self.first_type()
+            if self.ahead[-1] == "(":  # the signature of a function that takes any arguments
+                while self.ahead.pop() != ")":
+                    pass
             if self.ahead[-1][0] != "@":
                 raise Unsupported("only intrinsics can be called")
             op.opcode = self.ahead.pop()[1:]

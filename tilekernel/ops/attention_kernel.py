@@ -143,8 +143,8 @@ class Kernel:
       let base[r] = where(next[r] == -inf, 0, next[r])
       {self._probabilities()}
       let shrink[r] = {self._weight("level[r] - base[r]")}
-      compute mass[r] = mass[r] * shrink[r] + sum(p[r, c])
       gemm acc[r, d] = acc[r, d] * shrink[r] + dot({element}(p[r, c]), {values}[c, d])
+      compute mass[r] = mass[r] * shrink[r] + sum(p[r, c])
       copy level = next
     }}{self._store(first) if self.parts == 1 else self._store_part(first, width)}
   }}{self._join_parts(width) if self.parts > 1 else ""}"""

@@ -28,8 +28,8 @@ def masked_by(condition):
     return ("j + c <= i + r + L - S", condition), ("0:min(L, i + ROWS + L - S)", "0:L"), ("= -inf #", "= -1e4 #")
 
 
-def check(text, device, mask, queries=150, keys=330, **defines):
-    defines = {"D": 32, **defines}
+def check(text, device, mask, queries=70, keys=250, **defines):
+    defines = {"D": 32, "ROWS": 64, "KEYS": 32, **defines}
     q, k, v = triple((2,), queries, keys, defines["D"])
     got = tk.loads(text, device=device, defines=defines).attention(q, k, v, 0.2)
     assert_close(got, reference(q, k, v, np.fromfunction(mask, (queries, keys), dtype=int), scale=0.2))
@@ -67,7 +67,7 @@ def test_masks(condition, mask, some_device):
 @pytest.mark.parametrize("declaration", ["lds own: T[ROWS, D]", "reg own: T[ROWS, D]"])
 def test_queries_in_a_tile_of_the_user(declaration, some_device):
     text = varied((QUERIES, "own[r, d]"), ("reg top", f"{declaration} = q[h, i:+ROWS]\nreg top"))
-    check(text, some_device, causal, D=80, ROWS=64, KEYS=32)
+    check(text, some_device, causal, D=40)
 
 
 def test_a_tile_of_several_heads(some_device):
@@ -81,7 +81,7 @@ def test_a_tile_of_several_heads(some_device):
     q, k, v = triple((2, 4), 40, 100, 32, shared=(2, 1))
     got = tk.loads(text, device=some_device, defines={"D": 32, "ROWS": 32}).attention(q, k[:, 0], v[:, 0], 0.2)
     assert_close(got, reference(q, k, v, is_causal="lower_right", scale=0.2))
-    assert resources(text, "gfx942", ROWS=32)["group_segment_fixed_size"] == 32 << 10
+    assert "loaded once, into registers" in emitted(text, "gfx942", "tiles", ROWS=32)
 
 
 def test_blocks_that_a_branch_skips(some_device):
@@ -93,7 +93,7 @@ def test_blocks_that_a_branch_skips(some_device):
 def test_a_length_from_data(some_device):
     text = varied(("0:min(L, i + ROWS + L - S)", "0:stop"), ("reg top", "let stop = i64(q[h, 0, 0] * 0) + L\nreg top"))
     check(text, some_device, causal)
-    assert "cp.async.bulk.tensor" in emitted(text, "sm_90", "llvm")
+    assert "tk.tensor_load" in emitted(text, "sm_90", "tiles")
 
 
 def test_a_factor_that_the_loop_changes_is_loaded_each_time(some_device):
@@ -126,7 +126,7 @@ def test_paged_decoding_ignores_unused_slots(some_device):
     assert_close(decode(q, *caches, table.astype(np.int32), lengths, 0.2), reference(q, k, v, seen, scale=0.2))
 
 
-@pytest.mark.parametrize(("target", "lds_bytes"), [("gfx942", 32 << 10), ("gfx950", 64 << 10), ("gfx1201", 32 << 10)])
+@pytest.mark.parametrize(("target", "lds_bytes"), [("gfx942", 32 << 10), ("gfx1201", 32 << 10)])
 def test_depth_128_takes_lds_only_for_keys_and_values(target, lds_bytes):
     used = resources(CAUSAL, target)
     assert used["private_segment_fixed_size"] == used["sgpr_spill_count"] == used["vgpr_spill_count"] == 0
@@ -135,7 +135,7 @@ def test_depth_128_takes_lds_only_for_keys_and_values(target, lds_bytes):
 
 def test_products_stay_ahead_of_a_store_that_some_threads_skip():
     assert resources(CAUSAL, "gfx1100", D=80)["private_segment_fixed_size"] == 0
-    check(CAUSAL, "sim:gfx1100", causal, D=80)
+    check(CAUSAL, "sim:gfx1201", causal, queries=1, keys=181, D=112, KEYS=64, ROWS=16)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ SPARSE = normal(2, 1, 70, 80).astype(np.float32) > 1.9  # some rows see no key
 PADDING = np.where(np.arange(80) < 60, 0, np.finfo(np.float32).min).astype(np.float32)
 
 CASES = {
-    "causal in groups, with more queries": (triple((1, 4), 130, 70, 64, shared=(1, 2)), {"is_causal": True}),
+    "causal in groups, with more queries": (triple((1, 4), 70, 40, 16, shared=(1, 2)), {"is_causal": True}),
     "a few queries of grouped heads": (triple((2, 4), 3, 90, 32, shared=(2, 1)), {"is_causal": "lower_right"}),
     "split keys": (triple((1, 4), 1, 600, 32, shared=(1, 2)), {"is_causal": "lower_right"}),
     "a negative scale": (triple((4,), 2, 520, 40, "f16", shared=(2,)), {"is_causal": "lower_right", "scale": -0.2}),

@@ -15,6 +15,7 @@ from dataclasses import replace
 
 from tilekernel.core import statements as st
 from tilekernel.core.index import Index, at_least, symbol
+from tilekernel.core.schedule import MAX_ACCESS_BYTES
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dependences import is_read_after, iterations_are_apart, overwrites
 from tilekernel.passes.ir.dialect import (
@@ -74,7 +75,7 @@ class _Former:
         producers = {
             tile: operation for number, operation in enumerate(self.body) if (tile := self._tile_produced(number))
         }
-        stages = self.head.schedule.get("stages") or self._default_stages(list(producers))
+        stages = self.head.schedule.get("stages") or self._default_stages(producers)
         assert isinstance(stages, int)
         if stages == 1 and not self._prefetches(list(producers.values())):
             return
@@ -118,7 +119,7 @@ class _Former:
         vias = {ops.Map.of(operation).schedule.get("via", "auto") for operation in producers}
         return any(map(ops.Mma.matches, self.body)) and vias <= {"auto", "vector"}
 
-    def _default_stages(self, ring: list[str]) -> int:
+    def _default_stages(self, ring: dict[str, Operation]) -> int:
         """As many stages as pay on the target and are sure to fit."""
         # A register tile that a map of the loop touches may yet need a trip through LDS.
         mapped = {name for operation in ops.Map.within(self.loop) for name, _ in uses_within(operation)}
@@ -135,7 +136,16 @@ class _Former:
         if is_chain and self.grid.block <= target.wave * target.compute_unit.simds:
             # A lone wave on a SIMD has nobody to hide its vector work behind, so a second workgroup must fit.
             stages = min(stages, max(1 + (spare + spilled - target.lds_bytes // 2) // max(each, 1), 2))
+        elif not is_chain and self._is_better_shared(list(ring.values()), (stages - 1) * each):
+            stages = 1
         return stages
+
+    def _is_better_shared(self, producers: list[Operation], further_bytes: int) -> bool:
+        """Whether loads go through registers anyway, and further buffers would keep a second workgroup off the unit."""
+        target, used = self.unit.target, self.grid.lds_bytes
+        has_engine = MAX_ACCESS_BYTES in target.lane_bytes or "tdm" in target.engines
+        crowds = used <= target.compute_unit.lds_bytes // 2 < used + further_bytes
+        return crowds and not has_engine and self._prefetches(producers)
 
     def _form(self, producers: dict[str, Operation], stages: int) -> None:
         unit, head, stage = self.unit, self.head, self.unit.fresh("stage")

@@ -9,6 +9,8 @@
 The steady loop ends before the first copy that meets an edge of the loop's own axis, and does not start if another
 edge would cost a branch. So its copies are straight code. A copy that no engine carries out becomes a load into a
 register tile and a store from it. `schedule-loops` then moves the loads up, and later passes order the accesses.
+
+A ping-pong over two slots has its steady loop unrolled twice, and loads one of its operands a further iteration ahead.
 """
 
 from collections.abc import Iterator, Sequence

@@ -7,6 +7,7 @@
 
 An iteration is a list of *phases*, each of which starts at a barrier. `place-waits` ends the transfers that a phase
 needs ahead of that barrier, and `place-barriers` adds any others, so a schedule can be slow but never racy.
+This plain order is for loops that suit none of `ping_pong.py`, `priorities.py` and `staggering.py`.
 """
 
 from collections.abc import Sequence

@@ -64,6 +64,11 @@ def test_a_detour_for_an_edge_is_not_taken_but_the_loads_are():
     assert estimate(loads + MFMA * 8).clocks > 750
 
 
+def test_a_loop_may_wait_for_a_signal_from_before_it():
+    wmma = "v_wmma_f32_16x16x32_f16 v[0:7], v[8:15], v[16:23], 0 |"
+    assert estimate("s_barrier_wait -1 |" + wmma * 8 + "s_barrier_signal -1 |", "gfx1250").busy > 0.95
+
+
 def test_a_loop_with_no_product_has_no_estimate():
     assert estimate(READ) is None
 

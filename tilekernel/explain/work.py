@@ -16,8 +16,8 @@ from tilekernel.passes.ir.maps import read_map
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.blocks import GROUP
 
-_SAMPLES = 3  # iterations that stand for all of a loop's
-_MOST_GROUPS = 1 << 16  # likewise for the workgroups
+_SAMPLES = 3  # iterations that stand for all of an outermost loop's. One within it gets fewer
+_MOST_GROUPS = 1 << 16  # that stand for all of the workgroups
 
 
 @dataclass(frozen=True)
@@ -34,12 +34,12 @@ def work_of(unit: Unit, grid: Operation, facts: Mapping[str, int]) -> Work:
         values[name] = value.evaluate(values)
     count, units = int(ops.Grid.of(grid).axes[0].extent.evaluate(values)), facts[str(UNITS)]
     groups = values[GROUP] = np.arange(min(max(count, 1), _MOST_GROUPS))
-    each = np.broadcast_to(_of_block(unit, grid, 0, values), (len(groups), 3))
+    each = np.broadcast_to(_of_block(unit, grid, 0, values, _SAMPLES), (len(groups), 3))
     totals = np.stack([np.bincount(groups % units, column) for column in each.T], axis=1) * count / len(groups)
     return Work(*max(totals.tolist()))
 
 
-def _of_block(unit: Unit, parent: Operation, region: int, values: dict[str, Any]) -> Any:
+def _of_block(unit: Unit, parent: Operation, region: int, values: dict[str, Any], samples: int) -> Any:
     """A row of the three figures for each workgroup, or one for all."""
     total = np.zeros(3)
     for operation in children(parent, region):
@@ -55,12 +55,15 @@ def _of_block(unit: Unit, parent: Operation, region: int, values: dict[str, Any]
                 total = total + np.array([0, 0, sum(_nbytes(statement, access) for access in far)])
             case ops.If():
                 taken = _column(op.condition.evaluate(values)) != 0
-                total = total + np.where(taken, *(_of_block(unit, operation, side, values) for side in range(2)))
+                total = total + np.where(
+                    taken, *(_of_block(unit, operation, side, values, samples) for side in range(2))
+                )
             case ops.For() | ops.Pipeline():
                 count, body = np.maximum(op.count.evaluate(values), 0), len(operation.regions) - 1
-                for sample in range(_SAMPLES):
-                    values[op.name] = count * (2 * sample + 1) // (2 * _SAMPLES)
-                    total = total + _of_block(unit, operation, body, values) * _column(count) / _SAMPLES
+                for sample in range(samples):
+                    values[op.name] = count * (2 * sample + 1) // (2 * samples)
+                    inner = _of_block(unit, operation, body, values, max(samples - 1, 1))
+                    total = total + inner * _column(count) / samples
                 total = total + np.array([0, isinstance(op, ops.Pipeline), 0])
     return total
 

@@ -95,7 +95,7 @@ class ComputeUnit:
         """Gives the clocks in which every wave does an iteration, and how many of a SIMD's are idle for each cause."""
         for first in range(0, groups * waves, waves):
             late = range(waves // 2 if staggered else waves, waves)
-            group = _Group(waves, Counter({1: len(late)}))
+            group = _Group(waves, Counter({0: waves, 1: len(late)}))
             for number in range(waves):
                 wave = _Wave(first + number, group, barrier=int(number in late))
                 if number in late:

@@ -1,7 +1,6 @@
 """Finds the instructions that a wave runs in one iteration of a function's main loop."""
 
 from dataclasses import dataclass
-from functools import cache
 
 from tilekernel.compiler.codegen.checker.functions import Function
 from tilekernel.compiler.codegen.checker.instructions import Instruction
@@ -33,21 +32,19 @@ def _merit(function: Function, path: tuple[int, ...]) -> tuple[int, bool, int]:
 
 
 def _path(function: Function, head: int, body: set[int]) -> tuple[int, ...]:
-    """The best way round a loop that passes each block once at most."""
-    entered: set[int] = set()
-
-    @cache
-    def onward(block: int) -> tuple[int, ...]:
-        entered.add(block)
+    """The best way round a loop that passes each block once at most, by a depth-first search."""
+    onward: dict[int, tuple[int, ...] | None] = {}  # the best way from a block back to the head, once it is known
+    stack = [head]
+    while stack:
+        onward.setdefault(block := stack[-1], None)
         after = [each for each in function.after(block) if each in body]
-        ways = [way for each in after if each not in entered and (way := onward(each))]
-        entered.remove(block)
-        if not ways and head not in after:
-            return ()
-        rest = max([*ways, *[()] * (head in after)], key=lambda way: _merit(function, way))
-        return (*function.blocks[block], *rest)
-
-    return onward(head)
+        if unseen := [each for each in after if each not in onward]:
+            stack.append(unseen[0])
+            continue
+        stack.pop()
+        if ways := [way for each in after if (way := () if each == head else onward[each]) is not None]:
+            onward[block] = (*function.blocks[block], *max(ways, key=lambda way: _merit(function, way)))
+    return onward[head] or ()
 
 
 def _is_staggered(function: Function, head: int) -> bool:

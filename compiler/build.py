@@ -7,9 +7,11 @@ from typing import Any
 from mlir import ir
 
 from tilekernel.compiler import program
+from tilekernel.compiler.carriers import carrier_of, in_carriers
 from tilekernel.core import launch_facts
-from tilekernel.core.index import Index, symbol
+from tilekernel.core.index import Index, product, symbol
 from tilekernel.core.operators import APPROXIMABLE
+from tilekernel.core.records import Parameter
 from tilekernel.core.statements import Apply, Axis, Expr, Statement
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.attributes import encode
@@ -28,15 +30,21 @@ def build_module(kernel: program.Kernel, target: str, example: Mapping[str, int]
             )
         with ir.InsertionPoint(module.body), ops.Kernel(kernel.interface.name, kernel.interface.sizes).build():
             for parameter in kernel.interface.parameters:
-                name, shape = parameter.name, parameter.shape
-                if shape is None:
-                    ops.Parameter(name, parameter.type).create()
-                else:
-                    strides = tuple(launch_facts.stride(name, axis) for axis in range(len(shape)))
-                    one, misalignment = (Index.of(1),), launch_facts.misalignment(name)
-                    ops.Tensor(name, parameter.type, shape or one, strides or one, misalignment).create()
-            _build(kernel.body)
+                scalar = ops.Parameter(parameter.name, parameter.type)
+                (scalar if parameter.shape is None else _tensor(parameter)).create()
+            _build(in_carriers(kernel).body)
     return module
+
+
+def _tensor(parameter: Parameter) -> ops.Tensor:
+    """Launch facts count the array's elements, which for a packed tensor are pairs."""
+    name, shape, scale = parameter.name, parameter.declared_shape, 2 if parameter.is_packed else 1
+    free = shape[: len(shape) - parameter.dense_axes]
+    digits = parameter.encoding.digits if parameter.encoding else () if shape else (Index.of(1),)
+    strides = [launch_facts.stride(name, axis) * scale for axis in range(len(free))]
+    strides += [product(digits[axis + 1 :]) for axis in range(len(digits))]
+    element, start = carrier_of(parameter.declared_type), launch_facts.misalignment(name) * scale
+    return ops.Tensor(name, element, free + digits, tuple(strides), start, packed=parameter.is_packed)
 
 
 def _build(nodes: Sequence[program.TileNode | program.Grid]) -> None:

@@ -1,22 +1,24 @@
 """Crops a kernel's tensors to the parts that it can touch, so that only those need travel from the host."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
-from tilekernel.compiler.program import For, Grid, If, Kernel, Let, Range, TileNode
+from tilekernel.compiler.program import For, Grid, If, Kernel, Let, Range, TileNode, transformed
 from tilekernel.core.boxes import Box, Reach, reach_of
 from tilekernel.core.index import Index, symbol
-from tilekernel.core.statements import Access, Axis, Dot, Expr, Gather, Reduce, Statement, transform, walk
+from tilekernel.core.statements import Access, Axis, Dot, Expr, Reduce, Statement, walk
 
 _MOST_REACHES = 8  # on one axis; with more, all of the axis is kept
 
 
 def touched_boxes(kernel: Kernel) -> tuple[Box, ...]:
     """Gives a box for each tensor of which the kernel may not touch all."""
-    shapes = {each.name: each.shape for each in kernel.interface.parameters if each.shape}
+    tensors = [each for each in kernel.interface.parameters if not (each.encoding and each.encoding.layout)]
+    shapes = {each.name: each.shape for each in tensors if each.shape}
     at_launch = {*kernel.interface.sizes, *(each.name for each in kernel.interface.parameters)}
     reaches: dict[str, list[dict[Reach, None]]] = {name: [{} for _ in shape] for name, shape in shapes.items()}
+    for packed in (each for each in tensors if each.is_packed):
+        reaches[packed.name][-1][None] = None
     for access, axes, ranges in _accesses(kernel.body, ()):
         for position, length, found in zip(access.at, shapes.get(access.buffer, ()), reaches.get(access.buffer, ())):
             if None not in found:
@@ -64,25 +66,10 @@ def cropped(kernel: Kernel, tensors: Collection[str]) -> Kernel:
         replace(p, shape=boxes[p.name].lengths) if p.name in boxes else p for p in kernel.interface.parameters
     )
     interface = replace(kernel.interface, parameters=tuple(parameters))
-    return replace(kernel, interface=interface, body=tuple(_moved(node, boxes) for node in kernel.body))
 
+    def moved(part: Expr) -> Expr:
+        if isinstance(part, Access) and part.buffer in boxes:
+            return boxes[part.buffer].moved(part, part.buffer)
+        return part
 
-def _moved(node: TileNode | Grid, boxes: Mapping[str, Box]) -> Any:
-    def rule(part: Expr) -> Any:
-        return (
-            boxes[part.buffer].moved(part, part.buffer) if isinstance(part, Access) and part.buffer in boxes else part
-        )
-
-    def block(body: Sequence[TileNode]) -> tuple[TileNode, ...]:
-        return tuple(_moved(each, boxes) for each in body)
-
-    match node:
-        case Grid() | For():
-            return replace(node, body=block(node.body))
-        case If():
-            return replace(node, then=block(node.then), otherwise=block(node.otherwise))
-        case Statement() | Let():
-            gathers = tuple(Gather(gather.name, transform(gather.value, rule)) for gather in node.gathers)
-            node = replace(node, value=transform(node.value, rule), gathers=gathers)
-            return node.with_writes(rule) if isinstance(node, Statement) else node
-    return node
+    return replace(kernel, interface=interface, body=transformed(kernel.body, moved))

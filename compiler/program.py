@@ -2,21 +2,23 @@
 
 Constants are folded in and names are resolved. Within a kernel, no two tiles, definitions, `let`s, gathers or
 variables of a `grid` or `for` have one name, and none has that of a parameter, a size or a statement's axis.
-A tensor or tile of rank 0 is accessed as if it had one axis, of length 1.
+A tensor or tile of rank 0 is accessed as if it had one axis, of length 1. A tensor that has a
+`layout` is accessed with a position for each digit: see `records.Encoding`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Literal
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Literal
 
 from tilekernel.core.elements import Element
 from tilekernel.core.errors import CompileError, Span
 from tilekernel.core.index import Index
 from tilekernel.core.records import Interface
 from tilekernel.core.schedule import Schedule
-from tilekernel.core.statements import Expr, Gather, Statement, walked_shape
+from tilekernel.core.statements import Expr, Gather, Statement, transform_all, walked_shape
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,35 @@ def within(body: Sequence[TileNode | Grid]) -> Iterator[TileNode | Grid]:
             pending += reversed(node.then + node.otherwise if isinstance(node, If) else node.body)
 
 
+def rewritten(
+    body: Sequence[TileNode | Grid],
+    rewrite: Callable[[Sequence[Expr]], list[Expr]],
+    retype: Callable[[Element], Element] = lambda element: element,
+) -> tuple[Any, ...]:
+    """`rewrite` takes the expressions of one node at a time, targets too, and `retype` the type of each tile."""
+
+    def visit(node: TileNode | Grid) -> TileNode | Grid:
+        match node:
+            case Grid() | For():
+                return replace(node, body=tuple(map(visit, node.body)))  # type: ignore[arg-type]
+            case If():
+                then, otherwise = (rewritten(arm, rewrite, retype) for arm in (node.then, node.otherwise))
+                return replace(node, then=then, otherwise=otherwise)
+            case Tile():
+                return replace(node, type=retype(node.type))
+        value, *positions = rewrite([node.value, *(gather.value for gather in node.gathers)])
+        gathers = tuple(Gather(gather.name, position) for gather, position in zip(node.gathers, positions))
+        node = replace(node, value=value, gathers=gathers)
+        return node.with_writes(lambda access: rewrite([access])[0]) if isinstance(node, Statement) else node
+
+    return tuple(map(visit, body))
+
+
+def transformed(body: Sequence[TileNode | Grid], rule: Callable[[Expr], Expr]) -> tuple[Any, ...]:
+    """Applies `rule` to every expression and target, from the leaves up."""
+    return rewritten(body, partial(transform_all, rule=rule))
+
+
 def loop_depth(body: Sequence[TileNode | Grid]) -> int:
     """The most `for` loops that stand one inside another."""
     depths = [loop_depth(node.then + node.otherwise) for node in body if isinstance(node, If)]
@@ -121,7 +152,7 @@ class Kernel:
 class Program:
     """`refused` holds the kernels that are wrong only under the given defines or schedule, and why.
 
-    `-D T=u8` may be meant for a file's transpose and not its GEMM, so such an error waits until the kernel is used.
+    `-D T=i32` may be meant for a file's transpose and not its GEMM, so such an error waits until the kernel is used.
     """
 
     kernels: dict[str, Kernel]

@@ -77,8 +77,12 @@ class Builder(Transformer[Token, syntax.Source]):
     def kernel(self, keyword: Token, name: Token, *parts: Any) -> syntax.Kernel:
         return syntax.Kernel(_since(keyword), _word(name), tuple(filter(None, parts[:-1])), parts[-1])
 
-    def parameter(self, mode: Token | None, name: Token, element: Token, shape: Any) -> syntax.Parameter:
-        return syntax.Parameter(_since(name), mode and str(mode), str(name), _word(element), shape)
+    def layout(self, keyword: Token, name: Token, *parts: Any) -> syntax.Layout:
+        return syntax.Layout(_since(keyword), _word(name), tuple(map(_word, parts[:-1])), parts[-1])
+
+    def parameter(self, mode: Token | None, name: Token, element: Token, shape: Any, *rest: Any) -> syntax.Parameter:
+        layout = _word(rest[-1]) if any(rest) else None
+        return syntax.Parameter(_since(name), mode and str(mode), str(name), _word(element), shape, layout)
 
     def assignment(self, verb: Token, *parts: Any) -> syntax.Assignment:
         return syntax.Assignment(_since(verb), str(verb), *parts)

@@ -9,7 +9,9 @@ from lark import Token
 from tilekernel.grammar import limits, terminals
 from tilekernel.grammar.parser import Parser
 
-Role = Literal["key", "key's value", "type", "target", "expression"]
+Role = Literal["key", "key's value", "type", "target", "layout", "expression"]
+
+_ROLES_AFTER: dict[str, Role] = {"COLON": "type", "VERB": "target", "INTO": "target", "AS": "layout"}
 
 
 @dataclass(frozen=True)
@@ -51,4 +53,4 @@ def _role(tokens: list[Token], accepted: set[str], clause: list[Token]) -> Role 
         return "key's value" if clause and last == "EQUAL" else "expression"
     if clause:
         return "key"
-    return "type" if last == "COLON" else "target" if last in ("VERB", "INTO") else None
+    return _ROLES_AFTER.get(last)

@@ -8,7 +8,7 @@ from tilekernel.core.errors import Span
 from tilekernel.grammar import limits, syntax
 
 _DECLARING = ("const", "fn", "let", "lds", "reg", "grid", "for", "out", "inout")  # keywords that a new name follows
-_DECLARATION = r"^[ \t]*(?:const|fn|kernel)(?=[ \t]+\w|[ \t]*$)|\Z"
+_DECLARATION = r"^[ \t]*(?:(?:const|fn|kernel)(?=[ \t]+\w|[ \t]*$)|layout(?=[ \t]+\w))|\Z"
 _STATEMENT = r"^[ \t]*(?:copy|reorder|compute|gemm|atomic|lds|reg|require|grid|for|let|if)\b(?=[ \t]*(?:[-~(\w]|$))"
 _PARAMETER = r",(?=\s*(?:(?:out|inout)\s+)?[A-Za-z_]\w*\s*:)|\)(?=\s*\{)"
 
@@ -26,7 +26,7 @@ def salvage(text: str, span: Span, blocks: tuple[syntax.Block, ...] = (), has_ke
         depth += (word.text == "[") - (word.text == "]")
         if not word.text.isidentifier():
             continue
-        is_first = (number == 1 and before in _DECLARING) or (
+        is_first = (number == 1 and before in (*_DECLARING, "layout")) or (
             number == 0 and not has_keyword and word.text not in _DECLARING
         )
         if is_first or after == "in" or (after == ":" and depth <= 0):

@@ -234,6 +234,7 @@ class Parameter(Node):
     name: str
     type: Word
     shape: tuple[Expr, ...] | None
+    layout: Word | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -261,5 +262,16 @@ class Function(Node):
     value: Expr
 
 
-Declaration = Const | Function | Kernel | Broken
+@dataclass(frozen=True, eq=False)
+class Layout(Node):
+    name: Word
+    variables: tuple[Word, ...]
+    entries: tuple[Expr, ...]
+
+    def __str__(self) -> str:
+        variables, entries = ", ".join(word.text for word in self.variables), ", ".join(map(str, self.entries))
+        return f"layout {self.name.text}[{variables}] = [{entries}]"
+
+
+Declaration = Const | Function | Layout | Kernel | Broken
 Source = tuple[Declaration, ...]

@@ -11,7 +11,7 @@ from tilekernel.core.spelling import one_of, suggestion
 from tilekernel.grammar import limits
 from tilekernel.grammar.builder import Builder, parse_number
 
-DECLARATIONS = ("CONST", "FN", "KERNEL")
+DECLARATIONS = ("CONST", "FN", "LAYOUT", "KERNEL")
 STATEMENTS = ("VERB", "SPACE", "REQUIRE", "GRID", "FOR", "LET", "IF")
 _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 _OPERATORS = (*_COMPARISONS, "|", "^", "&", "<<", ">>", "+", "-", "*", "/", "//", "%", "@")
@@ -63,7 +63,7 @@ def unexpected(token: Token, accepted: set[str], previous: Token) -> str:
 
 def _summary(accepted: set[str]) -> str:
     """What may come next, in a few words."""
-    signs = spellings(accepted - set(STATEMENTS)) - {";", "into"}
+    signs = spellings(accepted - set(STATEMENTS)) - {";", "into", "as"}
     kinds = []
     if "NUMBER" in accepted:
         kinds.append("an expression")

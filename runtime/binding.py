@@ -3,11 +3,12 @@
 import numbers
 import sys
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from tilekernel.core.elements import Element
 from tilekernel.core.errors import LaunchError
 from tilekernel.core.index import Index, symbol
 from tilekernel.core.records import Interface, Parameter
@@ -18,6 +19,9 @@ from tilekernel.runtime.bounds import check_bounds
 from tilekernel.runtime.overlap import Footprint, may_overlap_itself
 
 _LARGEST_SIZE = (1 << 63) - 1
+_PACKING = (
+    "each of its bytes counts as two elements, so pack an array c of codes as c[..., 0::2] & 15 | c[..., 1::2] << 4"
+)
 
 
 @dataclass(frozen=True)
@@ -52,8 +56,9 @@ def integer_names(interface: Interface) -> list[str]:
 
 def declaration(parameter: Parameter) -> str:
     mode = "" if parameter.mode == "in" else f"{parameter.mode} "
-    shape = "" if parameter.shape is None else f"[{', '.join(map(str, parameter.shape))}]"
-    return f"{mode}{parameter.name}: {parameter.type}{shape}"
+    shape = "" if parameter.shape is None else f"[{', '.join(map(str, parameter.declared_shape))}]"
+    layout = f" as {parameter.encoding.layout}" if parameter.encoding and parameter.encoding.layout else ""
+    return f"{mode}{parameter.name}: {parameter.declared_type}{shape}{layout}"
 
 
 def name_arguments(interface: Interface, positional: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
@@ -88,8 +93,8 @@ def bind(interface: Interface, arguments: Mapping[str, Any], views: Mapping[str,
             if (integer := _scalar(parameter, value)) is not None:
                 values[name] = integer
         elif value is not None or parameter.mode != "out":
-            libraries[name], given_as = describe(name, value)
-            layouts[name] = views[name].of(given_as) if name in views else given_as
+            libraries[name], given_as = describe(name, value, parameter.declared_type is Element.F4E2M1FN)
+            layouts[name] = _decoded(parameter, views[name].of(given_as) if name in views else given_as)
             _check_tensor(parameter, layouts[name], given_as)
     given = {name: view.seen for name, view in views.items()} | layouts
     shapes = settle_shapes(interface, values, {name: layout.shape for name, layout in given.items()})
@@ -99,8 +104,9 @@ def bind(interface: Interface, arguments: Mapping[str, Any], views: Mapping[str,
 def settle_shapes(
     interface: Interface, values: dict[str, int], given: Mapping[str, Sequence[int]]
 ) -> dict[str, tuple[int, ...]]:
-    """The shape of every tensor, after all checks. Adds the sizes that the `given` shapes bind to `values`."""
+    """The shape of every tensor's array, after all checks. Adds the sizes that the `given` shapes bind to `values`."""
     origins = dict.fromkeys(values, "as given")
+    given = {p.name: p.declared_lengths(given[p.name]) for p in interface.parameters if p.name in given}
     for name, size, axis in lone_sizes(interface):
         if name in given and size not in values:
             values[size], origins[size] = given[name][axis], f"from axis {axis} of {name}"
@@ -117,14 +123,15 @@ def settle_shapes(
         parts = [f"{name} = {values[name]} ({origins[name]})" for name in sorted(formula.symbols)]
         return f", with {', '.join(parts)}" if parts else ""
 
-    tensors = [(p, p.shape) for p in interface.parameters if p.shape is not None]
+    tensors = [(p, p.declared_shape) for p in interface.parameters if p.shape is not None]
     shapes = {p.name: tuple(int(length.evaluate(values)) for length in formulas) for p, formulas in tensors}
     for parameter, formulas in tensors:
         for axis, (actual, wanted) in enumerate(zip(given.get(parameter.name, ()), shapes[parameter.name])):
             if actual != wanted:
+                packing = f"; {_PACKING}" if parameter.is_packed else ""
                 raise LaunchError(
                     f"{parameter.name} has shape {tuple(given[parameter.name])}, but `{declaration(parameter)}` "
-                    f"needs {wanted} on axis {axis}{explain(formulas[axis])}"
+                    f"needs {wanted} on axis {axis}{explain(formulas[axis])}{packing}"
                 )
     for requirement in interface.requirements:
         if not requirement.condition.evaluate(values):
@@ -137,7 +144,7 @@ def settle_shapes(
                 )
     for check in interface.bounds:
         check_bounds(check, values)
-    return shapes
+    return {p.name: tuple(int(length.evaluate(values)) for length in p.shape or ()) for p, _ in tensors}
 
 
 def lone_sizes(interface: Interface) -> list[tuple[str, str, int]]:
@@ -146,7 +153,7 @@ def lone_sizes(interface: Interface) -> list[tuple[str, str, int]]:
     return [
         (parameter.name, str(length), axis)
         for parameter in sorted(interface.parameters, key=lambda parameter: parameter.mode == "out")
-        for axis, length in enumerate(parameter.shape or ())
+        for axis, length in enumerate(parameter.declared_shape)
         if length.atom in sizes
     ]
 
@@ -179,7 +186,7 @@ class SolvableSize:
 def solvable_sizes(interface: Interface, known: Collection[str], tensors: Collection[str]) -> list[SolvableSize]:
     """The sizes that follow from the `known` names and an axis such as `G + 1`, each after those that it needs."""
     unknown, found = set(interface.sizes).difference(known), []
-    axes = [(p, axis) for p in interface.parameters if p.name in tensors for axis in enumerate(p.shape or ())]
+    axes = [(p, axis) for p in interface.parameters if p.name in tensors for axis in enumerate(p.declared_shape)]
     for _ in range(len(unknown)):
         for tensor, (axis, length) in axes:
             if len(sizes := length.symbols & unknown) == 1:
@@ -217,6 +224,22 @@ def _shown(value: Any) -> str:
     if isinstance(value, int) and value.bit_length() > 128:
         return f"one of {value.bit_length()} bits"
     return repr(value) if isinstance(value, numbers.Number | str | None) else f"a {type(value).__name__}"
+
+
+def _decoded(parameter: Parameter, layout: Layout) -> Layout:
+    """Checks what packing or a `layout` needs of an array. Gives the bytes of a packed one, and any other as it is."""
+    name, declared, count = parameter.name, declaration(parameter), parameter.dense_axes
+    if not count or len(layout.shape) != len(parameter.declared_shape):
+        return replace(layout, element=parameter.type) if parameter.is_packed else layout  # its rank is refused
+    if parameter.is_packed and not layout.element.is_integer:
+        raise LaunchError(f"{name} holds {layout.element}, but `{declared}` needs integers; {_PACKING}")
+    if not layout.ends_dense(count):
+        axes = f"{count} axes" if count > 1 else "axis"
+        raise LaunchError(
+            f"{name} has shape {layout.shape} and strides {layout.strides}, but `{declared}` needs its last {axes} "
+            "dense: pass a contiguous copy"
+        )
+    return layout.as_bytes() if parameter.is_packed else layout
 
 
 def _check_tensor(parameter: Parameter, layout: Layout, given_as: Layout) -> None:

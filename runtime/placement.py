@@ -160,4 +160,5 @@ class Planner:
 def _overlap(a: Operand, b: Operand, words: Words) -> Overlap:
     if a.is_new or b.is_new or not may_share(a.footprint(words), b.footprint(words)):
         return Overlap.NONE
-    return Overlap.SAME_VIEW if a.footprint(words) == b.footprint(words) else Overlap.PARTIAL
+    is_plain = a.parameter.encoding is None and b.parameter.encoding is None  # so equal positions are one place
+    return Overlap.SAME_VIEW if is_plain and a.footprint(words) == b.footprint(words) else Overlap.PARTIAL

@@ -20,8 +20,9 @@ def choose_integers(
     preferred: Mapping[str, int] | None,
 ) -> tuple[dict[str, int], dict[str, tuple[int, ...]]]:
     """Every size and integer scalar, and the shapes that follow."""
-    settled = {size: shapes[name][axis] for name, size, axis in reversed(lone_sizes(interface)) if name in shapes}
-    solved = _solve_computed_axes(interface, {**settled, **given}, shapes)
+    declared = {p.name: p.declared_lengths(shapes[p.name]) for p in interface.parameters if p.name in shapes}
+    settled = {size: declared[name][axis] for name, size, axis in reversed(lone_sizes(interface)) if name in shapes}
+    solved = _solve_computed_axes(interface, {**settled, **given}, declared)
     free = [name for name in integer_names(interface) if name not in {**settled, **given, **solved}]
     first_error, with_empty_tensors = None, None
     for guess in _guesses(interface, free, preferred):
@@ -46,7 +47,7 @@ def _solve_computed_axes(
     """Where a file's axis, such as `G + 1`, grows with one unknown name."""
     solved: dict[str, int] = {}
     for parameter in interface.parameters:
-        for formula, length in zip(parameter.shape or (), shapes.get(parameter.name, ())):
+        for formula, length in zip(parameter.declared_shape, shapes.get(parameter.name, ())):
             rest = formula.substitute({**known, **solved})
             if len(rest.symbols) == 1:
                 (name,) = rest.symbols

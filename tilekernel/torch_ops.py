@@ -51,9 +51,9 @@ def register_torch_op(kernel: Kernel, name: str) -> Any:
         for parameter in tensor_inputs.values():
             if values[parameter.name].dim() != len(parameter.shape or ()):
                 raise LaunchError(f"{parameter.name} does not have the rank of `{declaration(parameter)}`")
-        values |= {size: values[tensor].shape[axis] for tensor, size, axis in reversed(lone)}
+        values |= {size: _lengths(tensor_inputs[tensor], values[tensor])[axis] for tensor, size, axis in reversed(lone)}
         for each in (each for each in solved.values() if each.size not in values):
-            length = values[each.tensor.name].shape[each.axis]
+            length = _lengths(each.tensor, values[each.tensor.name])[each.axis]
             values[each.size] = (length - _symbolic(each.rest, values)) // (_symbolic(each.factor, values) or 1)
         tensors = [values[name] for name in tensor_inputs]
         like = next((tensor for tensor in tensors if tensor.device.type != "cpu"), tensors[0])
@@ -83,6 +83,12 @@ def register_torch_op(kernel: Kernel, name: str) -> Any:
     operation.register_fake(outputs_like)
     guard_derivatives(operation)
     return operation
+
+
+def _lengths(parameter: Parameter, tensor: Any) -> Sequence[Any]:
+    """In the parameter's elements."""
+    *leading, last = tensor.shape or (1,)
+    return (*leading, last * 2 * tensor.itemsize) if parameter.is_packed else (*leading, last)
 
 
 def _schema_type(parameter: Parameter, number: int) -> str:

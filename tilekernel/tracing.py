@@ -122,7 +122,7 @@ def _call_as_operator(kernel: Any, named: Mapping[str, Any]) -> Any:
     targets = {parameter.name for parameter in interface.parameters if parameter.mode != "in"}
     tensors = {name: value for name, value in given.items() if isinstance(value, torch.Tensor)}
     for name, tensor in tensors.items():
-        describe(name, tensor)  # or a subclass would handle the operator in its own way
+        describe(name, tensor, is_fp4=True)  # or a subclass would handle the operator in its own way
     read = {name: value for name, value in tensors.items() if name not in targets}
     written = {name: value for name, value in tensors.items() if name in targets}
     scalars = {name: v.item() if isinstance(v, np.generic) else v for name, v in given.items() if name not in tensors}

@@ -1,7 +1,7 @@
 """Numbers the memory of one call, so that a check can keep a note for each cell of it."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,8 +27,11 @@ class Memory:
     The cells of the tiles and named values, whose shapes are `locals_`, follow those of the tensors.
     """
 
-    def __init__(self, tensors: Mapping[str, Array], locals_: Mapping[str, tuple[int, ...]]) -> None:
-        cell = min((tensor.itemsize for tensor in tensors.values()), default=1)
+    def __init__(
+        self, tensors: Mapping[str, Array], locals_: Mapping[str, tuple[int, ...]], packed: Collection[str] = ()
+    ) -> None:
+        """The tensors that are `packed` hold two elements in each byte."""
+        cell = 1 if packed else min((2 * tensor.itemsize for tensor in tensors.values()), default=2)  # in nibbles
         offsets, nbytes = _pack(tensors)
         arena = np.zeros(nbytes, np.uint8)
         self.tensors: dict[str, Array] = {}
@@ -36,9 +39,11 @@ class Memory:
         for name, tensor in tensors.items():
             self.tensors[name] = np.ndarray(tensor.shape, tensor.dtype, arena, offsets[name], tensor.strides)
             self.tensors[name][...] = tensor
-            strides = tuple(stride // cell for stride in tensor.strides)
-            self._buffers[name] = _Buffer(offsets[name] // cell, tensor.shape, strides, tensor.itemsize // cell)
-        self.size = self.tensor_cells = nbytes // cell
+            origin, strides = 2 * offsets[name] // cell, tuple(2 * stride // cell for stride in tensor.strides)
+            self._buffers[name] = _Buffer(origin, tensor.shape, strides, 2 * tensor.itemsize // cell)
+            if name in packed:
+                self._buffers[name] = _Buffer(origin, (*tensor.shape[:-1], 2 * tensor.shape[-1]), (*strides[:-1], 1), 1)
+        self.size = self.tensor_cells = 2 * nbytes // cell
         for name, shape in locals_.items():
             strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
             self._buffers[name] = _Buffer(self.size, shape, strides, 1)

@@ -9,19 +9,20 @@ from tilekernel.compiler.audit.races import RaceCheck
 from tilekernel.compiler.audit.unwritten import UnwrittenCheck
 from tilekernel.compiler.program import Definition, For, Grid, If, Kernel, Let, Tile, TileNode, within
 from tilekernel.compiler.reference import run_reference
+from tilekernel.compiler.reference.buffers import as_accessed
 from tilekernel.compiler.reference.evaluation import Points, State, ranges_of
 from tilekernel.core.statements import Statement
 
 
 def audit(kernel: Kernel, arguments: Mapping[str, Any], sizes: Mapping[str, int]) -> None:
     """Takes what `run_reference` does, and changes none of it. Raises a `Finding` for the first fault."""
-    tensors = {p.name: arguments[p.name] for p in kernel.interface.parameters if p.shape is not None}
+    tensors = {p.name: as_accessed(p, arguments, sizes) for p in kernel.interface.parameters if p.shape is not None}
     scalars = (p.name for p in kernel.interface.parameters if p.shape is None and p.type.is_integer)
     integers = {**sizes, **{name: (int(arguments[name]) + 2**63) % 2**64 - 2**63 for name in scalars}}
     shapes = {node.name: node.shape for node in within(kernel.body) if isinstance(node, Tile)}
     for definition in (node for node in within(kernel.body) if isinstance(node, Definition)):
         shapes[definition.target.buffer] = tuple(int(extent.evaluate(integers)) for extent in definition.shape)
-    memory = Memory(tensors, shapes)
+    memory = Memory(tensors, shapes, {p.name for p in kernel.interface.parameters if p.is_packed})
     auditor = _Auditor(kernel, memory)
     run_reference(kernel, {**arguments, **memory.tensors}, sizes, auditor.observe)
     auditor.unwritten.finish()

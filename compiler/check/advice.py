@@ -14,7 +14,7 @@ _OTHER_SPELLINGS = {
     **{"minimum": "min", "maximum": "max", "absolute": "abs", "fabs": "abs", "conjugate": "conj"},
     **{"cat": "join", "concat": "join", "concatenate": "join", "swish": "silu", "cdiv": "ceildiv"},
 }
-_SOME_OTHER_TYPE = re.compile(r"[a-z]+(1|2|4|6|8|16|32|64|128|256)(\D\w*)?")  # such as `tf32`, `i4` or `f8e4m3`
+_SOME_OTHER_TYPE = re.compile(r"[a-z]+(1|2|4|6|8|16|32|64|128|256)(\D\w*)?")  # such as `tf32`, `i2` or `f8e4m3`
 _PRODUCT_TYPES = (Element.F16, Element.BF16, Element.F32, Element.F64)
 
 

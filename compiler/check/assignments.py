@@ -69,6 +69,9 @@ def _into(node: syntax.Read, updated: Buffer, expressions: Expressions, frame: F
     buffer, variables = _writable(node, expressions.names), expressions.positions.variables
     if buffer is updated:
         raise CompileError(f"`{node.name}` is being updated, so it cannot also take the old values", node.name_span)
+    if buffer.type.is_narrow:
+        hint = f"keep them as {updated.type}, and convert those with `copy`"
+        raise CompileError(f"`{node.name}` is {buffer.type}, which cannot take old values; {hint}", node.name_span)
     if updated.type.is_complex and not buffer.type.is_complex:
         raise CompileError(f"the old value is a {updated.type}, which cannot be converted to {buffer.type}", node.span)
     view, used = expressions.view(node, buffer, context), set(map(variables.by_use.get, _reads(node)))

@@ -2,21 +2,24 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 from tilekernel.compiler.check.blocks import Blocks
 from tilekernel.compiler.check.facts import Facts
+from tilekernel.compiler.check.layouts import as_passed, encoding_of, in_digits, layout_of
 from tilekernel.compiler.check.namespace import NUMBERS, Namespace
 from tilekernel.compiler.check.outline import Buffer
 from tilekernel.compiler.check.report import Report
 from tilekernel.compiler.check.scalars import Scalars
 from tilekernel.compiler.check.usage import with_usage
-from tilekernel.compiler.program import Kernel
+from tilekernel.compiler.program import Kernel, transformed
+from tilekernel.core.elements import Element
 from tilekernel.core.errors import CompileError
-from tilekernel.core.index import Index, symbol
-from tilekernel.core.records import Interface, Parameter
+from tilekernel.core.index import Index, at_least, symbol
+from tilekernel.core.records import Encoding, Interface, Parameter
 from tilekernel.core.schedule import Schedule
-from tilekernel.core.statements import IndexValue, Scalar
+from tilekernel.core.statements import Convert, IndexValue, Scalar
 from tilekernel.grammar import limits, syntax
 
 _MODES: dict[str | None, Literal["in", "out", "inout"]] = {None: "in", "out": "out", "inout": "inout"}
@@ -31,8 +34,11 @@ def check_kernel(node: syntax.Kernel, constants: Namespace, overrides: Schedule,
     body = Blocks(names, facts, overrides, report).kernel_body(node.body)
     report.raise_if_any()
     requirements = tuple(facts.requirements.values())
-    interface = Interface(node.name.text, with_usage(parameters, body, facts), sizes, requirements, tuple(facts.bounds))
-    return Kernel(interface, body, node.span)
+    passed = tuple(map(as_passed, with_usage(parameters, body, facts)))
+    written = (each for each in node.parameters if isinstance(each, syntax.Parameter))
+    if layouts := {each.name: layout for each in written if (layout := layout_of(each, names))}:
+        body = transformed(body, partial(in_digits, layouts=layouts))
+    return Kernel(Interface(node.name.text, passed, sizes, requirements, tuple(facts.bounds)), body, node.span)
 
 
 def _signature(
@@ -51,7 +57,9 @@ def _signature(
             names.unique(node.name)
             if node.mode and node.shape is None:
                 raise CompileError(f"a scalar cannot be `{node.mode}`; give `{node.name}` the shape `[]`", node.span)
-            if parameter:
+            if parameter and parameter.type.is_narrow and node.shape is None:
+                declared[node] = _narrow_scalar(node, parameter, names, facts)
+            elif parameter:
                 declared[node] = parameter
                 if node.shape is None:
                     names.define(node.name, Scalar(node.name, parameter.type))
@@ -66,9 +74,22 @@ def _signature(
         if node.shape is not None:
             with report.recovering():
                 shape = _shape(node, node.shape, tensors, names, facts)
-                declared[node] = replace(parameter, shape=shape)
                 names.define(node.name, Buffer(node.name, parameter.type, shape, parameter.mode))
+                encoding = encoding_of(node, parameter.type, shape, layout_of(node, names), facts)
+                declared[node] = replace(parameter, shape=shape, encoding=encoding)
     return list(declared.values()), sizes
+
+
+def _narrow_scalar(node: syntax.Parameter, parameter: Parameter, names: Namespace, facts: Facts) -> Parameter:
+    name, element = node.name, parameter.type
+    passed = Element.F64 if element.is_float else Element.I32
+    names.define(name, Convert(Scalar(name, passed), element))
+    if element.is_integer:
+        low, high = element.integers[0], element.integers[-1]
+        fits = at_least(symbol(name), low) * at_least(high, symbol(name))
+        facts.add_integer(name, passed, at_launch=True)
+        facts.require(fits, f"`{name}: {element}` takes an integer from {low} to {high}", node.span)
+    return replace(parameter, type=passed, encoding=Encoding(element, (), ()))
 
 
 def _names_in(shape: tuple[syntax.Expr, ...]) -> Iterator[syntax.Read]:

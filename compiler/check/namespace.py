@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from tilekernel.compiler.check import advice
 from tilekernel.compiler.check.arithmetic import Value
-from tilekernel.compiler.check.outline import Buffer, Kind, Meaning, Outline, Symbol
+from tilekernel.compiler.check.outline import Buffer, Kind, Meaning, NamedLayout, Outline, Symbol
 from tilekernel.core.elements import Element
 from tilekernel.core.errors import CompileError, Span
 from tilekernel.core.spelling import suggestion
@@ -29,6 +29,8 @@ class Namespace:
         self._own: dict[str, Symbol] = {}
         self._visible = ChainMap(self._own, outer._own if outer else {})
         self._file = outer or self
+        # Their names stand only after `as`, and so clash with no others. `None` is for one that was wrong.
+        self.layouts: dict[str, NamedLayout | None] = outer.layouts if outer else {}
         self._declared: set[str] = set()
         self._axes: set[str] = set()
         self._serial: Counter[str] = Counter()

@@ -10,7 +10,17 @@ from tilekernel.core.index import Index
 from tilekernel.grammar import syntax
 
 Kind = Literal[
-    "kernel", "constant", "function", "argument", "parameter", "size", "tile", "let", "loop variable", "index variable"
+    "kernel",
+    "constant",
+    "function",
+    "argument",
+    "parameter",
+    "size",
+    "tile",
+    "let",
+    "loop variable",
+    "index variable",
+    "layout",
 ]
 
 
@@ -26,6 +36,28 @@ class Buffer:
     @property
     def is_writable(self) -> bool:
         return self.kind in ("out", "inout", "lds", "reg")
+
+
+@dataclass(frozen=True)
+class Digit:
+    """`position % high // low`, of the position on one of a layout's axes. The slowest of an axis has no `high`."""
+
+    axis: int
+    low: int
+    high: int | None
+
+    def of(self, position: Index) -> Index:
+        return (position % self.high if self.high else position) // self.low
+
+    def length(self, whole: Index) -> Index:
+        return Index.of(self.high or whole) // self.low
+
+
+@dataclass(frozen=True)
+class NamedLayout:
+    name: str
+    rank: int
+    digits: tuple[Digit, ...]  # the slowest first
 
 
 # `None` stands for a name whose declaration was wrong.

@@ -8,23 +8,32 @@ from tilekernel.core.errors import CompileError, Span
 from tilekernel.core.index import symbol
 from tilekernel.core.statements import Apply, Axis, Constant, Convert, Dot, Expr, IndexValue, Reduce
 
-_SUM_TYPES = {
-    **{element: Element.F32 for element in Element if element.is_float},
-    Element.F64: Element.F64,
-    Element.C64: Element.C64,
-    Element.C128: Element.C128,
-    Element.I8: Element.I32,
-}
+_WIDER_FLOATS = (Element.F16, Element.BF16, Element.F32, Element.F64)
 
 
 def product(lhs: Value, rhs: Value, axes: tuple[Axis, ...], span: Span) -> Dot:
-    left, right = type_of(lhs), type_of(rhs)
-    if left is not right and not (left.is_fp8 and right.is_fp8):
-        message = f"a product's operands must have one type, but are {left} and {right}"
-        raise CompileError(message + advice.for_product_operands((left, right)), span)
-    if left not in _SUM_TYPES:
-        raise CompileError(f"a product's operands must be floating, complex or i8, but are {left}", span)
-    return Dot(converted(lhs, left, span), converted(rhs, right, span), axes, _SUM_TYPES[left])
+    left, right = operand_types(type_of(lhs), type_of(rhs), span)
+    total = Element.I32 if left.is_integer else left if left.bits > 32 else Element.F32
+    return Dot(converted(lhs, left, span), converted(rhs, right, span), axes, total)
+
+
+def operand_types(left: Element, right: Element, span: Span) -> tuple[Element, Element]:
+    """The types that a product multiplies in: one that holds both operands exactly, or their own two of fp8."""
+    both = left, right
+    if left.is_fp8 and right.is_fp8:
+        return both
+    widest_integer = 8 if left.is_integer and right.is_integer else 16
+    if any(each is Element.BOOL or (each.is_integer and each.bits > widest_integer) for each in both):
+        rule = "a product takes integers of up to 8 bits, or up to 16 beside a floating-point operand"
+        raise CompileError(f"{rule}, but these are {left} and {right}{advice.for_product_operands(both)}", span)
+    if widest_integer == 8:
+        wide = Element.I32 if Element.U8 in both else Element.I8
+    elif left.is_complex or right.is_complex:
+        wide = Element.C128 if Element.F64 in (left.part, right.part) else Element.C64
+    else:
+        own = [each for each in both if each.is_float and not each.is_narrow]
+        wide = next(each for each in (*own, *_WIDER_FLOATS) if all(advice.holds(each, other) for other in both))
+    return wide, wide
 
 
 def reduction(name: str, value: Value, axes: tuple[Axis, ...], span: Span, widths: Widths) -> Expr:

@@ -17,6 +17,8 @@ def fit_schedule(statement: Statement, place: Place, target_kind: str, settings:
     for key in ("split", "cluster"):
         if key in settings.values and not multiplies:
             _refuse_unless_overriding(key, f"`{key}` belongs on {KEYS[key].places_in_words}", settings)
+    if "precision" in settings.values and not any(isinstance(node, Dot) for node in statement.nodes()):
+        _refuse_unless_overriding("precision", "`precision` belongs on a statement with a product", settings)
     if "tile" in settings.values:
         _fit_tile(statement, multiplies, settings)
     if "reduce" in settings.values:
@@ -98,8 +100,8 @@ def _check_blockwise(statement: Statement, settings: Settings, block: int | None
         raise settings.error("threads", f"`threads` = {list(threads)} needs {math.prod(threads)} threads, but {limit}")
     reads = [node for node in walk(statement.value) if isinstance(node, Access)]
     if axes:
-        _check_width("read", max((read.type.whole_bytes for read in reads), default=1), axes[-1], axes, settings)
-        _check_width("write", statement.target.type.whole_bytes, statement.axes[-1], axes, settings)
+        _check_width("read", max((read.type.nbytes(1) for read in reads), default=1), axes[-1], axes, settings)
+        _check_width("write", statement.target.type.nbytes(1), statement.axes[-1], axes, settings)
 
 
 def _check_width(key: str, element_size: int, along: Axis, axes: tuple[Axis, ...], settings: Settings) -> None:

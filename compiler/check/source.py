@@ -9,6 +9,7 @@ from tilekernel.compiler.check.arithmetic import Value, converted, type_of
 from tilekernel.compiler.check.facts import Facts
 from tilekernel.compiler.check.functions import check_function
 from tilekernel.compiler.check.kernels import check_kernel
+from tilekernel.compiler.check.layouts import check_layout
 from tilekernel.compiler.check.literals import Number
 from tilekernel.compiler.check.namespace import TYPES, Namespace
 from tilekernel.compiler.check.outline import Outline, Symbol
@@ -93,6 +94,8 @@ def _constants(
         elif isinstance(node, syntax.Broken):
             if node.keyword in ("const", "fn"):
                 constants.declare_guesses(node.declared[:1], "constant" if node.keyword == "const" else "function")
+            elif node.keyword == "layout":
+                constants.layouts |= dict.fromkeys(word.text for word in node.declared[:1])
             report.add(CompileError([]))
     for node in source:
         if isinstance(node, syntax.Function) and constants.peek(node.name.text) is node:
@@ -101,7 +104,19 @@ def _constants(
             except CompileError as error:
                 constants.define(node.name.text, None)
                 report.add(error)
+    for layout in (node for node in source if isinstance(node, syntax.Layout)):
+        with report.recovering():
+            _declare_layout(layout, constants)
     return constants
+
+
+def _declare_layout(node: syntax.Layout, constants: Namespace) -> None:
+    name = node.name.text
+    if name in constants.layouts:
+        raise CompileError(f"there is already a layout `{name}`", node.name.span)
+    constants.outline.symbols.append(Symbol(name, "layout", node.name.span, node.name.span))
+    constants.layouts[name] = None
+    constants.layouts[name] = check_layout(node, constants)
 
 
 def _constant(name: str, node: syntax.Expr | syntax.Table, constants: Namespace) -> Element | Table | Value:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tilekernel.compiler.reference.buffers import store
 from tilekernel.compiler.reference.evaluation import Array, Points, State, ranges_of
 from tilekernel.core.conversion import convert
 from tilekernel.core.elements import Element
@@ -40,7 +41,7 @@ def assign(statement: Statement, state: State) -> None:
         elif statement.combine:
             _accumulate(target, at, values, _COMBINE[statement.combine], statement.target.type)
         else:
-            target[at] = values
+            store(target, at, values)
 
 
 def _boxes(statement: Statement, state: State) -> list[dict[str, range]]:

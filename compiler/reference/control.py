@@ -8,6 +8,7 @@ import numpy as np
 
 from tilekernel.compiler.program import Definition, For, Grid, If, Kernel, Let, Range, Tile, TileNode
 from tilekernel.compiler.reference.assignment import assign
+from tilekernel.compiler.reference.buffers import as_accessed
 from tilekernel.compiler.reference.evaluation import Points, State
 from tilekernel.core.conversion import convert_number
 from tilekernel.core.index import Index
@@ -31,7 +32,7 @@ def run_reference(
                 value = convert_number(arguments[parameter.name], parameter.type)
                 state.set_scalar(parameter.name, value, parameter.type)
             else:
-                state.buffers[parameter.name] = np.atleast_1d(arguments[parameter.name])
+                state.buffers[parameter.name] = np.atleast_1d(as_accessed(parameter, arguments, sizes))
         state.at_launch = {name: int(value) for name, value in state.symbols.items()}
         _run(kernel.body, state, observe)
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tilekernel.compiler.reference.buffers import load, shape_of
 from tilekernel.compiler.reference.operators import apply_operator
 from tilekernel.core.conversion import convert
 from tilekernel.core.elements import Element
@@ -170,8 +171,9 @@ class Points:
         if not buffer.size:
             return zero, inside
         # A piece of a join is evaluated where it is not chosen too, and there its positions mean nothing.
-        at = tuple(np.minimum(np.maximum(self.index(p), 0), length - 1) for p, length in zip(access.at, buffer.shape))
-        values = buffer[tuple(position[None] for position in at)][0, ...]  # an array even if it has no axes
+        lengths = zip(access.at, shape_of(buffer, access.type))
+        at = tuple(np.minimum(np.maximum(self.index(p), 0), length - 1)[None] for p, length in lengths)
+        values = load(buffer, at, access.type)[0, ...]  # an array even if it has no axes
         return values if inside.all() else np.where(inside, values, zero), inside
 
     def _join(self, node: Join) -> tuple[Array, Array]:

@@ -27,7 +27,7 @@ def element_type(element: Element) -> Type:
 
 @cache
 def _elements() -> dict[Type, Element]:
-    return {element_type(element): element for element in Element}
+    return {element_type(element): element for element in Element if not element.is_narrow}
 
 
 def element_of(kind: Type) -> Element:

@@ -44,6 +44,7 @@ class Tensor(Op, within=Within.KERNEL | Within.GRID):
     misalignment: Index  # in elements; see `core.launch_facts`
     volatile: bool = False  # a launch that reads it may write its memory under another name
     local: bool = False  # a value between statements, which has no storage until a planner decides where it lives
+    packed: bool = False  # memory holds only each byte's low nibble, two to a byte. A `tk.address` counts the pairs
 
     @staticmethod
     def dense(name: str, element: Element, shape: Sequence[IndexLike], local: bool = False) -> "Tensor":
@@ -61,6 +62,13 @@ class Tensor(Op, within=Within.KERNEL | Within.GRID):
         require(not self.local or site.stages & Stage.BEFORE_THREADS, "a local one must have storage by now")
         require(len(self.strides) == len(self.shape), "it must have a stride for each axis")
         site.declare(self.name, Storage(self.space, self.element, self.shape))
+
+    def as_bytes(self) -> "Tensor":
+        """The memory of a packed tensor as a plain one. Any other is itself."""
+        if not self.packed:
+            return self
+        shape, strides = (*self.shape[:-1], self.shape[-1] // 2), (*(s // 2 for s in self.strides[:-1]), Index.of(1))
+        return Tensor(self.name, Element.U8, shape, strides, self.misalignment // 2, self.volatile)
 
     def offset(self, at: tuple[Index, ...]) -> Index:
         return total(position * stride for position, stride in zip(at, self.strides))

@@ -83,6 +83,8 @@ class Target:
     preloaded_dwords: int = 0  # of kernel arguments, handed to a wave in scalar registers
     unaligned_access: bool = True  # a global vector access needs only its element's alignment
     fp8_types: tuple[Element, ...] = ()  # that it has instructions to convert to and from
+    packs_fp4: bool = False  # it has an instruction that converts f32s to f4e2m1fn
+    unpacks_fp4: bool = False  # and one for the way back, which needs no other lane to be active
     rounds_to_bf16: bool = False  # by an instruction
     extremes_keep_nan: bool = False  # it has an f32 `min` and `max` that pass NaN on
     max_block: int = 1024

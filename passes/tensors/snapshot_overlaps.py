@@ -74,7 +74,11 @@ def _protect(
         source, destination = _region(unit, read, axes), _region(unit, target, statement.axes)
         in_step = source is not None and destination is not None and once and read not in summed
         if whole_tensors and read.at == target.at and read not in summed:
-            source, destination, in_step = None, None, once
+            source, destination, in_step = (
+                None,
+                None,
+                once and unit.tensor(read.buffer).packed == unit.tensor(target.buffer).packed,
+            )
         name, tensor = unit.fresh(read.buffer), unit.tensor(read.buffer)
         regions = source or _whole(tensor), destination or _whole(unit.tensor(target.buffer))
         with before(step):
@@ -90,11 +94,14 @@ def _protect(
 
 
 def _whole(tensor: ops.Tensor) -> Region:
-    return Region(tensor.name, Index.of(0), tensor.shape, tensor.strides)
+    array = tensor.as_bytes()
+    return Region(array.name, Index.of(0), array.shape, array.strides)
 
 
 def _region(unit: Unit, access: st.Access, axes: tuple[st.Axis, ...]) -> Region | None:
     """`None` unless the access is a strided view that the host can work out."""
+    if unit.tensor(access.buffer).packed:
+        return None
     offset = unit.tensor(access.buffer).offset(access.at)
     start = offset.substitute({axis.name: 0 for axis in axes})
     strides = tuple(slope for axis in axes if (slope := offset.coefficient(axis.name)) is not None)

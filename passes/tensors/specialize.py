@@ -17,6 +17,7 @@ _FEW_PIECES = 8
 
 
 def run(unit: Unit) -> None:
+    _make_packed_dense(unit)
     tensors = [ops.Tensor.of(operation) for operation in ops.Tensor.within(unit.kernel)]
     values: dict[str, Index] = {}
     for tensor in tensors:
@@ -81,12 +82,23 @@ def _sizes_of_one(unit: Unit, generic: list[str]) -> dict[str, Index]:
     return {name: Index.of(1) for name in sizes if unit.holds(equal(symbol(name), 1))}
 
 
+def _make_packed_dense(unit: Unit) -> None:
+    """Its strides are twice a launch's, and so no symbols that a formula could take the place of."""
+    for tensor in map(ops.Tensor.of, ops.Tensor.within(unit.kernel)):
+        if tensor.packed and unit.holds(*map(equal, tensor.strides, row_major := _row_major(tensor))):
+            unit.update_buffer(tensor.name, strides=row_major)
+
+
+def _row_major(tensor: ops.Tensor) -> tuple[Index, ...]:
+    return tuple(product(tensor.shape[axis + 1 :]) for axis in range(len(tensor.shape)))
+
+
 def _known_strides(unit: Unit, tensor: ops.Tensor) -> dict[str, Index]:
     if unit.example is None:
         return {}
     known: dict[str, Index] = {}
     dense = [Index.of(1)]  # the strides that would continue an axis already seen, the latest last
-    row_major = [product(tensor.shape[axis + 1 :]) for axis in range(len(tensor.shape))]
+    row_major = _row_major(tensor)
     if unit.holds(*map(equal, tensor.strides, row_major)):
         return {str(stride): value for stride, value in zip(tensor.strides, row_major) if stride.atom}
     for axis in sorted(range(len(tensor.shape)), key=lambda k: (abs(unit.hint(tensor.strides[k]) or 0), -k)):

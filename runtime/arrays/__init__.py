@@ -35,13 +35,13 @@ def library_of(kind: type) -> Library | None:
     return _library("dlpack", "DlpackLibrary") if hasattr(kind, "__dlpack__") else None
 
 
-def describe(name: str, value: Any) -> tuple[Library, Layout]:
+def describe(name: str, value: Any, is_fp4: bool = False) -> tuple[Library, Layout]:
     """`name` is what an error calls the value."""
     library = library_of(type(value))
     if library is None or isinstance(value, np.generic):
         raise LaunchError(f"{name} must be an array (NumPy, or any with DLPack), not {type(value).__name__}")
     try:
-        layout = library.layout(value)
+        layout = library.fp4_layout(value) if is_fp4 else library.layout(value)
         library.inspect(value)
     except UnusableArray as reason:
         raise LaunchError(f"{name} {reason}") from None

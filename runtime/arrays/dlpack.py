@@ -42,8 +42,19 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 
 _READ_ONLY, _COPIED = 1, 2
 _KIND_CODES = {"signed": 0, "unsigned": 1, "float": 2, "complex": 5, "bool": 6}
-_OWN_CODES = {Element.BF16: 4, Element.F8E4M3FN: 10, Element.F8E4M3FNUZ: 11, Element.F8E5M2: 12, Element.F8E5M2FNUZ: 13}
-_ELEMENTS = {(_OWN_CODES.get(element, _KIND_CODES[element.kind]), element.bits): element for element in Element}
+_OWN_CODES = {
+    Element.BF16: 4,
+    Element.F8E4M3FN: 10,
+    Element.F8E4M3FNUZ: 11,
+    Element.F8E5M2: 12,
+    Element.F8E5M2FNUZ: 13,
+    Element.F8E8M0FNU: 14,
+}
+_ELEMENTS = {
+    (_OWN_CODES.get(element, _KIND_CODES[element.kind]), element.bits): element
+    for element in Element
+    if not element.is_packed
+}
 
 # For each DLDeviceType: the driver, and what DLPack calls its default stream. Types 3 and 11 are pinned host memory.
 _DEVICE_TYPES = {1: (None, None), 3: (None, None), 11: (None, None), 2: ("cuda", 1), 13: ("cuda", 1), 10: ("hip", 0)}

@@ -47,6 +47,15 @@ class Layout:
             dense = normal[axis] * shape[axis]
         return Layout(element, tuple(shape), tuple(normal), place, writable)
 
+    def as_bytes(self) -> "Layout":
+        """The same memory as u8, if the last axis is dense."""
+        shape, strides = (*self.shape[:-1], self.element.nbytes(self.shape[-1])), (*self.byte_strides[:-1], 1)
+        return Layout.of(Element.U8, shape, strides, self.place, self.writable)
+
+    def ends_dense(self, count: int) -> bool:
+        """Whether the last `count` axes are dense and row-major."""
+        return self.strides[-count:] == Layout.of(self.element, self.shape).strides[-count:]
+
     @property
     def count(self) -> int:
         return math.prod(self.shape)
@@ -76,6 +85,10 @@ class Library(ABC):
 
     @abstractmethod
     def layout(self, array: Any) -> Layout: ...
+
+    def fp4_layout(self, array: Any) -> Layout:
+        """As `layout`, for a tensor of f4e2m1fn. The library's own type for pairs of those counts as u8."""
+        return self.layout(array)
 
     @abstractmethod
     def allocator(self, layout: Layout, like: Any) -> Callable[[], tuple[Any, int]]:
@@ -118,6 +131,11 @@ def element_named(name: str) -> Element:
     """By the name that array libraries share: `float16`, `float8_e5m2`."""
     if name not in _ELEMENTS:
         raise UnusableArray(f"holds {name}, which is no type of the language")
+    if _ELEMENTS[name].is_packed:
+        raise UnusableArray(
+            f"holds one {name} in each byte, and kernels take two: with c its codes as uint8, such as "
+            "x.view(np.uint8) & 15, pass c[..., 0::2] | c[..., 1::2] << 4"
+        )
     return _ELEMENTS[name]
 
 

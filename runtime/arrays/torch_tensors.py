@@ -43,6 +43,9 @@ class TorchLibrary(Library):
         element = element_named(str(array.dtype).removeprefix("torch."))
         return Layout.of(element, array.shape, array.stride(), place)
 
+    def fp4_layout(self, array: Any) -> Layout:
+        return self.layout(array.view(torch.uint8) if str(array.dtype) == "torch.float4_e2m1fn_x2" else array)
+
     def check_memory(self, array: Any, layout: Layout) -> None:
         _check_is_plain(array)
         held, needed = array.untyped_storage().nbytes(), array.storage_offset() * array.itemsize + layout.span[1]

@@ -10,6 +10,7 @@ import pytest
 
 from conformance.fusion_cases import fusion
 from conformance.harness import TYPES, Case, noise, rng, whole
+from conformance.narrow_cases import narrow
 
 F16, BF16, F32 = np.float16, ml_dtypes.bfloat16, np.float32
 
@@ -185,7 +186,7 @@ def atomics():
 
 
 GROUPS = {group.__name__: group for group in (core, movement, gemm, atomics)}
-ALL_GROUPS = GROUPS | {"fusion": fusion}  # which takes too long to run whole on every simulated chip
+ALL_GROUPS = GROUPS | {"fusion": fusion, "narrow": narrow}  # which take too long to run whole on every simulated chip
 
 
 def source_of(group):

@@ -13,7 +13,8 @@ TYPES = {
     "f16": np.float16, "bf16": ml_dtypes.bfloat16, "f32": np.float32, "f64": np.float64,
     "f8e4m3fn": ml_dtypes.float8_e4m3fn, "f8e5m2": ml_dtypes.float8_e5m2,
     "f8e4m3fnuz": ml_dtypes.float8_e4m3fnuz, "f8e5m2fnuz": ml_dtypes.float8_e5m2fnuz,
-    "c64": np.complex64, "c128": np.complex128,
+    "f8e8m0fnu": ml_dtypes.float8_e8m0fnu, "f4e2m1fn": ml_dtypes.float4_e2m1fn,
+    "i4": ml_dtypes.int4, "u4": ml_dtypes.uint4, "c64": np.complex64, "c128": np.complex128,
 }  # fmt: skip
 GUARD = 64
 SENTINEL = 0x5A
@@ -60,6 +61,14 @@ def close(got: np.ndarray, want: np.ndarray, tolerance: float) -> bool:
     wide = want.astype(np.float64)
     slack = tolerance * np.abs(wide[np.isfinite(wide)]).max(initial=0)
     return np.allclose(got.astype(np.float64), wide, float(ml_dtypes.finfo(want.dtype).eps), slack, equal_nan=True)
+
+
+def packed(values: np.ndarray) -> np.ndarray:
+    """A 4-bit array as a kernel takes it. Any other is returned as it is."""
+    if values.dtype not in (TYPES["f4e2m1fn"], TYPES["i4"], TYPES["u4"]):
+        return values
+    codes = np.ascontiguousarray(values).view(np.uint8) & 15
+    return codes[..., 0::2] | codes[..., 1::2] << 4
 
 
 def check(module: Any, case: Case) -> str | None:

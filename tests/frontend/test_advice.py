@@ -32,12 +32,13 @@ def test_a_conversion_for_a_product_keeps_every_value():
         if wide := advised_type(message_for("gemm c = a @ b", head)):
             advised[str(left), str(right)] = wide
             assert not message_for(f"gemm c = {wide}(a) @ {wide}(b)", head)
-    for narrow, wide in {(narrow, wide) for pair, wide in advised.items() for narrow in pair}:
+    for narrow, wide in {
+        (narrow, wide) for pair, wide in advised.items() for narrow in pair if Element(narrow).bits > 4
+    }:
         values = edge_values(Element(narrow))
         got = run(f"kernel k(x: {narrow}[N], out y: f64[N]) {{ copy y = {wide}(x) }}", x=values)
         assert all(a == b or a != a for a, b in zip(values.tolist(), got.tolist())), (narrow, wide)
-    assert {advised["i8", "f16"], advised["f16", "f8e5m2fnuz"]} == {"f16"}
-    assert (advised["f16", "bf16"], advised["i8", "u8"], advised["i32", "f32"]) == ("f32", "f64", "f64")
+    assert (advised["bool", "f16"], advised["i8", "i16"], advised["i32", "f32"]) == ("f16", "f64", "f64")
     assert not any("i64" in pair or "c64" in pair for pair in advised)
 
 
@@ -58,7 +59,7 @@ def test_a_conversion_for_a_literal_holds_both_operands(element, literal, wide):
 @pytest.mark.parametrize(
     ("written", "meant"),
     [
-        *((name, None) for name in ("log10", "log1p", "expm1", "tan", "atanh", "elu", "selu", "fmin", "sqr", "i4")),
+        *((name, None) for name in ("log10", "log1p", "expm1", "tan", "atanh", "elu", "selu", "fmin", "sqr", "i2")),
         *[("rleu", "relu"), ("Exp", "exp"), ("maximum", "max"), ("float16", "f16"), ("fp32", "f32")],
     ],
 )

@@ -199,10 +199,12 @@ def test_wrong_python_values(options, message):
 
 
 def test_a_define_refuses_only_the_kernels_that_cannot_take_it():
-    program = check_source(CORE, "core.tk", defines={"T": "u8"})
+    program = check_source(CORE, "core.tk", defines={"T": "i32"})
     assert "transpose" in program.kernels
     assert list(program.refused) == ["matmul", "linear", "tile_matmul"]
-    assert "but are u8\n  gemm c = a @ b" in str(program.refused["matmul"])
+    assert "but these are i32 and i32; convert both, as in `f64(...)`\n  gemm c = a @ b" in str(
+        program.refused["matmul"]
+    )
 
 
 def test_an_override_refuses_only_the_kernels_that_cannot_take_it():
@@ -213,4 +215,4 @@ def test_an_override_refuses_only_the_kernels_that_cannot_take_it():
 
 def test_a_kernel_that_is_wrong_anyway_fails_the_file():
     with pytest.raises(CompileError, match="`x` is not declared"):
-        check_source(CORE + "kernel f(out a: T[N]) { copy a = x }", "core.tk", defines={"T": "u8"})
+        check_source(CORE + "kernel f(out a: T[N]) { copy a = x }", "core.tk", defines={"T": "i32"})

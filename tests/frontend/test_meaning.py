@@ -84,7 +84,9 @@ def test_indices_as_values(expression, want):
     assert got.tolist() == [want(i) for i in range(9)]
 
 
-@pytest.mark.parametrize("target", [e for e in Element if e.is_float and e.bits < 32], ids=str)
+@pytest.mark.parametrize(
+    "target", [e for e in Element if e.is_float and e.bits < 32 and e is not Element.F8E8M0FNU], ids=str
+)
 def test_conversion_rounds_once(target):
     step = float(ml_dtypes.finfo(target.dtype).eps)
     tie = 1 + step / 2

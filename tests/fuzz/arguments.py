@@ -58,13 +58,18 @@ class Arguments:
         for parameter in (p for p in interface.parameters if p.shape is not None):
             name, dtype, role = parameter.name, parameter.type.dtype, roles.get(parameter.name)
             shape = [extent.evaluate(draw.numbers) for extent in parameter.shape]
-            view, nbytes = _view(draw.layouts[name], shape, dtype)
-            arena = f"{parameter.type} {role}" if draw.aliased and role in (None, "shared") else name
+            view, nbytes = _view(draw.layouts[name], shape, dtype, parameter.dense_axes)
+            arena = f"{parameter.declared_type} {role}" if draw.aliased and role in (None, "shared") else name
+            role = "nibbles" if parameter.is_packed and role in (None, "shared") else role
             needs[arena] = dtype, role, max(nbytes, needs.get(arena, (0,))[-1])
             self.views[name] = arena, view
         for arena, (dtype, role, nbytes) in needs.items():
             count, low = nbytes // dtype.itemsize, 0 if dtype.kind in "ub" else -3
-            if role == "distinct":
+            if role == "nibbles":
+                numbers = values.integers(256, size=count)
+            elif dtype.name == "float8_e8m0fnu":
+                numbers = 2.0 ** values.integers(-1, 4, count)
+            elif role == "distinct":
                 numbers = values.permutation(count) - 2
             else:
                 numbers = values.integers(
@@ -82,7 +87,19 @@ class Arguments:
         return arenas, tensors | self.draw.numbers | {"s": float(self.draw.numbers["k"] % 2)}
 
 
-def _view(seed, shape, dtype):
+def _view(seed, shape, dtype, dense_axes):
+    if seed and dense_axes:
+        rng, block = random.Random(seed), math.prod(shape[-dense_axes:])
+        rows, pitch, start = (
+            math.prod(shape[:-dense_axes]),
+            block + rng.choice([0, 0, 1, 16]),
+            rng.choice([0, 1, 3, 16]),
+        )
+
+        def view(arena):
+            return arena.view(dtype)[start : start + rows * pitch].reshape(rows, pitch)[:, :block].reshape(shape)
+
+        return view, (start + rows * pitch + 8) * dtype.itemsize
     if seed:
         return random_view(random.Random(seed), shape, dtype)
     count = math.prod(shape)

@@ -20,6 +20,7 @@ class Buffer:
     type: str
     shape: list[str]
     writable: bool = False
+    layout: str = ""  # such as ` as NAME`
 
 
 def formula(text):
@@ -35,6 +36,7 @@ class Expressions:
         self.rng = rng
         self.types = [rng.choice(rng.choice([_COMMON, REALS])) for _ in range(rng.choice([1, 1, 2, 3]))]
         self.parameters = []  # the tensors
+        self.layouts = []  # their declarations
         self.roles = {}  # of those that hold positions, or that must keep their small values
         self.buffers = []  # what a statement may read here
         self.integers = ["k"]  # small numbers that are known here

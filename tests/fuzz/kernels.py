@@ -5,6 +5,7 @@ import random
 from dataclasses import dataclass
 
 from fuzz.expressions import Buffer, Expressions, formula
+from fuzz.narrow import Narrow
 from fuzz.reductions import DECLARATIONS, Reductions
 
 _SUMS = {"f16": "f32", "bf16": "f32", "f32": "f32", "f64": "f64", "i8": "i32", "f8e4m3fn": "f32", "f8e5m2fnuz": "f32"}
@@ -29,8 +30,11 @@ def random_kernel(seed, engines, height):
     """`height` is one of `HEIGHTS`."""
     writer = HEIGHTS[height](random.Random(seed), engines)
     body = "\n".join(f"  {line}" for line in writer.body())
-    parameters = [f"{'inout ' * b.writable}{b.text}: {b.type}[{', '.join(b.shape)}]" for b in writer.parameters]
-    source = f"{DECLARATIONS}kernel fuzzed({', '.join(parameters)}, k: i32, s: f32) {{\n{body}\n}}\n"
+    parameters = [
+        f"{'inout ' * b.writable}{b.text}: {b.type}[{', '.join(b.shape)}]{b.layout}" for b in writer.parameters
+    ]
+    declarations = "".join([DECLARATIONS, *writer.layouts])
+    source = f"{declarations}kernel fuzzed({', '.join(parameters)}, k: i32, s: f32) {{\n{body}\n}}\n"
     return RandomKernel(source, writer.roles, writer.may_alias, writer.most_elements, writer.shape)
 
 
@@ -334,3 +338,4 @@ HEIGHTS = {
     "fused tensors": _FusedTensorKernel,
     "fused tiles": _FusedTileKernel,
 }
+HEIGHTS |= {f"narrow {name}": type("Narrow", (Narrow, writer), {}) for name, writer in HEIGHTS.items()}

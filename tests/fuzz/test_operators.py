@@ -18,14 +18,15 @@ _ORDERED = ["a < b", "a <= b", "a > b", "a >= b", "min(a, b)", "max(a, b)", "rel
 _ORDERED += ["round(a)", "floor(a)", "ceil(a)", "clip(a, 1, b)"]
 _BITS = ["a & b", "a | b", "a ^ b", "~a", "a << b", "a >> b", "ceildiv(a, b)", "a // 7", "a % 8", "a >> 70"]
 _BITS += ["pow(a, b)", "pow(a, 13)"]
+_UNPACKED = [element for element in Element if not element.is_packed]
 _FUNCTIONS = ["sqrt(a)", "exp(a)", "log(a)", "tanh(a)"]
 
 
 def edge_values(element):
     if element is Element.BOOL:
         return np.array([False, True])
-    if element.bits == 8:
-        return np.arange(256, dtype=np.uint8).view(element.dtype)
+    if element.bits <= 8:
+        return np.arange(1 << element.bits, dtype=np.uint8).view(element.dtype)
     if element.is_integer:
         # The last few lie just past a tie of f16, bf16 or f32, which rounding twice gets wrong.
         numbers = [0, 1, 2, 3, 7, 31, 32, 33, 63, 64, 65, 127, 128, 255, 256, 465, 65519, 65520, 2**31 - 1, 2**31]
@@ -130,9 +131,9 @@ def test_operators(one_device, name):
     assert not problems, "\n".join(problems)
 
 
-@pytest.mark.parametrize("element", list(Element), ids=str)
+@pytest.mark.parametrize("element", _UNPACKED, ids=str)
 def test_conversions(one_device, element):
-    targets, a = [each for each in Element if each.is_complex or not element.is_complex], edge_values(element)
+    targets, a = [each for each in _UNPACKED if each.is_complex or not element.is_complex], edge_values(element)
     source = f"""kernel edges(a: {element}[N], {", ".join(f"inout to_{each}: {each}[N]" for each in targets)}) {{
       grid i in 0:N:64 with block = 64 {{ {" ".join(f"copy to_{each}[i:+64] = a[i:+64]" for each in targets)} }} }}"""
     got, want = run_both(source, one_device, a=a, **{f"to_{each}": np.zeros(len(a), each.dtype) for each in targets})

@@ -32,3 +32,7 @@ def test_whole_tensor_reductions_match_the_reference(compared):
 
 def test_reductions_of_tiles_match_the_reference(compared):
     compared("fused tiles", 4)
+
+
+def test_narrow_types_and_layouts_match_the_reference(compared, seed):
+    compared(f"narrow {('tensors', 'tiles', 'fused tensors', 'fused tiles')[seed % 4]}", 2)

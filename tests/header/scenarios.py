@@ -178,6 +178,15 @@ def test_scalars_of_every_kind_and_a_tensor_of_rank_0(header):
     assert tensors["z"].tolist() == [n ^ SCALARS["big"] for n in range(5)]
 
 
+def test_a_packed_tensor_with_a_layout(header):
+    src, dst = np.arange(8, dtype=np.uint8).reshape(2, 4), np.zeros((2, 4), np.uint8)
+    WATCH.executing = True
+    header.on_host("nibbles", src=src, dst=dst, M=2, N=8)
+    assert_array_equal(dst, -src.reshape(4, 2).T & 15)
+    arrays = {"src": view([2, 4], [8, 1], element=Element.U8), "dst": view([2, 4], element=Element.U8)}
+    assert "`src: i4[M, N] as pairs` must be dense on its last 2 of 2 axes" in refusal(header, "nibbles", **arrays, N=8)
+
+
 def test_overlapping_arguments_are_read_before_they_are_written(header):
     for arguments in kit.overlapping_moves():
         WATCH.executing, want = False, arguments["src"].copy()

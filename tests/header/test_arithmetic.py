@@ -24,7 +24,7 @@ from tilekernel.runtime.bundle import Bundle, BundledKernel
 
 pytestmark = kit.needs_hip_headers
 A, B, C, ROW, COLUMN = map(symbol, "abcij")
-FLOATS = [element for element in Element if element.is_float]
+FLOATS = [element for element in Element if element.is_float and not element.is_narrow]
 EDGES = [0, 1, -1, 2, -3, 7, 63, 64, 65, 1 << 31, -(1 << 31), (1 << 32) + 5, (1 << 63) - 1, -(1 << 63)]
 
 

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from tilekernel.cli.kernel_traits import Traits
 from tilekernel.core.elements import Element
+from tilekernel.core.nibbles import unpack_nibbles
 from tilekernel.core.records import Parameter
 
 # Room for another order of summing, fused multiply-adds and approximate functions, relative to a typical value.
@@ -23,6 +24,8 @@ def difference(
     """`None` if they agree: exactly, unless the kernel has floating-point arithmetic or `tolerance` is given."""
     if parameter.name in traits.unordered:
         return None
+    if parameter.is_packed:
+        got, want = (unpack_nibbles(each, parameter.declared_type).astype(np.float32) for each in (got, want))
     with np.errstate(all="ignore"):
         wrong = (got != want) & ~((got != got) & (want != want))
         if wrong.any() and (traits.rounds or tolerance is not None):
@@ -40,7 +43,7 @@ def difference(
 
 
 def _allowed_error(parameter: Parameter, sizes: NDArray[Any], traits: Traits, tolerance: float | None) -> Any:
-    element, finite = parameter.type, sizes[np.isfinite(sizes)]
+    element, finite = parameter.declared_type, sizes[np.isfinite(sizes)]
     typical = np.median(finite) if finite.size else 0.0
     if tolerance is not None:
         return tolerance * (sizes + typical)

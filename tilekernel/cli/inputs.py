@@ -14,6 +14,7 @@ from tilekernel.cli.npy_files import read_tensor
 from tilekernel.cli.options import given_integers
 from tilekernel.core.elements import Element
 from tilekernel.core.errors import Error
+from tilekernel.core.nibbles import pack_nibbles
 from tilekernel.core.records import Interface, Parameter
 from tilekernel.integers import choose_integers
 
@@ -42,8 +43,8 @@ def make_inputs(
     given = given_integers(interface, values)
     known = {name: array.shape for name, array in arrays.items()}
     integers, shapes = choose_integers(interface, given, known, preferred)
-    lengths = (length for p in interface.parameters if p.name in arrays for length in p.shape or ())
-    settled = set(given).union(*(length.symbols for length in lengths))
+    axes = (length for p in interface.parameters if p.name in arrays for length in p.shape or ())
+    settled = set(given).union(*(length.symbols for length in axes))
     free = [size for size in interface.sizes if size not in settled]
     if not preferred and (smaller := affordable(interface, traits.work, integers, free)) != integers:
         integers, shapes = choose_integers(interface, given, known, smaller)
@@ -59,6 +60,9 @@ def make_inputs(
             raise Error(f"{name} would have shape {shapes[name]}, which no memory holds")
         elif parameter.mode == "out":
             arguments[name] = np.zeros(shapes[name], parameter.type.dtype)
+        elif parameter.is_packed:
+            lengths, element = parameter.declared_lengths(shapes[name]), parameter.declared_type
+            arguments[name] = pack_nibbles(_draw_data(rng, element, lengths, whole=traits.sums))
         elif parameter.type.is_integer and name in traits.indexes.keys() | traits.steers:
             arguments[name] = _draw_positions(rng, parameter, shapes, traits)
         else:
@@ -79,7 +83,9 @@ def _draw_positions(
     rng: np.random.Generator, parameter: Parameter, shapes: Mapping[str, tuple[int, ...]], traits: Traits
 ) -> NDArray[Any]:
     shape, name = shapes[parameter.name], parameter.name
-    indexed = [shapes[tensor][axis] for tensor, axis in traits.indexes.get(name, ()) if tensor in shapes]
+    indexed = [
+        shapes[tensor][axis] for tensor, axis in traits.indexes.get(name, ()) if axis < len(shapes.get(tensor, ()))
+    ]
     lengths = indexed or [length for other in shapes.values() for length in other]
     limit, count = max(*lengths, 1), math.prod(shape)
     if name in traits.scatters:
@@ -96,6 +102,8 @@ def _draw_data(rng: np.random.Generator, element: Element, shape: tuple[int, ...
     if element.is_complex:
         real, imaginary = (_draw_data(rng, Element.F32, shape, whole) for _ in range(2))
         return np.asarray(real + 1j * imaginary, element.dtype)
+    if element is Element.F8E8M0FNU:
+        return np.exp2(rng.integers(-1, 2, shape)).astype(element.dtype)
     if element.is_float and not whole:
         return rng.standard_normal(shape, np.float64 if element is Element.F64 else np.float32).astype(element.dtype)
     top = 1 if element is Element.BOOL else 3 if whole else 127

@@ -14,18 +14,24 @@ _ELEMENTS = {element.dtype: element for element in Element}
 
 
 def convert(values: NDArray[Any], to: Element) -> NDArray[Any]:
-    """Floats round once, to nearest even; fp8 and integers saturate when made from floats; integers wrap."""
+    """Floats round once, to nearest even; fp8, fp4 and integers saturate when made from floats; integers wrap."""
     source = _ELEMENTS[values.dtype]
     if source is to:
         return values
     with np.errstate(all="ignore"):
         if source.is_float and source.bits < 32:
             values = values.astype(np.float32)
+        elif source.is_packed:
+            values = values.astype(np.int8)
         if source.is_float and to.is_integer:
             return _saturate(values.astype(np.float64), to)
         if to.is_float and to.bits < 32:
             values = _round_to_odd(values)
-        if to.is_fp8:
+        if to is Element.F8E8M0FNU:
+            return _nearest_power(values)
+        if to.is_packed and to.is_integer:
+            return np.asarray(values.astype(np.uint8) & 15).view(to.dtype)
+        if to.is_float and to.bits <= 8:
             top = float(ml_dtypes.finfo(to.dtype).max)
             values = np.clip(values, -top, top)
         return np.asarray(values).astype(to.dtype)
@@ -47,10 +53,17 @@ def convert_number(number: Any, to: Element) -> NDArray[Any]:
     return convert(double, to)
 
 
+def _nearest_power(values: NDArray[Any]) -> NDArray[Any]:
+    """As `f8e8m0fnu`: of the magnitude, with ties upward, and saturating at both ends."""
+    fraction, exponent = np.frexp(np.clip(np.abs(values.astype(np.float64)), 2.0**-127, 2.0**127))
+    codes = np.where(np.isnan(values), 255, exponent + 126 + (fraction >= 0.75))
+    return codes.astype(np.uint8).view(Element.F8E8M0FNU.dtype)
+
+
 def _saturate(values: NDArray[Any], to: Element) -> NDArray[Any]:
-    limits = np.iinfo(to.dtype)
+    limits = ml_dtypes.iinfo(to.dtype)
     too_high = values >= float(limits.max + 1)  # a power of two, so exact, which the maximum itself may not be
-    inside = np.where(too_high | np.isnan(values), 0, np.maximum(values, limits.min)).astype(to.dtype)
+    inside = np.where(too_high | np.isnan(values), 0, np.maximum(np.trunc(values), limits.min)).astype(to.dtype)
     return np.where(too_high, to.dtype.type(limits.max), inside)
 
 

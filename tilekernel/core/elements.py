@@ -37,13 +37,17 @@ class Element(Enum):
     F8E5M2FNUZ = "f8e5m2fnuz", "float", ml_dtypes.float8_e5m2fnuz
     C64 = "c64", "complex", np.complex64
     C128 = "c128", "complex", np.complex128
+    F8E8M0FNU = "f8e8m0fnu", "float", ml_dtypes.float8_e8m0fnu
+    F4E2M1FN = "f4e2m1fn", "float", ml_dtypes.float4_e2m1fn, 4
+    I4 = "i4", "signed", ml_dtypes.int4, 4
+    U4 = "u4", "unsigned", ml_dtypes.uint4, 4
 
-    def __new__(cls, name: str, kind: str = "", scalar: Any = None) -> "Element":
+    def __new__(cls, name: str, kind: str = "", scalar: Any = None, bits: int = 0) -> "Element":
         member = object.__new__(cls)
         member._value_ = name
         member.kind = kind
         member.dtype = np.dtype(scalar)
-        member.bits = 8 * member.dtype.itemsize
+        member.bits = bits or 8 * member.dtype.itemsize
         return member
 
     def __str__(self) -> str:
@@ -89,7 +93,18 @@ class Element(Enum):
 
     @property
     def is_fp8(self) -> bool:
-        return self.is_float and self.bits == 8
+        """Whether it is one of the four types of 8-bit data. The scale `f8e8m0fnu` is none."""
+        return self.is_float and self.bits == 8 and not self.is_narrow
+
+    @property
+    def is_packed(self) -> bool:
+        """Whether a tensor holds two to a byte. `dtype` holds one."""
+        return self.bits < 8
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether it is only stored and converted, so that the passes see a byte in its place."""
+        return self.is_packed or self is Element.F8E8M0FNU
 
     @property
     def is_complex(self) -> bool:

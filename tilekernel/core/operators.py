@@ -11,6 +11,9 @@ ROUNDINGS = ("round", "floor", "ceil")
 # Those that `math = fast` changes, in f32.
 APPROXIMABLE = ("div", "sqrt", "rsqrt", "exp", "exp2", "log", "log2", "pow", "sin", "cos", "atan2", "sigmoid", "silu")
 ATOMIC_OPERATORS = ("add", "sub", "min", "max", "and", "or", "xor")
+# Between the bytes that carry a narrow float's codes and numbers: `from_` gives an f32, and `to_` takes any real type.
+CODINGS = ("from_f4e2m1fn", "to_f4e2m1fn", "from_f8e8m0fnu", "to_f8e8m0fnu")
+
 # For each operator of `statements.Apply`, the number of its operands and the kinds of element that they may be.
 OPERATORS: dict[str, tuple[int, tuple[str, ...]]] = {
     **dict.fromkeys(("add", "sub", "mul", "pow", "eq", "ne"), (2, _ANY)),
@@ -28,6 +31,11 @@ OPERATORS: dict[str, tuple[int, tuple[str, ...]]] = {
 
 def operator_type(op: str, operands: Sequence[Element]) -> Element:
     """The type of an `Apply` other than `bitcast`. Raises `ValueError` if the operator does not take such operands."""
+    if op in CODINGS:
+        decodes = op.startswith("from_")
+        if len(operands) != 1 or operands[0].is_complex or (decodes and operands[0] is not Element.U8):
+            raise ValueError(f"{op} does not take ({', '.join(map(str, operands))})")
+        return Element.F32 if decodes else Element.U8
     if op != "where" and op not in OPERATORS:
         raise ValueError(f"there is no operator {op}")
     last = operands[-1]

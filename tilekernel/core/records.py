@@ -3,7 +3,7 @@
 Every `Index` here is a formula over sizes, integer scalars and `launch_facts`.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass
 from typing import Any, Literal
 
@@ -16,13 +16,51 @@ _ZERO = Index.of(0)
 
 
 @dataclass(frozen=True)
+class Encoding:
+    """What a tensor that is packed, or has a `layout`, keeps in its array's last axes, which must be dense."""
+
+    type: Element  # as declared
+    lengths: tuple[Index, ...]  # of those axes, as declared
+    digits: tuple[Index, ...]  # the lengths of the axes that accesses have in their place, in the order of memory
+    layout: str = ""
+
+
+@dataclass(frozen=True)
 class Parameter:
+    """`type` and `shape` are the array's. For a 4-bit tensor that is u8, with a last axis of half the length.
+
+    A scalar of a narrow type is passed as an f64 or an i32, and the kernel converts it.
+    """
+
     name: str
     type: Element
     mode: Literal["in", "out", "inout"]
     shape: tuple[Index, ...] | None  # `None` for a scalar
     atomic_target: bool = False  # so the launch must find out its kind of memory
     fully_written: bool = False  # before any read, so an `out` allocated for the caller needs no zeroing
+    encoding: Encoding | None = None
+
+    @property
+    def declared_type(self) -> Element:
+        return self.encoding.type if self.encoding else self.type
+
+    @property
+    def is_packed(self) -> bool:
+        return self.declared_type.is_packed and self.shape is not None
+
+    @property
+    def dense_axes(self) -> int:
+        """How many of its last axes must be dense."""
+        return len(self.encoding.lengths) if self.encoding else 0
+
+    @property
+    def declared_shape(self) -> tuple[Index, ...]:
+        shape = self.shape or ()
+        return shape[: -self.dense_axes] + self.encoding.lengths if self.encoding else shape
+
+    def declared_lengths(self, shape: Sequence[int]) -> tuple[int, ...]:
+        """The shape of the tensor that an array of `shape` holds."""
+        return (*shape[:-1], 2 * shape[-1]) if self.is_packed else tuple(shape)
 
 
 @dataclass(frozen=True)

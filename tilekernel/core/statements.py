@@ -126,7 +126,7 @@ class Apply(_Compound):
     """One of `operators.OPERATORS`, on operands of one arithmetic type: i32, u32, i64, u64, f32, f64, c64 or c128.
 
     Or `where`, which takes a bool and two operands of any one type, and keeps their bits. Or `bitcast`, which gives
-    the bits of its operand another type of the same width.
+    the bits of its operand another type of the same width. Or, in the passes, one of `operators.CODINGS`.
     """
 
     op: str

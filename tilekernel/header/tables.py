@@ -128,7 +128,7 @@ class _KernelRows:
             raise Error(f"{self._interface.name} has {len(axes)} axes in one place, and a header takes {_MOST_AXES}")
 
     def parameters(self) -> list[tuple[Any, ...]]:
-        size = 8, False, False, _EMPTY, 0, 0, "INT64_MAX", _NO_FORMAT
+        size = 8, False, False, _EMPTY, 0, 0, "INT64_MAX", _NO_FORMAT, 0
         sizes = [("TK_SIZE", literal(name), "NULL", *size) for name in self._interface.sizes]
         return [*map(self._parameter, self._interface.parameters), *sizes]
 
@@ -138,13 +138,24 @@ class _KernelRows:
         if parameter.shape is not None:
             self._require_few(parameter.shape)
             shape, facts = self._list(self._scope, parameter.shape), self._first_facts[parameter.name]
-            return "TK_TENSOR", *common, parameter.mode != "in", parameter.atomic_target, shape, facts, 0, 0, _NO_FORMAT
+            return (
+                "TK_TENSOR",
+                *common,
+                parameter.mode != "in",
+                parameter.atomic_target,
+                shape,
+                facts,
+                0,
+                0,
+                _NO_FORMAT,
+                parameter.dense_axes,
+            )
         scalar = *common, False, False, _EMPTY, 0
         if element.is_float or element.is_complex:
-            return "TK_COMPLEX" if element.is_complex else "TK_REAL", *scalar, 0, 0, _float_format(element.part)
+            return "TK_COMPLEX" if element.is_complex else "TK_REAL", *scalar, 0, 0, _float_format(element.part), 0
         # In a formula, a u64 is the i64 with its bits.
         ends = ("INT64_MIN", "INT64_MAX") if element.bits == 64 else (element.integers[0], element.integers[-1])
-        return "TK_INTEGER", *scalar, *ends, _NO_FORMAT
+        return "TK_INTEGER", *scalar, *ends, _NO_FORMAT, 0
 
     def requirements(self) -> list[tuple[Any, ...]]:
         listed = self._interface.requirements

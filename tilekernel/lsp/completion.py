@@ -13,13 +13,15 @@ from tilekernel.core.elements import Element
 from tilekernel.core.schedule import KEYS, Place
 from tilekernel.grammar.expectation import Expectation
 from tilekernel.lsp.descriptions import declaration
-from tilekernel.lsp.names import Word
+from tilekernel.lsp.names import Word, visible_for
 
 
 def completions(analysis: Analysis, word: Word) -> list[CompletionItem]:
     """The user's names come first, and hide built-in ones of the same spelling."""
     # A half-typed name in a shape or a subscript declares itself.
-    symbols = [each for each in analysis.visible_at(*word.span.start).values() if each.span.start != word.span.start]
+    symbols = [
+        each for each in visible_for(analysis, word.span, word.expected).values() if each.span.start != word.span.start
+    ]
     names = [
         CompletionItem(symbol.name, kind=_kind(symbol), detail=declaration(symbol, analysis))
         for symbol in symbols
@@ -42,6 +44,8 @@ def _fits(symbol: Symbol, expected: Expectation) -> bool:
     match expected.role:
         case "expression":
             return symbol.kind != "kernel"
+        case "layout":
+            return True
         case "type":
             return isinstance(symbol.meaning, Element)
         case "target":

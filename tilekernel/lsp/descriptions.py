@@ -17,6 +17,8 @@ def declaration(symbol: Symbol, analysis: Analysis) -> str:
     name, meaning = symbol.name, symbol.meaning
     if symbol.kind == "kernel":
         return f"kernel {name}({', '.join(declaration(each, analysis) for each in _parameters(symbol, analysis))})"
+    if symbol.kind == "layout":
+        return next(str(node) for node in analysis.tree if isinstance(node, syntax.Layout) and node.name.text == name)
     if isinstance(meaning, syntax.Function):
         return f"fn {name}({', '.join(word.text for word in meaning.parameters)}) = {meaning.value}"
     if isinstance(meaning, Buffer):

@@ -30,10 +30,16 @@ def word_at(analysis: Analysis, line: int, column: int) -> Word | None:
     expected = analysis.expectation_at(line, start)
     symbol = analysis.declared_at(line, start) if text else None
     if not symbol and _is_a_use(text, expected):
-        symbol = analysis.visible_at(line, start).get(text)
+        symbol = visible_for(analysis, Span("", line, start), expected).get(text)
     if symbol and expected.role == "type" and symbol.kind != "constant":
         symbol = None  # a parameter may take the name of a type
     return Word(text, Span("", line, start).first(len(text)), expected, symbol)
+
+
+def visible_for(analysis: Analysis, span: Span, expected: Expectation) -> dict[str, Symbol]:
+    if expected.role == "layout":
+        return {symbol.name: symbol for symbol in analysis.symbols if symbol.kind == "layout"}
+    return analysis.visible_at(*span.start)
 
 
 def _leading(pattern: str, text: str) -> str:

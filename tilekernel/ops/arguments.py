@@ -21,6 +21,8 @@ def named_type(dtype: Any) -> Element:
     element = element_spelled(dtype)
     if element is None:
         raise LaunchError(f"dtype {dtype!r} is no type of the language")
+    if element.is_packed:
+        raise LaunchError(f"{element} is packed two to a byte, which no operation does; a kernel can, with `copy`")
     return element
 
 
@@ -43,8 +45,13 @@ def result_layout(element: Element, shape: Shape, out: Layout | None) -> Layout:
     return out
 
 
+def is_only_stored(element: Element) -> bool:
+    """Whether it is a float too narrow to hold the results of arithmetic."""
+    return element.is_float and element.bits <= 8
+
+
 def promoted(elements: Iterable[Element]) -> Element:
-    """As `numpy.result_type`. Beside a floating type that cannot hold it, bf16 or fp8 counts as f32."""
+    """As `numpy.result_type`. Beside a floating type that cannot hold it, bf16 or an 8-bit float counts as f32."""
     kinds = set(elements)
     if len(kinds) == 1:
         return kinds.pop()
@@ -52,13 +59,13 @@ def promoted(elements: Iterable[Element]) -> Element:
         kinds = {kind for kind in kinds if not kind.is_fp8}
     if Element.BF16 in kinds and all(kind is Element.BF16 or kind.bits == 8 for kind in kinds):
         return Element.BF16
-    dtypes = (np.float32 if kind.is_fp8 or kind is Element.BF16 else kind.dtype for kind in kinds)
+    dtypes = (np.float32 if is_only_stored(kind) or kind is Element.BF16 else kind.dtype for kind in kinds)
     return element_named(np.result_type(*dtypes).name)
 
 
 def einsum_type(equation: Equation, operands: Sequence[Layout]) -> Element:
     element = promoted(operand.element for operand in operands)
-    return Element.F32 if element.is_fp8 and not equation.only_moves else element
+    return Element.F32 if is_only_stored(element) and not equation.only_moves else element
 
 
 def matmul_type(a: Element, b: Element) -> Element:
@@ -66,7 +73,7 @@ def matmul_type(a: Element, b: Element) -> Element:
         raise LaunchError(f"a holds {a} and b holds {b}, but matmul needs one type; einsum takes any")
     if not (a.is_float or a.is_complex or a is Element.I8):
         raise LaunchError(f"a and b hold {a}, but matmul needs a floating or complex type, or i8; einsum takes any")
-    return Element.I32 if a.is_integer else Element.F32 if a.is_fp8 else a
+    return Element.I32 if a.is_integer else Element.F32 if is_only_stored(a) else a
 
 
 def axis_number(axis: int, rank: int) -> int:

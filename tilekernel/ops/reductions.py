@@ -6,7 +6,7 @@ from typing import Any
 
 from tilekernel.core.elements import Element
 from tilekernel.core.errors import LaunchError
-from tilekernel.ops.arguments import axis_number, promoted, result_layout, result_type
+from tilekernel.ops.arguments import axis_number, is_only_stored, promoted, result_layout, result_type
 from tilekernel.ops.axes import MOST_AXES, Axis, Tensor, is_small, labelled_axes, merged, named, shared_rank, simplified
 from tilekernel.ops.equations import Shape
 from tilekernel.ops.moves import copy, permute
@@ -41,14 +41,15 @@ def reduced_type(name: str, element: Element) -> Element:
     """As in NumPy. fp8 has too little range for a sum."""
     if name == "sum":
         integer = Element.U64 if element.kind == "unsigned" else Element.I64
-        return Element.F32 if element.is_fp8 else element if element.is_float or element.is_complex else integer
+        floating = Element.F32 if is_only_stored(element) else element
+        return floating if element.is_float or element.is_complex else integer
     if element.is_complex:
         raise LaunchError(f"x holds {element}, but {name} needs numbers that have an order")
     return Element.I64 if name in POSITIONS else element
 
 
 def normalised_type(name: str, element: Element, dtype: Any, out: Layout | None) -> Element:
-    result = result_type(dtype, out, Element.F32 if element.is_fp8 else element)
+    result = result_type(dtype, out, Element.F32 if is_only_stored(element) else element)
     if not result.is_float:
         raise LaunchError(f"{name} gives a real floating type, not {result}; convert x, or pass such a dtype")
     return result

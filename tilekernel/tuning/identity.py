@@ -53,7 +53,7 @@ def _digest(value: Any) -> str:
 
 
 def _class_of(tensor: Parameter, facts: Mapping[str, int]) -> dict[str, Any]:
-    shape = [int(length.evaluate(facts)) for length in tensor.shape or ()]
+    shape = [int(length.evaluate(facts)) for length in tensor.declared_shape]
     strides = {a: facts[str(launch_facts.stride(tensor.name, a))] for a, length in enumerate(shape) if length > 1}
     dense = max((axis for axis, stride in strides.items() if stride == 1), default=None)
     starts = [facts[str(launch_facts.misalignment(tensor.name))], *(s for a, s in strides.items() if a != dense)]

@@ -94,6 +94,8 @@ CDNA4 = replace(
     CDNA3,
     name="gfx950",
     rounds_to_bf16=True,
+    packs_fp4=True,
+    unpacks_fp4=True,
     fp8_types=OCP_FP8,
     extremes_keep_nan=True,
     lds_bytes=160 * KIB,
@@ -164,6 +166,7 @@ RDNA4 = replace(
 CDNA5 = Target(
     name="gfx1250",
     rounds_to_bf16=True,
+    packs_fp4=True,
     fp8_types=OCP_FP8,
     extremes_keep_nan=True,
     vendor="amdgpu",

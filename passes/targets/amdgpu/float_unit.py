@@ -49,6 +49,21 @@ class AmdFloatUnit(FloatUnit):
         name, pair = f"amdgcn.cvt.pk.f32.{_fp8_name(element)}", emit.vector(2, emit.storage(Element.F32))
         return [each for half in (0, 1) for each in emit.elements(emit.intrinsic(name, pair, word, _flag(half)))]
 
+    def pack_fp4(self, x: Value) -> Value:
+        count, word, one = x.type.shape[0], emit.i32(0), emit.constant(x.type.element_type, 1.0)
+        eight = emit.shuffle(x, x, [min(n, count - 1) for n in range(8)])
+        if self.target.generation >= 12:
+            return emit.intrinsic("amdgcn.cvt.scalef32.pk8.fp4.f32", word.type, eight, one)
+        for first in range(0, count, 2):
+            pair = (emit.extract(eight, first + n) for n in (0, 1))
+            word = emit.intrinsic("amdgcn.cvt.scalef32.pk.fp4.f32", word.type, word, *pair, one, emit.i32(first // 2))
+        return word
+
+    def unpack_fp4(self, word: Value) -> list[Value]:
+        name, single = "amdgcn.cvt.scalef32.pk.f32.fp4", emit.storage(Element.F32)
+        pair, one = emit.vector(2, single), emit.constant(single, 1.0)
+        return [each for n in range(4) for each in emit.elements(emit.intrinsic(name, pair, word, one, emit.i32(n)))]
+
 
 def _median(x: Value, low: float, high: float) -> Value:
     return emit.intrinsic_of_each("amdgcn.fmed3", x, *(emit.constant(x.type, float(bound)) for bound in (low, high)))

@@ -78,7 +78,7 @@ def describe_view(
     unit, tensor = scope.unit, scope.unit.tensor(access.buffer)
     names, size = {axis.name for axis in axes}, tensor.element.whole_bytes
     offset, limits = scope.simplify(tensor.offset(access.at)), scope.needed(access.limits)
-    if size > 8 or any(len(limit.symbols & names) > 1 for limit in limits):
+    if size > 8 or tensor.packed or any(len(limit.symbols & names) > 1 for limit in limits):
         return None
     dimensions = []
     for axis in reversed(axes):

@@ -43,7 +43,7 @@ def convert(value: Value, source: Element, target: Element, floats: FloatUnit | 
         return cast("sitofp" if source.is_signed else "uitofp", value, emit.storage(target))
     if target.bits >= 32:
         return cast("fpext" if target is F64 else "fptrunc", value, emit.storage(target))
-    single = _to_f32_sticky(value, source)
+    single = to_f32_sticky(value, source)
     if target is Element.BF16 and floats and not floats.target.rounds_to_bf16:
         return _to_bf16(single, floats.chip)
     return _to_fp8(single, target, floats) if target.is_fp8 else cast("fptrunc", single, emit.storage(target))
@@ -60,7 +60,7 @@ def parts_of(numbers: Value) -> tuple[Value, Value]:
     return real, imaginary
 
 
-def _to_f32_sticky(value: Value, source: Element) -> Value:
+def to_f32_sticky(value: Value, source: Element) -> Value:
     """Rounds to odd, so that rounding once more to a narrower type is the same as having rounded once."""
     if source is F32 or source.bits < 32:
         return convert(value, source, F32)

@@ -48,3 +48,11 @@ class FloatUnit(ABC):
     @abstractmethod
     def unpack_fp8(self, word: Value, element: Element) -> list[Value]:
         """The four f32s of such an i32."""
+
+    def pack_fp4(self, x: Value) -> Value:
+        """Up to eight f32s as an i32 of f4e2m1fn, by the language's rule. Only where `target.packs_fp4`."""
+        raise NotImplementedError
+
+    def unpack_fp4(self, word: Value) -> list[Value]:
+        """The eight f32s of such an i32. Only where `target.unpacks_fp4`."""
+        raise NotImplementedError

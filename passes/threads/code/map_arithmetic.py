@@ -6,10 +6,12 @@ from collections.abc import Callable, Container
 from tilekernel.core import statements as st
 from tilekernel.core.caching import cached_property
 from tilekernel.core.elements import Element
+from tilekernel.core.operators import CODINGS
 from tilekernel.passes.ir.dialect import Value
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.threads.code import shared_operands
 from tilekernel.passes.threads.code.arithmetic import Arithmetic
+from tilekernel.passes.threads.code.codings import recode
 from tilekernel.passes.threads.code.groups import Groups, first_members
 from tilekernel.passes.threads.code.lanes import Lanes
 
@@ -29,6 +31,8 @@ class MapArithmetic:
         """At a step that gives any node's `lanes` and has `kept` some. Points that share a value share the work."""
         element, groups = node.operands[0].type, step.of(node)
         firsts = first_members(groups)
+        if node.op in CODINGS:
+            return recode(node.op, lanes(node.operands[0]).pick(firsts), self.floats).pick(groups)
 
         def vector(operand: st.Expr) -> Value:
             return lanes(operand).pick(firsts).vector()

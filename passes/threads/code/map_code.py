@@ -24,6 +24,7 @@ from tilekernel.passes.threads.code.groups import Groups
 from tilekernel.passes.threads.code.lanes import Lanes, vector_type
 from tilekernel.passes.threads.code.map_arithmetic import MapArithmetic
 from tilekernel.passes.threads.code.memory_access import MemoryAccess, funnel
+from tilekernel.passes.threads.code.nibbles import NibbleAccess
 from tilekernel.passes.threads.code.points import Points
 from tilekernel.passes.threads.code.runs import Spot
 
@@ -116,6 +117,9 @@ class MapCode:
             )
         widest = schedule.get("read" if side == "load" else "write", MAX_ACCESS_BYTES)
         assert isinstance(widest, int)
+        if isinstance(buffer, ops.Tensor) and buffer.packed:
+            is_written = buffer.name in self.written
+            return NibbleAccess(self.chip, self.points.scope, buffer, place, widest, is_written=is_written)
         return MemoryAccess(self.chip, self.points.scope, buffer, place, widest)
 
     def registers(self, access: st.Access, step: int) -> tuple[int, ...]:

@@ -104,10 +104,10 @@ class MemoryAccess:
         # Reading past an edge is cheaper than masking, and harmless while it stays within a tensor that is not written.
         if realign or is_rounded or (run.ragged and not exact and place.constant):
             return self._issue_widely(run, exact, realign)
-        (value,) = _load_where(self.scope.needed(run.all_inside()), kind, lambda: [self.chip.load(place, kind)], 1)
+        (value,) = load_where(self.scope.needed(run.all_inside()), kind, lambda: [self.chip.load(place, kind)], 1)
         if not run.ragged:
             return lambda: value
-        missed = _but_not(run.maybe_inside(), run.all_inside())
+        missed = but_not(run.maybe_inside(), run.all_inside())
         return lambda: _mended(value, missed, partial(self._masked_load, run, kind))
 
     def _issue_widely(self, run: Run, exact: bool, realign: bool) -> Callable[[], Value]:
@@ -125,8 +125,8 @@ class MemoryAccess:
         low, high = self._span()
         fast = run.all_inside() if exact else run.maybe_inside()
         fast = self.scope.needed((*fast, places[0].offset - low, high - (places[-1].offset + piece - 1)))
-        values = _load_where(fast, kind, lambda: [self.chip.load(each, kind) for each in places], len(places))
-        missed = _but_not(run.maybe_inside(), fast)
+        values = load_where(fast, kind, lambda: [self.chip.load(each, kind) for each in places], len(places))
+        missed = but_not(run.maybe_inside(), fast)
         slow = partial(self._load_in_loop, offset, width)
         if exact and run.ragged:
             slow = partial(self._masked_load, run, raw_type(width * size))
@@ -154,7 +154,7 @@ class MemoryAccess:
     def _load_element(self, offset: Index, limits: Sequence[Index]) -> Value:
         """One element's bits, or zero where one of `limits` is negative."""
         kind = emit.integer(self.element.bits)
-        return _load_where(limits, kind, lambda: [self.chip.load(self._element_at(offset), kind)], 1)[0]
+        return load_where(limits, kind, lambda: [self.chip.load(self._element_at(offset), kind)], 1)[0]
 
     def _load_in_loop(self, offset: Index, width: int) -> Value:
         """Slow but short, for the two ends of a tensor. It takes whatever part of the run lies within the span."""
@@ -176,7 +176,7 @@ class MemoryAccess:
             with emit.where(self.scope.needed(run.all_inside())):
                 self.chip.store(self._at(run), value)
             if run.ragged:
-                with emit.when(_but_not(run.maybe_inside(), run.all_inside()), rare=True):
+                with emit.when(but_not(run.maybe_inside(), run.all_inside()), rare=True):
                     self._store_ragged(run, value)
 
     def _store_ragged(self, run: Run, value: Value) -> None:
@@ -187,13 +187,13 @@ class MemoryAccess:
                 self.chip.store(self._element_at(run.offset + element), part)
 
 
-def _load_where(limits: Sequence[Index], kind: Type, load: Callable[[], list[Value]], count: int) -> list[Value]:
+def load_where(limits: Sequence[Index], kind: Type, load: Callable[[], list[Value]], count: int) -> list[Value]:
     if not limits:
         return load()
     return emit.choose(emit.test(limits), load, lambda: [emit.constant(kind, 0)] * count, [kind] * count)
 
 
-def _but_not(limits: Sequence[Index], others: Sequence[Index]) -> Value:
+def but_not(limits: Sequence[Index], others: Sequence[Index]) -> Value:
     return emit.binary("and", emit.test(limits), emit.binary("xor", emit.test(others), 1))
 
 

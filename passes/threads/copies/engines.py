@@ -54,7 +54,7 @@ class Engine(ABC):
         tensor, axes = self.unit.tensor(access.buffer), [*outer, *inner]
         offset, names = self.scope.within(axes).simplify(tensor.offset(access.at)), [axis.name for axis in axes]
         along_rows = [axis.name for axis in inner if offset.coefficient(axis.name) == 1]
-        if not (along_rows and is_affine(offset, names)):
+        if tensor.packed or not (along_rows and is_affine(offset, names)):
             return False
         unit_elements = max(tensor.element.count_in(self.row_alignment), 1)
         return self.scope.divides(unit_elements, tensor.misalignment + offset.substitute({along_rows[0]: 0}))

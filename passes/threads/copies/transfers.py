@@ -127,6 +127,8 @@ def as_transfer(scope: Scope, operation: Operation) -> Transfer | str:
     if (unit.space(far.buffer), unit.space(near.buffer)) != ("global", "lds"):
         return "it does not move between a tensor and LDS"
     head, tensor, tile = ops.Map.of(operation), unit.tensor(far.buffer), unit.tile(near.buffer)
+    if tensor.packed:
+        return "the tensor is packed two to a byte, and a tile is not"
     varying = {axis.name for axis in statement.axes} | {gather.name for gather in statement.gathers}
     fixed = next((k for k, position in enumerate(near.at[:-2]) if varying & position.symbols), len(near.at[:-2]))
     shape, limits = tile.shape[fixed:], scope.needed(far.limits)

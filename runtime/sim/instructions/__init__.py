@@ -6,6 +6,7 @@ from tilekernel.runtime.sim.instructions import (  # noqa: F401
     buffers,
     casts,
     floats,
+    fp4,
     fp8,
     integers,
     lanes,

@@ -33,7 +33,7 @@ def _name(op: Instruction) -> str:
     return "bf8" if ".bf8" in op.opcode else "fp8"
 
 
-def _power_of_two(scale: Array) -> Array:
+def power_of_two(scale: Array) -> Array:
     """Only the exponent of a scale counts."""
     return (scale.view(np.uint32) & 0x7F800000).view(np.float32)
 
@@ -71,7 +71,7 @@ def _widen_two(op: Instruction, chip: Chip) -> Compute:
 @pure(*_both("scalef32.pk.f32.{}", "scalef32.pk.f16.{}", "scalef32.pk.bf16.{}"), needs=Has.CDNA4)
 def _widen_two_scaled(op: Instruction, chip: Chip) -> Compute:
     table, half = fp8_values(_name(op), chip), op.immediate(2)
-    return lambda word, scale, _: (table[_pair(word, half)] * _power_of_two(scale)).astype(op.type.dtype)
+    return lambda word, scale, _: (table[_pair(word, half)] * power_of_two(scale)).astype(op.type.dtype)
 
 
 @pure(*_both("pk.{}.f32"), needs=Has.FP8)
@@ -92,7 +92,7 @@ def _narrow_two_scaled(op: Instruction, chip: Chip) -> Compute:
     def narrow(old: Array, *rest: Array) -> Array:
         *sources, scale, _ = rest
         pair = sources[0] if len(sources) == 1 else np.stack(np.broadcast_arrays(*sources))
-        codes = _encode(pair.astype(np.float32) / _power_of_two(scale), op, chip)
+        codes = _encode(pair.astype(np.float32) / power_of_two(scale), op, chip)
         word = _into_half(to_bytes(old, op.type).view(np.uint32)[:, 0], codes, half)
         return from_bytes(word[:, None].view(np.uint8), op.type)
 

@@ -61,6 +61,13 @@ static bool tk_settle_strides(const tk_view *view, const int64_t *given, int64_t
   return true;
 }
 
+static bool tk_ends_dense(const tk_view *view, int count) {
+  tk_int dense = 1;
+  for (int axis = view->rank - 1; axis >= view->rank - count; dense *= view->extents[axis--])
+    if (view->strides[axis] != dense) return false;
+  return true;
+}
+
 static bool tk_bind_tensor(const tk_call *call, int number, int64_t *extents) {
   const tk_parameter *parameter = &call->parameters[number];
   const tk_value *value = &call->values[number];
@@ -83,6 +90,11 @@ static bool tk_bind_tensor(const tk_call *call, int number, int64_t *extents) {
   if ((uintptr_t)value->pointer % (unsigned)view->bytes)
     return TK_REFUSE(call->status, "%s is at the address %p, which is not aligned to its %d-byte elements",
                      parameter->name, value->pointer, view->bytes);
+  if (!tk_ends_dense(view, parameter->dense_axes)) {
+    TK_REFUSE(call->status, "`%s` must be dense on its last %d of %d axes", parameter->declaration,
+              parameter->dense_axes, view->rank);
+    return tk_show_layout(call, view);
+  }
   if (!parameter->written || !tk_may_overlap_itself(view)) return true;
   TK_REFUSE(call->status, "%s is written, but its elements overlap each other", parameter->name);
   return tk_show_layout(call, view);

@@ -71,6 +71,7 @@ typedef struct {
   int facts;      /* where its kind of memory is, and after that its strides */
   int64_t low, high;
   tk_float_format format;
+  int dense_axes; /* how many of a tensor's last axes must be dense, as it is packed or has a layout */
 } tk_parameter;
 
 typedef struct {

@@ -264,7 +264,7 @@ def test_completion_among_named_values(editor, typed, offered, not_offered):
 def test_a_position_past_the_end_is_no_error(editor):
     document, _ = editor.open("")
     request = types.CompletionParams(document, types.Position(9, 9))
-    assert len(editor.wait(lambda: editor.client.text_document_completion_async(request)).items) == 3
+    assert len(editor.wait(lambda: editor.client.text_document_completion_async(request)).items) == 4
 
 
 def test_ctrl_c_ends_it_quietly():

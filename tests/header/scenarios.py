@@ -183,6 +183,7 @@ def test_a_packed_tensor_with_a_layout(header):
     WATCH.executing = True
     header.on_host("nibbles", src=src, dst=dst, M=2, N=8)
     assert_array_equal(dst, -src.reshape(4, 2).T & 15)
+    WATCH.launches = []
     arrays = {"src": view([2, 4], [8, 1], element=Element.U8), "dst": view([2, 4], element=Element.U8)}
     assert "`src: i4[M, N] as pairs` must be dense on its last 2 of 2 axes" in refusal(header, "nibbles", **arrays, N=8)
 

@@ -10,8 +10,9 @@
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.tensors.values.hoisting import hoist
+from tilekernel.passes.tensors.values.inner_products import as_sums
 
 
 def run(unit: Unit) -> None:
     for operation in unit.steps(ops.Map):
-        hoist(unit, operation)
+        hoist(unit, as_sums(unit, operation))

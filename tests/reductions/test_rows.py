@@ -140,6 +140,16 @@ def test_long_reductions_of_one_tensor_share_their_pass(one_device):
     assert run(text, one_device, x=numbers(9, 2, 4000), mean=blank(2), top=blank(2)).launches == 2
 
 
+@pytest.mark.parametrize("kind", ["f16", "i8", "c64"])
+def test_a_product_of_two_rows_is_a_sum(one_device, kind):
+    text = f"""kernel k(x: {kind}[M, N], w: {kind}[M, N], inout y: c64[M]) {{
+      gemm y[m] = dot(x[m, j], w[m, j]) + dot(x[m, j], x[m, j])
+    }}"""
+    x, w = (numbers(5, 300, element=Element(kind), seed=seed) for seed in (0, 1))
+    compiled = run(text, one_device, x=x, w=w, y=blank(5, element=Element.C64))
+    assert compiled.launches == 1 and "holds" in plan_of(compiled)
+
+
 def test_axes_that_do_not_merge_are_still_read_as_vectors(one_device):
     text = "kernel k(x: f32[A, B, C], inout y: f32[B]) { compute y[b] = sum(x[a, b, c]) }"
     for shape in ((7, 3, 20), (7, 3, 21)):

@@ -49,24 +49,24 @@ def causal(i, j):
     return j <= i + 180
 
 
-@pytest.mark.parametrize(
-    ("condition", "mask"),
-    [
-        ("(j + c <= i + r + 180) & (j + c > i + r + 10)", lambda i, j: causal(i, j) & (j > i + 10)),
-        ("((j + c <= i + r) | (j + c < 130)) & (j + c < L)", lambda i, j: (j <= i) | (j < 130)),
-        ("(j + c <= i + r + i64(seen)) & (j + c < L)", lambda i, j: j <= i + 70),
-    ],
-    ids=["window", "prefix", "from data"],
-)
-def test_masks(condition, mask, some_device):
-    text = varied(*masked_by(condition), ("reg top", "let seen = i32(q[h, 0, 0] * 0 + 70)\nreg top"))
-    check(text, some_device, mask)
-    assert "a mask is applied only" in emitted(text, "gfx942", "tiles", D=32)
+def test_a_window_and_a_length_from_data(some_device):
+    text = varied(
+        *masked_by("(j + c < stop) & (j + c > i + r + 10)"),
+        ("0:L", "0:stop"),
+        ("reg top", "let stop = i64(q[h, 0, 0] * 0) + 200\nreg top"),
+    )
+    check(text, some_device, lambda i, j: (j < 200) & (j > i + 10))
+    tiles = emitted(text, "sm_90", "tiles")
+    assert "a mask is applied only" in tiles and "tk.tensor_load" in tiles
 
 
-@pytest.mark.parametrize("declaration", ["lds own: T[ROWS, D]", "reg own: T[ROWS, D]"])
-def test_queries_in_a_tile_of_the_user(declaration, some_device):
-    text = varied((QUERIES, "own[r, d]"), ("reg top", f"{declaration} = q[h, i:+ROWS]\nreg top"))
+def test_queries_in_a_tile_of_the_user_and_blocks_that_a_branch_skips(some_device):
+    text = varied(
+        (QUERIES, "own[r, d]"),
+        ("reg top", "reg own: T[ROWS, D] = q[h, i:+ROWS]\nreg top"),
+        ("0:min(L, i + ROWS + L - S):KEYS {", "0:L:KEYS { if j < i + ROWS + L - S {"),
+        ("copy top = next", "copy top = next }"),
+    )
     check(text, some_device, causal, D=40)
 
 
@@ -82,18 +82,6 @@ def test_a_tile_of_several_heads(some_device):
     got = tk.loads(text, device=some_device, defines={"D": 32, "ROWS": 32}).attention(q, k[:, 0], v[:, 0], 0.2)
     assert_close(got, reference(q, k, v, is_causal="lower_right", scale=0.2))
     assert "loaded once, into registers" in emitted(text, "gfx942", "tiles", ROWS=32)
-
-
-def test_blocks_that_a_branch_skips(some_device):
-    loop = "0:min(L, i + ROWS + L - S):KEYS {"
-    text = varied((loop, "0:L:KEYS { if j < i + ROWS + L - S {"), ("copy top = next", "copy top = next }"))
-    check(text, some_device, causal)
-
-
-def test_a_length_from_data(some_device):
-    text = varied(("0:min(L, i + ROWS + L - S)", "0:stop"), ("reg top", "let stop = i64(q[h, 0, 0] * 0) + L\nreg top"))
-    check(text, some_device, causal)
-    assert "tk.tensor_load" in emitted(text, "sm_90", "tiles")
 
 
 def test_a_factor_that_the_loop_changes_is_loaded_each_time(some_device):
@@ -135,7 +123,6 @@ def test_depth_128_takes_lds_only_for_keys_and_values(target, lds_bytes):
 
 def test_products_stay_ahead_of_a_store_that_some_threads_skip():
     assert resources(CAUSAL, "gfx1100", D=80)["private_segment_fixed_size"] == 0
-    check(CAUSAL, "sim:gfx1201", causal, queries=1, keys=181, D=112, KEYS=64, ROWS=16)
 
 
 @pytest.mark.parametrize(

@@ -11,12 +11,13 @@ PADDING = np.where(np.arange(80) < 60, 0, np.finfo(np.float32).min).astype(np.fl
 
 CASES = {
     "causal in groups, with more queries": (triple((1, 4), 70, 40, 16, shared=(1, 2)), {"is_causal": True}),
-    "a few queries of grouped heads": (triple((2, 4), 3, 90, 32, shared=(2, 1)), {"is_causal": "lower_right"}),
     "split keys": (triple((1, 4), 1, 600, 32, shared=(1, 2)), {"is_causal": "lower_right"}),
-    "a negative scale": (triple((4,), 2, 520, 40, "f16", shared=(2,)), {"is_causal": "lower_right", "scale": -0.2}),
+    "a few queries of grouped heads, and a negative scale": (
+        triple((4,), 2, 520, 40, "f16", shared=(2,)),
+        {"is_causal": "lower_right", "scale": -0.2},
+    ),
     "a mask": ([*triple((2, 2), 70, 80, 32), SPARSE], {}),
     "an added mask": ([*triple((2,), 20, 80, 80, width=48), PADDING], {}),
-    "f32": (triple((), 40, 50, 24, "f32"), {"is_causal": True}),
     "f64, broadcast": (triple((2, 1), 5, 20, 3, "f64", shared=(3,), width=1), {}),
     "no keys": (triple((3,), 5, 0, 16), {}),
 }

@@ -27,7 +27,7 @@ class Tiles:
 
 
 def choose_tiles(target: str, element: Element, rows: int, depth: int, width: int, causal: bool) -> Tiles:
-    """sm_90's are the fastest that were timed. AMD's are the largest that need no scratch memory."""
+    """sm_90's are the fastest that were timed. AMD's are chosen to fit the registers and LDS."""
     longest, is_thin = max(depth, width), rows <= THIN
     if element.bits > 16:
         side = 32 if element.nbytes(longest) <= 512 else 16

@@ -17,7 +17,7 @@ from tilekernel.source import Source
 _CALLS = 3
 _DRAWS = 12
 # Limits that the language states, and that a random kernel may pass.
-_LIMITS = ("bytes of LDS", "registers in each", "its size is not constant")
+_LIMITS = ("bytes of LDS", "registers in each", "its size is not constant", "must have a constant size")
 
 
 class NotServed(Exception):

@@ -14,6 +14,7 @@ from tilekernel.compiler.check.facts import Facts
 from tilekernel.compiler.check.literals import Number
 from tilekernel.compiler.check.namespace import Namespace
 from tilekernel.compiler.check.outline import Buffer
+from tilekernel.compiler.check.precision import lets_for_f64
 from tilekernel.compiler.check.ranges import Ranges
 from tilekernel.compiler.check.report import Report
 from tilekernel.compiler.check.scalars import Scalars
@@ -38,9 +39,11 @@ class Blocks:
         self.scalars = Scalars(names, facts)
         self._inherited: Schedule = {}
         self._block_size: int | None = None
+        self._for_f64: set[syntax.Node] = set()
 
     def kernel_body(self, block: syntax.Block) -> tuple[Statement | Grid, ...]:
         body: list[Statement | Grid] = []
+        self._for_f64 = lets_for_f64(block, self.names)
         for node in block:
             with self.report.recovering():
                 match node:
@@ -194,14 +197,14 @@ class Blocks:
 
     def _definition(self, node: syntax.Let, in_grid: bool) -> list[Definition]:
         with self.names.declaring(node.name.text, node.name.span, "let") as declared:
-            definition = check_definition(node, self.scalars, in_grid)
+            definition = check_definition(node, self.scalars, in_grid, node in self._for_f64)
             declared.meaning = Buffer(definition.target.buffer, definition.target.type, definition.shape, "let")
         return [self._scheduled(node, definition, in_grid)]
 
     def _outer_let(self, node: syntax.Let) -> list[Definition]:
         """A scalar outside a grid. A short one that reads no tensor is worked out wherever it is used."""
         with self.names.declaring(node.name.text, node.name.span, "let") as declared:
-            value, gathers = self.scalars.value(node.value, in_grid=False)
+            value, gathers = self.scalars.value(node.value, in_grid=False, for_f64=node in self._for_f64)
             if isinstance(value, Number) or (not gathers and _is_short_and_pure(value)):
                 declared.meaning = value
                 self._statement_settings(node, Place.COMPUTE)
@@ -212,7 +215,7 @@ class Blocks:
     def _let(self, node: syntax.Let) -> list[TileNode]:
         settings = self._statement_settings(node, Place.TILE_COMPUTE)
         with self.names.declaring(node.name.text, node.name.span, "let") as declared:
-            value, gathers = self.scalars.value(node.value)
+            value, gathers = self.scalars.value(node.value, for_f64=node in self._for_f64)
             if isinstance(value, Number | Constant | Scalar) or as_formula(value) is not None:
                 declared.meaning = value
                 return []

@@ -15,7 +15,7 @@ from tilekernel.core.statements import Access, Axis
 from tilekernel.grammar import limits, syntax
 
 
-def check_definition(node: syntax.Let, scalars: Scalars, in_grid: bool) -> Definition:
+def check_definition(node: syntax.Let, scalars: Scalars, in_grid: bool, for_f64: bool) -> Definition:
     """The definition, as yet with no schedule."""
     names, head = scalars.names, _head(node, scalars)
     variables = Variables(names, [head], node.value)
@@ -24,7 +24,7 @@ def check_definition(node: syntax.Let, scalars: Scalars, in_grid: bool) -> Defin
         for written in node.variables:
             if isinstance(written, syntax.Range):
                 positions.give_length(variables.written[written.name], _length(written, scalars, in_grid), written)
-        value = Expressions(positions, "let").value(node.value, (), Context.of(node.value, names))
+        value = Expressions(positions, "let").value(node.value, (), Context.of(node.value, names, for_f64))
         check_depth(value, limits.OPERATION_DEPTH, node.value.span)
         for variable in variables.written.values():
             if not positions.has_length(variable):

@@ -11,7 +11,7 @@ from tilekernel.compiler.check.axes import Axes
 from tilekernel.compiler.check.facts import Facts
 from tilekernel.compiler.check.literals import Number
 from tilekernel.compiler.check.namespace import Namespace
-from tilekernel.compiler.check.outline import Buffer
+from tilekernel.compiler.check.precision import types_in
 from tilekernel.compiler.check.variables import Variables
 from tilekernel.compiler.check.views import limits_within
 from tilekernel.core.elements import Element
@@ -50,11 +50,10 @@ class Context(Widths):
     in_subscript: bool = False
 
     @staticmethod
-    def of(statement: syntax.Node, names: Namespace) -> Context:
-        """At the top of a statement."""
-        meanings = (names.peek(part.name) for part in statement.walk() if isinstance(part, syntax.Read))
-        types = {meaning.type.part for meaning in meanings if isinstance(meaning, Buffer | Expr)}
-        return Context(double=Element.F64 in types)
+    def of(statement: syntax.Node, names: Namespace, for_f64: bool = False) -> Context:
+        """At the top of a statement, or of a `let`. That is `for_f64` if an f64 statement reads it."""
+        types = types_in(statement, names)
+        return Context(double=Element.F64 in types or (for_f64 and not any(each.is_float for each in types)))
 
 
 class Positions(Axes):

@@ -29,13 +29,13 @@ class Scalars:
         self.names, self.facts = names, facts
 
     def value(
-        self, node: syntax.Expr, wide: bool = False, in_grid: bool = True
+        self, node: syntax.Expr, wide: bool = False, in_grid: bool = True, for_f64: bool = False
     ) -> tuple[Expr | Number, tuple[Gather, ...]]:
         """A single value, and the gathers that it needs.
 
         Unless it reads a u64, an integer formula is worked out in i64, and with `wide` so is arithmetic on data.
         """
-        context = Context.of(node, self.names)
+        context = Context.of(node, self.names, for_f64)
         if not self.reads_u64(node):
             value, formula = self._as_formula(node)
             if formula is not None and not self.facts.overflows_inside(formula):

@@ -58,6 +58,21 @@ def test_f64_stays_f64(expression, kind, result, want):
     assert value_of(expression, kind, [1, 1, 1], result)[0] == want
 
 
+@pytest.mark.parametrize(
+    ("body", "want"),
+    [
+        ("let s = 1 / N  copy y = x * s", 1 / 3),
+        ("let s = 1 / N  let t[i in 0:N] = s * 1j  compute y[i] = imag(t[i])", 1 / 3),
+        ("let s = 1 / N  let t[i] = x[i] * s  compute y[i] = t[i]", 1 / 3),
+        ("grid g in 0:N { let s = (g + 1) / N  reg t: f64[] = s  copy y[g] = t }", 1 / 3),
+        ("let s[i] = z[i] * (1 / N)  compute y[i] = s[i]", np.float32(1 / 3)),  # an f32 operand decides
+    ],
+)
+def test_a_let_keeps_the_digits_of_the_statement_that_reads_it(body, want):
+    source = f"kernel k(x: f64[N], z: f32[N], out y: f64[N]) {{ {body} }}"
+    assert run(source, x=np.ones(3), z=np.ones(3, np.float32))[0] == want
+
+
 def test_a_program_may_use_the_name_of_a_function():
     source = """const pow = 2
     kernel k(sin: f32[N], round: f32, out real: f32[N]) { reorder real[floor] = sin[floor] * round + pow }"""

@@ -124,7 +124,7 @@ WORKLOADS = (
     Workload(quantise_blocks, (16384, 7168), 4),
 )
 
-# No plan was tuned on these.
+# Other lengths, which have no goal.
 OTHERS = (
     *(Workload(rms_norm, shape, 4, vectors=1) for shape in ((8192, 5120), (100000, 1000), (4096, 16384), (64, 4096))),
     *(Workload(layer_norm, shape, 4, vectors=2) for shape in ((65536, 1152), (500000, 96))),

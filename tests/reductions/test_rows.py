@@ -150,10 +150,10 @@ def test_a_product_of_two_rows_is_a_sum(one_device, kind):
     assert compiled.launches == 1 and "holds" in plan_of(compiled)
 
 
-def test_axes_that_do_not_merge_are_still_read_as_vectors(one_device):
+def test_axes_that_do_not_merge_are_still_read_as_vectors():
     text = "kernel k(x: f32[A, B, C], inout y: f32[B]) { compute y[b] = sum(x[a, b, c]) }"
     for shape in ((7, 3, 20), (7, 3, 21)):
-        compiled = run(text, one_device, x=numbers(*shape), y=blank(3))
+        compiled = run(text, "sim:gfx942", x=numbers(*shape), y=blank(3))
         assert "load <4 x i32>" in compiled.variant.llvm or "load <4 x float>" in compiled.variant.llvm
 
 

@@ -48,7 +48,7 @@ def _holds_together(unit: Unit, group: Group, larger: Group) -> bool:
     pairs = product([first, *between], [last]) if is_last else product([first], [*between, last])
     # A row that took in an axis of any length could leave most of the device idle.
     kept_rows = all(axis.extent.constant for axis in larger.inner if axis in group.outer)
-    kept_rows &= larger.outer == group.outer or not any(member.side for member in group.members)
+    kept_rows &= larger.outer == group.outer or not group.has_guests
     return kept_rows and all(keep_to_rows(unit, larger, *pair) for pair in pairs) and can_plan(unit, larger)
 
 

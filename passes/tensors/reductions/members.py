@@ -135,6 +135,10 @@ class Group:
         return set(counts) <= {0, len(self.inner)}
 
     @cached_property
+    def has_guests(self) -> bool:
+        return any(member.side for member in self.members)
+
+    @cached_property
     def statements(self) -> list[st.Statement]:
         return [statement for member in self.members for statement in member.statements]
 

@@ -64,10 +64,10 @@ class Plan:
 def can_plan(unit: Unit, group: Group) -> bool:
     """Whether one launch serves the group about as well as several would."""
     orientation = group.orientation(unit)
-    has_guests = any(member.side for member in group.members)
     if orientation.invariant:
-        return group.is_flat and not has_guests and all(_has_order_of(orientation, group, m) for m in group.members)
-    if (has_guests or not group.is_flat) and _held(orientation, group) is None:
+        is_plain = group.is_flat and not group.has_guests
+        return is_plain and all(_has_order_of(orientation, group, member) for member in group.members)
+    if (group.has_guests or not group.is_flat) and _held(orientation, group) is None:
         return False
     if not unit.expects_at_most(LARGE, length(group.axes)):
         return True
@@ -163,7 +163,7 @@ def _held(orientation: Orientation, group: Group) -> Plan | None:
     fastest = len(walks) if orientation.is_along_terms else 0
     if orientation.axis in inner:
         fastest = 1 + next(number for number, walk in enumerate(walks) if orientation.axis in walk.axes)
-    skew = orientation.skew(walks[0]) if is_one else 0
+    skew = orientation.skew(walks[0]) if is_one and not group.has_guests else 0
     if (dims := _all_bounded(unit, walks, room, {fastest - 1: orientation.line}, skew)) is None:
         return None
     points = power_of_two_above(least_rows * math.prod(dim.size for dim in dims))

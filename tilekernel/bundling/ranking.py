@@ -79,7 +79,7 @@ def _same_class(interface: Interface, home: Mapping[str, int]) -> list[Index]:
 def _misfit(variant: Variant, weights: _Weights) -> Index:
     strides, alignment = _about(variant, _is_stride), _about(variant, _is_start)
     distances = [_distance(each) for each in _usable(variant) if each not in strides and each not in alignment]
-    worst = _fold(maximum, [distance for distance in distances if distance != 0] or [Index.of(0)])
+    worst = _fold(maximum, [each for each in dict.fromkeys(distances) if each != 0] or [Index.of(0)])
     return weights.base + weights.strides * _failures(strides) + weights.alignment * _failures(alignment) + worst
 
 
@@ -108,13 +108,20 @@ def _failures(truths: Iterable[Index]) -> Index:
 
 
 def _distance(preference: Index) -> Index:
-    """0 where it holds. Else 1, and 1 more for each factor of two between the sides of its nearest comparison."""
-    gaps = []
-    for atom in (atom for atom in preference.atoms() if atom.op == "nonneg"):
-        more = Index({monomial: factor for monomial, factor in atom.args[0].terms.items() if factor > 0})
-        gap = call("bit_length", more) - call("bit_length", more - atom.args[0])
-        gaps.append(maximum(gap, -gap) + 1)
-    return equal(preference, 0) * _fold(minimum, gaps) if gaps else Index.of(0)
+    """For a comparison, or the denial of several: 0 where it holds, else 1, and 1 more for each factor of two."""
+    test = preference.atom
+    if test and test.op == "nonneg":
+        more, less = _sides(test.args[0])
+        return call("bit_length", (less - 1) // more)
+    denied = next(iter(test.args[0].terms)) if test and test.op == "zero" and len(test.args[0].terms) == 1 else ()
+    if not denied or any(atom.op != "nonneg" for atom in denied):
+        return Index.of(0)
+    return _fold(minimum, [call("bit_length", more // less) for more, less in (_sides(a.args[0]) for a in denied)])
+
+
+def _sides(difference: Index) -> tuple[Index, Index]:
+    more = Index({monomial: factor for monomial, factor in difference.terms.items() if factor > 0})
+    return more, more - difference
 
 
 def _fold(join: Callable[[Index, Index], Index], parts: Sequence[Index]) -> Index:

@@ -176,6 +176,8 @@ class _Family:
         wanted = {
             name: value - short * (name in self.sizes and value >= 4 * short) for name, value in case.sizes.items()
         }
+        # Or a long sum would be cut into whole parts, which few others are.
+        wanted |= {name: wanted[name] - _ROW for name in self.summed if wanted[name] > _LONG_SUM}
         integers, shapes = choose_integers(self.interface, {}, {}, wanted)
         given = {str(launch_facts.ALIASED): int(case.aliased)}
         for tensor in self.tensors:

@@ -235,3 +235,8 @@ def test_the_widest_statement_decides_how_much_a_thread_holds():
     }""")
     example = pipeline.typical_example(kernel.interface, "sm_90", {"M": 4096, "N": 32768})
     assert "streams 4096 terms" in pipeline.emit_stage(kernel, "sm_90", example, "threads")
+
+
+def test_an_invariant_sum_over_a_constant_empty_axis(some_device):
+    text = "kernel k(x: f32[M, 0], out y: f32[M]) { compute y[m] = sum(x[m, j]) + 1 with reduce = invariant }"
+    assert tk.loads(text, some_device).k(np.zeros((3, 0), np.float32)).tolist() == [1, 1, 1]

@@ -39,7 +39,7 @@ def _pays(block: Block, numbers: list[int]) -> bool:
     statement = block.statements[numbers[0]]
     reduced = reduction_of(statement).axes
     if is_invariant(statement):
-        return False
+        return length(reduced) == 0  # no terms have no order, and a plan needs an axis to walk
     if (terms := length(reduced).constant) is None or terms > _MOST or terms <= 1:
         return terms is not None and terms <= 1
     names, reads = {axis.name for axis in reduced}, statement.reads()

@@ -32,9 +32,9 @@ TARGETS = {
     "gfx1250": ((128, 128, 64), 128, 32),
 }
 PRODUCTS = (("nt", "f16"), ("nn", "bf16"))
-LARGE = {"gfx942": PRODUCTS, "gfx950": (*PRODUCTS, ("nt", "f8e4m3fn"))}
+LARGE = {"gfx942": PRODUCTS, "gfx950": (*PRODUCTS, ("nt", "f8e4m3fn"), ("mx", "f8e4m3fn"), ("mx", "f4e2m1fn"))}
 LARGE_SIDES = (4096, 8192, 16384)
-LEAST_BUSY = 0.92
+LEAST_BUSY, LEAST_BUSY_SCALED = 0.92, 0.85
 
 
 def _family(pid="self"):
@@ -117,7 +117,7 @@ def _default_loops(targets):
     from tilekernel.compiler.codegen.checker import check_assembly
 
     print(f"{'':<29} {'tile':<15}  busy VGPRs scratch conflicts findings")
-    rows = []
+    rows, busy = [], {False: [], True: []}
     for target in targets:
         for (kernel, element), side in itertools.product(LARGE.get(target, ()), LARGE_SIDES):
             report = tilekernel_compiles.report(kernel, element, target, side)
@@ -129,10 +129,12 @@ def _default_loops(targets):
                 f"{name:<29} {tile:<14} {launch.loop.busy:6.1%} {registers.vector:5} {registers.spilled_bytes:7}",
                 f"{slowdown:9.1f} {findings:8}",
             )
-            rows.append((launch.loop.busy, registers.spilled_bytes, slowdown, findings))
+            rows.append((registers.spilled_bytes, slowdown, findings))
+            busy[kernel == "mx"].append(launch.loop.busy)
     return {
-        f"large products on gfx942 and gfx950 are {LEAST_BUSY:.0%} busy": all(row[0] >= LEAST_BUSY for row in rows),
-        "they have no spill, bank conflict or finding of the checker": all(row[1:] == (0, 1, 0) for row in rows),
+        f"large products on gfx942 and gfx950 are {LEAST_BUSY:.0%} busy": min(busy[False], default=1) >= LEAST_BUSY,
+        f"scaled ones on gfx950 are {LEAST_BUSY_SCALED:.0%} busy": min(busy[True], default=1) >= LEAST_BUSY_SCALED,
+        "they have no spill, bank conflict or finding of the checker": all(row == (0, 1, 0) for row in rows),
     }
 
 

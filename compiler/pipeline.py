@@ -47,7 +47,7 @@ STAGES: dict[str, tuple[str, ...]] = {
     ),
     "tiles": (
         *("bound-tiles", "isolate-tile-fetches", "hoist-tile-values", "branch-masks"),
-        *("fuse-tile-statements", "merge-rows", "expand-reductions", "form-mmas"),
+        *("fuse-tile-statements", "merge-rows", "expand-reductions", "scale-sums", "form-mmas", "read-pairs"),
         *("share-operands", "pipeline-loops", "select-engines", "nvidia.describe-copies"),
         *("balance-grids", "shape-grids", "nvidia.form-clusters", "flatten-grids"),
         *("assign-layouts", "split-folds", "layout-lds", "nvidia.split-roles", "nvidia.stage-stores", "allocate-lds"),

@@ -45,6 +45,7 @@ class Tensor(Op, within=Within.KERNEL | Within.GRID):
     volatile: bool = False  # a launch that reads it may write its memory under another name
     local: bool = False  # a value between statements, which has no storage until a planner decides where it lives
     packed: bool = False  # memory holds only each byte's low nibble, two to a byte. A `tk.address` counts the pairs
+    view_of: str | None = None  # the tensor whose memory it reads, if that has another name
 
     @staticmethod
     def dense(name: str, element: Element, shape: Sequence[IndexLike], local: bool = False) -> "Tensor":
@@ -287,6 +288,11 @@ class Operand:
     first_term: int = 0
     parts: int = 1  # into which each wave's rows are cut
     part: int = 0  # the one of those that is meant
+    scales: str | None = None  # a register tile of E8M0 codes, by row and by block of terms
+
+    @property
+    def tiles(self) -> tuple[str, ...]:
+        return (self.tile, self.scales) if self.scales else (self.tile,)
 
     def verify(self, site: Site, *spaces: str) -> tuple[Index | int, ...]:
         """Gives its rows and its terms."""
@@ -295,6 +301,8 @@ class Operand:
         rows, terms = shape[-2:][:: 1 if self.k_last else -1]
         require(0 <= self.first_term < Index.of(terms).offset, f"{self.tile} has no term {self.first_term}")
         require(0 <= self.part < self.parts, f"{self.tile} has no part {self.part}")
+        if self.scales:
+            require(site.buffer(self.scales, "reg").shape[0] == rows, f"{self.scales} must have {rows} rows")
         return rows, terms
 
 
@@ -311,7 +319,8 @@ class LoadOperand(Op, stages=Stage.FROM_TILES):
     def verify(self, site: Site) -> None:
         (rows, _), result = self.source.verify(site, "lds"), site.buffer(self.result, "reg")
         site.types_are(site.buffer(self.source.tile).element, result.element)
-        require(len(result.shape) == 2 and result.shape[0] == rows, f"{self.result} must be a matrix of {rows} rows")
+        fits = len(result.shape) == 2 and Index.of(result.shape[0]).offset <= Index.of(rows).offset
+        require(fits, f"{self.result} must be a matrix of at most {rows} rows")
 
 
 class Mma(Op, stages=Stage.FROM_TILES):
@@ -329,7 +338,12 @@ class Mma(Op, stages=Stage.FROM_TILES):
     anchored: bool = False  # LLVM may not move it past a branch that follows, away from the reads of its operands
 
     def uses(self) -> list[tuple[str, str]]:
-        return [(self.lhs.tile, "read"), (self.rhs.tile, "read"), (self.acc, "write")]
+        return [*((name, "read") for name in self.lhs.tiles + self.rhs.tiles), (self.acc, "write")]
+
+    @property
+    def is_scaled(self) -> bool:
+        """If so, it is one instruction deep, and an operand of u8 holds pairs of fp4 terms."""
+        return bool(self.lhs.scales or self.rhs.scales)
 
     def verify(self, site: Site) -> None:
         require(len(site.buffer(self.acc, "reg").shape) == 2, f"{self.acc} must be a matrix")

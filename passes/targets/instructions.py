@@ -6,6 +6,7 @@ from tilekernel.core.elements import Element
 from tilekernel.passes.layout.algebra import Digits, Layout
 
 ROW, TERM, COLUMN = 0, 1, 1  # the axes of an operand, and of the sums
+SCALE_BLOCK = 32  # the terms that a block-scaled instruction takes one scale for
 
 
 @dataclass(frozen=True)
@@ -13,6 +14,7 @@ class MatrixInstruction:
     """`C[m, n] += sum(A[m, k] * B[n, k])`. Each layout takes a register's and a lane's number to such a position.
 
     Without scales, a row may give the terms in any order that A and B share. An operand with no layout stays in LDS.
+    The layout of an fp4 operand counts pairs of terms.
     """
 
     name: str
@@ -24,7 +26,7 @@ class MatrixInstruction:
     c: Layout
     scales: Layout | None = None  # for either operand: the row, and the block of terms, that a lane gives a scale for
     entry: Element = Element.I32  # what an intrinsic wants A and B to be vectors of
-    call: tuple[str, ...] = ()  # an intrinsic's arguments: `a`, `b`, `c`, or a constant as `bits:value`
+    call: tuple[str, ...] = ()  # an intrinsic's arguments: `a`, `b`, `c`, `scale a`, `scale b`, or `bits:value`
 
     @property
     def n(self) -> int:

@@ -23,6 +23,7 @@ from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.targets.target import CACHE_LINE_BYTES, Packing
 from tilekernel.passes.tensors.axes import Axes, length
 from tilekernel.passes.tensors.gemm.contraction import Contraction, fusion_of
+from tilekernel.passes.tensors.gemm.scaled_products import all_narrowed
 from tilekernel.passes.threads.copies.engines import CountedEngine, Engine
 from tilekernel.passes.threads.matrix.matrix_unit import Factor, MatrixUnit, Product, fit_product
 
@@ -34,7 +35,9 @@ _MOST_BYTES = 1 << 31
 def run(unit: Unit) -> None:
     if packing := unit.target.packing:
         for operation in fusions_of(ops.Dot, unit.steps(ops.Fusion)):
-            products = Contraction.all_of(read_fusion(operation))
+            products = all_narrowed(unit, Contraction.all_of(read_fusion(operation)))
+            if any(element.is_packed for element in products[0].elements):
+                continue  # scratch memory would hold one code in a byte
             if products[0].statement.schedule.get("via", "auto") in ("auto", packing.engine):
                 _pack(unit, packing, operation, products)
 

@@ -30,6 +30,7 @@ from tilekernel.passes.tensors.gemm.costs import Plan
 from tilekernel.passes.tensors.gemm.partial_sums import REDUCTIONS, SharedTile, Sharing
 from tilekernel.passes.tensors.gemm.plans import choose_plan
 from tilekernel.passes.tensors.gemm.problem import Corner, Problem, Sums
+from tilekernel.passes.tensors.gemm.scaled_products import all_narrowed
 
 _GRID_KEYS = ("groups", "occupancy", "order", "cluster")
 _SUMMED_BY = {"last": "the last workgroup to arrive", "launch": "a second launch", "atomic": "atomics"}
@@ -37,7 +38,7 @@ _SUMMED_BY = {"last": "the last workgroup to arrive", "launch": "a second launch
 
 def run(unit: Unit) -> None:
     for operation in fusions_of(ops.Dot, unit.steps(ops.Fusion)):
-        problem = Problem.of(unit, Contraction.all_of(read_fusion(operation)))
+        problem = Problem.of(unit, all_narrowed(unit, Contraction.all_of(read_fusion(operation))))
         found = problem.found
         # A thread's sums are neighbours along N, so that is the axis to store along, unless a tile is given.
         turned = any(is_dense(unit, found.statement.target, axis) for axis in found.rows)

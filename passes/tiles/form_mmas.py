@@ -8,12 +8,15 @@
 An operand that is a whole LDS tile is used in place, and so is the accumulator of `acc += a @ b`, or of
 `acc = acc * x + a @ b`. One that comes from an earlier product stays in registers. The others are staged in LDS, in the
 type, orientation and padded shape that the matrix unit asks for. One that a loop does not change is staged ahead of it.
+The scales of a block-scaled instruction pass through LDS beside their factors.
 """
 
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 
 from tilekernel.core import statements as st
+from tilekernel.core.elements import Element
 from tilekernel.core.index import Index, ceildiv, symbol
 from tilekernel.core.schedule import LOAD_KEYS
 from tilekernel.passes.ir import ops
@@ -25,8 +28,11 @@ from tilekernel.passes.ir.tiles import clear, whole
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.radix import row_major
 from tilekernel.passes.layout.registers import ThreadLayout
+from tilekernel.passes.targets.instructions import SCALE_BLOCK, TERM
 from tilekernel.passes.tensors.axes import Axes, is_dense, length, unflattened
 from tilekernel.passes.tensors.gemm.contraction import Contraction, End
+from tilekernel.passes.tensors.gemm.scaled_products import on_scaled_instructions
+from tilekernel.passes.tensors.gemm.scaling import paired
 from tilekernel.passes.threads.matrix.matrix_unit import Factor, Product, fit_product
 from tilekernel.passes.tiles.invariant_operands import Invariants
 from tilekernel.passes.tiles.product_chains import Chains
@@ -117,18 +123,19 @@ class _Former:
     """For a product with no batch."""
 
     def __init__(self, grid: _Grid, operation: Operation, found: Contraction, is_part: bool) -> None:
+        found = on_scaled_instructions(grid.scope.unit, found, grid.block) or found
         self.unit, self.grid, self.operation, self.found = grid.scope.unit, grid, operation, found
         self.scope = grid.scope.within(found.statement.axes + found.depth)
         self.sides = (found.lhs, found.rows), (found.rhs, found.columns)
         self.depth = length(found.depth)
-        lhs, rhs = (self._factor(operand, rows) for operand, rows in self.sides)
-        plain = Product(lhs, rhs, self.depth.constant or 1, found.sum, grid.block)
+        lhs, rhs = (self._factor(*side, element) for side, element in zip(self.sides, found.elements))
+        plain = Product(lhs, rhs, self.depth.constant or 1, found.sum, grid.block, scaled=found.has_coded_scales)
         # For each factor, the loop that it is staged ahead of.
         self.ahead_of = [
             None if is_part else grid.invariants.outermost_loop(operation, found, operand) for operand, _ in self.sides
         ]
         self._fit(plain)
-        if grid.chains.oriented(found):
+        if grid.chains.oriented(found) and not plain.scaled:
             self._fit_in_chain(plain)
         for side, factor in enumerate(self.product.factors):
             if self.ahead_of[side] is not None and not (factor.in_registers or grid.invariants.fit_in_lds):
@@ -139,10 +146,10 @@ class _Former:
             self.ahead_of = [None, None]
             self._fit(replace(plain, k=lhs.element.count_in(_CHUNK_BYTES), whole_rows=self.product.whole_rows))
 
-    def _factor(self, operand: st.Expr, rows: Axes) -> Factor:
-        k_last, reads = self.found.is_k_last(self.unit, operand, rows), self.found.reads(operand)
+    def _factor(self, operand: st.Expr, rows: Axes, element: Element) -> Factor:
+        k_last, reads = element.is_packed or self.found.is_k_last(self.unit, operand, rows), self.found.reads(operand)
         turned = k_last and any(is_dense(self.unit, read, axis) for read in reads for axis in rows)
-        return Factor(operand.type, length(rows).offset, k_last, turned=turned)
+        return Factor(element, length(rows).offset, k_last, turned=turned)
 
     def _fit(self, wanted: Product) -> None:
         matrix_unit, self.product = fit_product(self.unit, wanted)
@@ -247,8 +254,9 @@ class _Former:
                 loop = stack.enter_context(ops.For(chunk, ceildiv(self.depth, self.product.k)).build())
                 start = symbol(chunk) * self.product.k
             sources = [self._source(side, start, loop) for side in range(2)]
+            scales = [self._staged_scales(side, start, loop) for side in range(2)]
             for term in range(0, self.product.k, self.arrangement.depth):
-                lhs, rhs = (self._operand(side, replace(each, first_term=term)) for side, each in enumerate(sources))
+                lhs, rhs = (self._operand(side, sources[side], scales[side], term) for side in range(2))
                 ops.Mma(self.arrangement.instruction, acc, lhs, rhs).create()
 
     def _source(self, side: int, start: Index, loop: Operation | None) -> ops.Operand:
@@ -262,7 +270,7 @@ class _Former:
         if factor.in_registers:
             tile = ops.Tile(name, "reg", factor.element, shape, thread_layout=feed.layout)
         else:
-            tile = ops.Tile(name, "lds", factor.element, shape, feed.lds_layout, alignment=feed.alignment)
+            tile = ops.Tile(name, "lds", factor.stored, shape, feed.lds_layout, alignment=feed.alignment)
         if (invariant := self.ahead_of[side]) is not None:
             self.unit.note(f"a factor that its loop does not change is loaded once, into {_PLACES[tile.space]}")
             with before(invariant):
@@ -274,25 +282,58 @@ class _Former:
             self._fill(tile, side, start)
         return ops.Operand(name, factor.k_last)
 
-    def _operand(self, side: int, source: ops.Operand) -> ops.Operand:
-        """One slab of a factor, where the instruction wants it."""
+    def _staged_scales(self, side: int, start: Index, loop: Operation | None) -> ops.Operand | None:
+        """An LDS tile of a factor's scales, by row and block."""
+        if not (scale := self.found.scalings and self.found.scalings[side].scale):
+            return None
+        shape = self.product.shape_of_scales(side, self.unit.target)
+        tile = ops.Tile(self.unit.fresh("scales"), "lds", scale.type, shape)
+        with before(loop) if loop is not None else nullcontext():
+            tile.create()
+        row, block = whole(tile)[1].at
+        self._store(tile, *self._part(side, row, shape[0], scale, start + block * SCALE_BLOCK))
+        return ops.Operand(tile.name)
+
+    def _operand(self, side: int, source: ops.Operand, scales: ops.Operand | None, term: int) -> ops.Operand:
+        """The slab of a factor from `term` on, where the instruction wants it."""
         factor, feed = self.product.factors[side], self.arrangement.feeds[side]
+        source = replace(source, first_term=replace(factor, k_last=True).shape(term)[TERM])
         if factor.in_registers or feed.layout is None:
             return source
-        name, shape = self.unit.fresh(_STEMS[side]), (factor.rows, self.arrangement.depth)
-        ops.Tile(name, "reg", factor.element, shape, thread_layout=feed.layout).create()
-        ops.LoadOperand(name, source, feed.transposing).create()
-        return ops.Operand(name)
+        slab = ops.Operand(self._load(_STEMS[side], source, feed.layout, feed.transposing))
+        if scales is None:
+            return slab
+        scales = replace(scales, first_term=term // SCALE_BLOCK)
+        return replace(slab, scales=self._load("scales", scales, self.arrangement.scales[side]))
+
+    def _load(self, stem: str, source: ops.Operand, layout: ThreadLayout, transposing: str | None = None) -> str:
+        name, element = self.unit.fresh(stem), self.unit.tile(source.tile).element
+        ops.Tile(name, "reg", element, layout.layout.extents, thread_layout=layout).create()
+        ops.LoadOperand(name, source, transposing).create()
+        return name
 
     def _fill(self, tile: ops.Tile, side: int, start: Index) -> None:
-        (operand, rows), factor, found = self.sides[side], self.product.factors[side], self.found
-        axes, target = whole(tile)
-        row, k = target.at[:: 1 if factor.k_last else -1]
-        last_row = End(rows, row) if length(rows) != factor.rows else None
-        last_term = End(found.depth, start + k) if self.depth % self.product.k != 0 else None
-        positions = unflattened(row, rows) | unflattened(start + k, found.depth)
-        value, gathers = found.part(operand, positions, last_row, last_term)
-        if value.type is not factor.element:
-            value = st.Convert(value, factor.element)
+        operand, factor = self.found.factors[side], self.product.factors[side]
+        row, k = whole(tile)[1].at[:: 1 if factor.k_last else -1]
+        part = partial(self._part, side, row, factor.rows, operand)
+        if factor.element.is_packed:
+            (low, gathers), (high, _) = part(start + 2 * k), part(start + 2 * k + 1)
+            self._store(tile, paired(low, high), gathers)
+        else:
+            self._store(tile, *part(start + k))
+
+    def _part(
+        self, side: int, row: Index, height: int, node: st.Expr, term: Index
+    ) -> tuple[st.Expr, tuple[st.Gather, ...]]:
+        """A factor or its scale, for a tile of `height` rows."""
+        rows, depth = self.sides[side][1], self.found.depth
+        last_row = End(rows, row) if length(rows) != height else None
+        last_term = End(depth, term) if self.depth % self.product.k != 0 else None
+        return self.found.part(node, unflattened(row, rows) | unflattened(term, depth), last_row, last_term)
+
+    def _store(self, tile: ops.Tile, value: st.Expr, gathers: tuple[st.Gather, ...]) -> None:
+        found, (axes, target) = self.found, whole(tile)
+        if value.type is not tile.element:
+            value = st.Convert(value, tile.element)
         schedule = {key: setting for key, setting in found.statement.schedule.items() if key in (*LOAD_KEYS, "math")}
         build_map(st.Statement(axes, target, value, gathers, None, schedule, found.statement.span))

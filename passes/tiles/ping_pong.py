@@ -34,8 +34,12 @@ def only_multiplies(work: Sequence[Operation]) -> bool:
     products = [op for op in body if isinstance(op, ops.Mma)]
     loaded = sorted(op.result for op in body if isinstance(op, ops.LoadOperand))
     plain = all(isinstance(op, ops.LoadOperand | ops.Mma | ops.Define | ops.Tile) for op in body)
-    used = sorted([*{op.lhs.tile for op in products}, *{op.rhs.tile for op in products}])
-    return plain and bool(products) and loaded == used
+    return plain and bool(products) and loaded == sorted(name for side in _sides(products) for name in side)
+
+
+def _sides(products: Sequence[ops.Mma]) -> list[set[str]]:
+    """The register tiles of the left operands, and those of the right."""
+    return [{name for op in products for name in (op.lhs, op.rhs)[side].tiles} for side in range(2)]
 
 
 @dataclass(frozen=True)
@@ -55,7 +59,7 @@ class PingPong:
             return None
         loads = [ops.LoadOperand.of(op) for op in work if ops.LoadOperand.matches(op)]
         products = [ops.Mma.of(op) for op in work if ops.Mma.matches(op)]
-        sides = {op.lhs.tile for op in products}, {op.rhs.tile for op in products}
+        sides = _sides(products)
         whole, parted = sorted(sides, key=lambda names: tile_registers(unit, names))
         sources = {op.source.tile for op in loads}
         early = sources - {op.source.tile for op in loads if op.result in parted}
@@ -86,7 +90,14 @@ class PingPong:
             yield from (*reads[phase], ops.PinOrder(), *(copy for copy in due if copy not in stores))
             yield from (ops.PinOrder(), ops.Priority(0))
             yield ops.Barrier(before_turn=ring if phase == self.phases - 1 else None)
-            yield from (ops.PinOrder(), *products[phase], ops.PinOrder(), ops.Priority(1), ops.HandOver(), ops.PinOrder())
+            yield from (
+                ops.PinOrder(),
+                *products[phase],
+                ops.PinOrder(),
+                ops.Priority(1),
+                ops.HandOver(),
+                ops.PinOrder(),
+            )
 
     def _cut(self, work: Sequence[Operation]) -> tuple[list[list[Operation]], list[list[Operation]]]:
         """Gives each phase's reads and products. A read is as late as its slot allows, to spare registers."""
@@ -100,11 +111,12 @@ class PingPong:
             phase, mma = number * self.phases // len(shares), ops.Mma.of(operation)
             lhs, rhs = (self._part(operand.tile, operand, part) for operand in (mma.lhs, mma.rhs))
             products[phase].append(_variation(operation, replace(mma, lhs=lhs, rhs=rhs)))
-            for operand in (each for each in (lhs, rhs) if (each.tile, each.part) not in done):
-                done.add((operand.tile, operand.part))
-                load = ops.LoadOperand.of(loads[operand.tile])
+            needed = [(name, operand.part) for operand in (lhs, rhs) for name in operand.tiles]
+            for name, _ in (each for each in needed if each not in done):
+                load = ops.LoadOperand.of(loads[name])
                 cut = replace(load, source=self._part(load.result, load.source, part))
-                reads[min(phase, self._last_read(load.source.tile))].append(_variation(loads[operand.tile], cut))
+                reads[min(phase, self._last_read(load.source.tile))].append(_variation(loads[name], cut))
+            done.update(needed)
         for operation in (*loads.values(), *mmas):
             operation.erase()
         return reads, products

@@ -100,7 +100,8 @@ def _contents(unit: Unit, operation: Operation) -> tuple[str, object]:
 
 def _redirect(operation: Operation, renamed: Mapping[str, str]) -> None:
     def moved(operand: ops.Operand) -> ops.Operand:
-        return replace(operand, tile=renamed.get(operand.tile, operand.tile))
+        scales = operand.scales and renamed.get(operand.scales, operand.scales)
+        return replace(operand, tile=renamed.get(operand.tile, operand.tile), scales=scales)
 
     match op := read(operation):
         case ops.LoadOperand():
@@ -119,7 +120,7 @@ def _interleave(stretch: list[Operation]) -> None:
     order = [each for each in stretch if ops.Tile.matches(each) or ops.Map.matches(each)]
     for operation in sorted(turns, key=turns.__getitem__):
         mma = ops.Mma.of(operation)
-        order += [*(loads.pop(each.tile) for each in (mma.lhs, mma.rhs) if each.tile in loads), operation]
+        order += [*(loads.pop(name) for name in mma.lhs.tiles + mma.rhs.tiles if name in loads), operation]
     if order[0] != stretch[0]:
         order[0].move_before(stretch[0])
     for earlier, later in pairwise(order):

@@ -225,8 +225,8 @@ def test_each_instruction_has_every_element_once(target):
     for row in rows:
         m, n = row.c.extents
         for layout, shape in (
-            (row.a, (m, row.k)),
-            (row.b, (n, row.k)),
+            (row.a, (m, row.k // (1 + row.elements[0].is_packed))),
+            (row.b, (n, row.k // (1 + row.elements[1].is_packed))),
             (row.c, (m, n)),
             (row.scales, (m, row.k // 32)),
         ):

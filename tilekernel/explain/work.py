@@ -15,6 +15,7 @@ from tilekernel.passes.ir.dialect import Operation, children, read
 from tilekernel.passes.ir.maps import read_map
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.blocks import GROUP
+from tilekernel.passes.threads.matrix.matrix_unit import MatrixUnit
 
 _SAMPLES = 3  # iterations that stand for all of an outermost loop's. One within it gets fewer
 _MOST_GROUPS = 1 << 16  # that stand for all of the workgroups
@@ -48,6 +49,7 @@ def _of_block(unit: Unit, parent: Operation, region: int, values: dict[str, Any]
                 values[op.name] = op.value.evaluate(values)
             case ops.Mma():
                 terms = unit.tile(op.rhs.tile).shape[-1 if op.rhs.k_last else -2]
+                terms = MatrixUnit.of(unit, op).instruction_of(op).k if op.is_scaled else terms
                 total = total + np.array([math.prod(unit.tile(op.acc).shape) * terms, 0, 0])
             case ops.Map():
                 statement = read_map(operation)

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from tilekernel.compiler.clauses import Site, is_tunable, sites
 from tilekernel.compiler.program import Definition, For, Grid, Kernel, within
 from tilekernel.core import launch_facts
+from tilekernel.core.elements import Element
 from tilekernel.core.index import total
 from tilekernel.core.schedule import ScheduleValue
-from tilekernel.core.statements import Access, Axis, Dot, Expr, Statement, symbols_of, walk
+from tilekernel.core.statements import Access, Apply, Axis, Dot, Expr, Statement, symbols_of, walk
 from tilekernel.passes.targets.target import Target
 
 _BLOCKS = (128, 256, 512, 1024)
@@ -133,9 +134,18 @@ Tiles = tuple[list[ScheduleValue], tuple[int, ...]]
 def _product_tiles(statement: Statement, dot: Dot, facts: Mapping[str, int]) -> Tiles:
     left, right = (_axes_in(statement, operand) for operand in (dot.lhs, dot.rhs))
     m, n, k = (max(_power_above(_length(axes, facts)), 16) for axes in (left - right, right - left, dot.axes))
-    depth = min(dot.lhs.type.count_in(_DEPTH_BYTES), k)
+    depth = min(_multiplied_type(dot).count_in(_DEPTH_BYTES), k)
     pairs = [(rows, columns) for rows, columns in itertools.product(_SIDES, _SIDES) if 1 / 4 <= rows / columns <= 4]
     return [(min(rows, m), min(columns, n), depth) for rows, columns in pairs], (min(m, 256), min(n, 256), k)
+
+
+def _multiplied_type(dot: Dot) -> Element:
+    """Where an operand has a scale, that of the values: the reads that move with each term."""
+    if not any(isinstance(operand, Apply) and operand.op == "mul" for operand in (dot.lhs, dot.rhs)):
+        return dot.lhs.type
+    reads = (node for node in walk(dot) if isinstance(node, Access))
+    values = (read.type for read in reads if any(at.coefficient(dot.axes[-1].name) == 1 for at in read.at))
+    return max(values, key=lambda element: element.bits, default=dot.lhs.type)
 
 
 def _move_tiles(statement: Statement, facts: Mapping[str, int]) -> Tiles:

@@ -1,6 +1,7 @@
 """A `tk.mma` on MFMA and WMMA, each of which is one of LLVM's intrinsics."""
 
 from collections.abc import Callable
+from functools import cache
 
 from tilekernel.passes.ir.dialect import Value
 from tilekernel.passes.layout.registers import REGISTER
@@ -8,12 +9,14 @@ from tilekernel.passes.targets.instructions import MatrixInstruction
 from tilekernel.passes.threads.code import emit
 from tilekernel.passes.threads.matrix.register_unit import RegisterUnit
 
+_UNIT_SCALES = 0x7F7F7F7F  # 1 as an E8M0, in every byte
+
 
 class MatrixCores(RegisterUnit):
     name = "amdgcn"
     run_of_results = 8  # 16 bytes of a 16-bit result
 
-    def builder(self, instruction: MatrixInstruction) -> Callable[[Value, Value, Value], Value]:
+    def builder(self, instruction: MatrixInstruction) -> Callable[..., Value]:
         numbers = {argument: argument.split(":") for argument in instruction.call if ":" in argument}
         values = {key: emit.constant(emit.integer(int(bits)), int(n)) for key, (bits, n) in numbers.items()}
         packed: dict[Value, Value] = {}
@@ -22,12 +25,20 @@ class MatrixCores(RegisterUnit):
             if fragment not in packed:
                 layout, entry = (instruction.a, instruction.b)[side], emit.storage(instruction.entry)
                 assert layout is not None
-                entries = instruction.entry.count_in(instruction.elements[side].nbytes(layout.sizes[REGISTER]))
+                bits = max(instruction.elements[side].bits, 8) * layout.sizes[REGISTER]
+                entries = bits // instruction.entry.bits
                 packed[fragment] = emit.bitcast(fragment, emit.vector(entries, entry) if entries > 1 else entry)
             return packed[fragment]
 
-        def build(a: Value, b: Value, c: Value) -> Value:
-            values.update(a=pack(a, 0), b=pack(b, 1), c=c)
+        @cache
+        def word(scales: Value | None) -> Value:
+            assert instruction.scales is not None
+            if scales is None:
+                return emit.constant(emit.integer(32), _UNIT_SCALES)
+            return emit.resize(emit.bitcast(scales, emit.integer(8 * instruction.scales.sizes[REGISTER])), 32)
+
+        def build(a: Value, b: Value, c: Value, *scales: Value | None) -> Value:
+            values.update(zip(("scale a", "scale b"), map(word, scales)), a=pack(a, 0), b=pack(b, 1), c=c)
             return emit.intrinsic(f"amdgcn.{instruction.name}", c.type, *(values[each] for each in instruction.call))
 
         return build

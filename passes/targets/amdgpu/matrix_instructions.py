@@ -29,12 +29,28 @@ def _mfma(result: str, k: int, suffix: str, a: Element, entry: Element, b: Eleme
     return MatrixInstruction(name, "amdgcn", (a, b or a), k, operand, operand, sums, entry=entry, call=call)
 
 
+def _scaled(name: str, a: Element, b: Element, groups: int, scales: Layout, call: tuple[str, ...]) -> MatrixInstruction:
+    """The groups of 16 lanes take turns along the terms, 16 bytes at a time."""
+    turn = 16 * groups
+    left, right = (_operand(turn, groups).tiled(0, element.nbytes(128) // turn, TERM) for element in (a, b))
+    name = f"{name}.scale.f32.16x16x128.f8f6f4"
+    return MatrixInstruction(name, "amdgcn", (a, b), 128, left, right, _sums(groups), scales, call=call)
+
+
 def _scaled_mfma(a: Element, b: Element) -> MatrixInstruction:
-    """With both scales 0, LLVM selects the form that has none."""
-    operand = _operand(64, 4).tiled(0, 2, TERM)
-    formats = (f"32:{int(element is Element.F8E5M2)}" for element in (a, b))
-    name, call = "mfma.scale.f32.16x16x128.f8f6f4", ("a", "b", "c", *formats, *["32:0"] * 4)
-    return MatrixInstruction(name, "amdgcn", (a, b), 128, operand, operand, _sums(4), _operand(4, 4), call=call)
+    call = ("a", "b", "c", _FORMATS[a], _FORMATS[b], "32:0", "scale a", "32:0", "scale b")
+    return _scaled("mfma", a, b, 4, _operand(4, 4), call)
+
+
+def _unscaled(row: MatrixInstruction) -> MatrixInstruction:
+    """With both scales 0, LLVM selects the form of the MFMA that has none."""
+    return replace(row, scales=None, call=tuple("32:0" if "scale" in each else each for each in row.call))
+
+
+def _scaled_wmma(a: Element, b: Element) -> MatrixInstruction:
+    scales = ("32:0", "32:0", "scale a", "32:0", "32:0", "scale b")
+    call = (_FORMATS[a], "a", _FORMATS[b], "b", "16:0", "c", *scales, *_NO_REUSE)
+    return _scaled("wmma", a, b, 2, _operand(4, 1, 2), call)
 
 
 def _wmma(
@@ -51,6 +67,7 @@ def _fp8_pairs(e4m3: Element, e5m2: Element) -> list[tuple[Element, Element, str
 
 _OCP = _fp8_pairs(Element.F8E4M3FN, Element.F8E5M2)
 _FNUZ = _fp8_pairs(Element.F8E4M3FNUZ, Element.F8E5M2FNUZ)
+_FORMATS = {Element.F8E4M3FN: "32:0", Element.F8E5M2: "32:1", Element.F4E2M1FN: "32:4"}
 _PLAIN = ("a", "b", "c")
 _SIGNED = ("1:1", "a", "1:1", "b", "c", "1:0")
 _NO_REUSE = ("1:0", "1:0")
@@ -92,9 +109,10 @@ CDNA4 = (
     _mfma("f32", 32, ".f16", F16, F16),
     _mfma("f32", 32, ".bf16", BF16, BF16),
     _mfma("i32", 64, ".i8", I8, I32),
-    *(_scaled_mfma(a, b) for a, b, _ in _OCP),
+    *(_unscaled(_scaled_mfma(a, b)) for a, b, _ in _OCP),
+    *(_scaled_mfma(a, b) for a in _FORMATS for b in _FORMATS),
 )
-CDNA5 = tuple(_cdna5())
+CDNA5 = (*_cdna5(), *(_scaled_wmma(a, b) for a in _FORMATS for b in _FORMATS))
 RDNA3 = tuple(replace(row, a=_operand(16, 1, 2), b=_operand(16, 1, 2), c=_sums(2, in_turn=True)) for row in _RDNA)
 RDNA4 = (*_RDNA, *(_wmma("f32", 16, suffix, a, I32, _PLAIN, b) for a, b, suffix in _OCP))
 

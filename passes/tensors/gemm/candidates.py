@@ -13,6 +13,7 @@ from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.targets.tilings import THIN, VECTOR_UNITS, Tiling
 from tilekernel.passes.tensors.axes import is_dense, length, offset_of
 from tilekernel.passes.tensors.gemm.problem import Problem
+from tilekernel.passes.tensors.gemm.scaled_products import has_room_for_partial_sums
 from tilekernel.passes.threads.matrix.matrix_unit import MatrixUnit, Product, fit_product
 from tilekernel.passes.threads.matrix.multiply_add import MultiplyAdd
 
@@ -38,7 +39,9 @@ class Candidates:
         usual = VECTOR_UNITS if isinstance(matrix_unit, MultiplyAdd) else machine
         self.machine = machine.by_operand.get(fitted.lhs.element, usual)
         self._regular = [tiling for tiling in self.machine.tilings if not tiling.fits_waves]
-        self.size = fitted.lhs.element.whole_bytes
+        # Depths in bytes are those of the wider operand.
+        self.element = max((factor.element for factor in fitted.factors), key=lambda element: element.bits)
+        self._least_scaled_depth = fitted.k
         self.terms = length(found.statement.axes + found.depth + problem.outer_depth)
         # A thin result takes the small tiling as long as one that fills its tiles.
         rows, columns = (maximum(length(axes), THIN) for axes in (found.rows, found.columns))
@@ -78,9 +81,14 @@ class Candidates:
         narrow = replace(tiling, m=tiling.m // parts) if lhs > rhs else replace(tiling, n=tiling.n // parts)
         for each in (narrow, tiling) if parts > 1 and self._is_filled(narrow) else (tiling,):
             room = max(Element.F32.nbytes(tiling.area), _MAX_SUM_BYTES * tiling.block)
-            if problem.sum_bytes(each.area) <= room:
+            if problem.sum_bytes(each.area) <= room and self._has_room_to_scale(each):
                 return self._timed_like(tiling, each)
         return None
+
+    def _has_room_to_scale(self, tiling: Tiling) -> bool:
+        found, sum_bytes = self.problem.found, self.problem.sum_bytes(tiling.area)
+        scales_sums = found.scalings and not found.has_coded_scales
+        return not scales_sums or has_room_for_partial_sums(self.unit.target, sum_bytes, tiling.block)
 
     def _is_filled(self, tiling: Tiling) -> bool:
         """Whether the matrix instructions take it with no padding, and have work for every wave."""
@@ -104,29 +112,30 @@ class Candidates:
         sides = (tiling.m, length(problem.found.rows)), (tiling.n, length(problem.found.columns))
         if tiling.swapped and not problem.may_swap:
             return False
-        if tiling.tight and not all(map(self._is_plain, problem.factors(0) + problem.factors(1))):
+        factors = (pair for each in problem.products for pair in zip(each.factors, each.elements))
+        if tiling.tight and not all(self._is_plain(*pair) for pair in factors):
             return False
         if not tiling.fits_waves:
             return all(size >= THIN or self.unit.expects_at_most(side, THIN) for size, side in sides)
         # An odd width cuts the rows of an operand into slivers, unless they run along the summed axis.
         along_terms = all(problem.k_last[factor] for factor in problem.factors(1))
-        plain = self.size == 2 and (along_terms or tiling.n % (_SLIVER * len(problem.factors(1))) == 0)
+        plain = self.element.bits == 16 and (along_terms or tiling.n % (_SLIVER * len(problem.factors(1))) == 0)
         whole = self.schedule.get("split", "auto") in ("auto", "tiles", 1)
         bulky = at_least(self.terms, _LONG_TERMS), *(at_least(side, LONG_SIDE) for _, side in sides)
         return plain and whole and self.unit.expects(*bulky) and self.may_split()
 
-    def _is_plain(self, operand: st.Expr) -> bool:
+    def _is_plain(self, operand: st.Expr, element: Element) -> bool:
         """Whether it is read as it lies, in whole and aligned runs of 16 bytes."""
         unit, found = self.unit, self.problem.found
         if not (
             isinstance(operand, st.Access)
-            and operand.type.whole_bytes == self.size
+            and (element.bits == self.element.bits or found.has_coded_scales)
             and found.reads(operand) == [operand]
         ):
             return False
         start = unit.tensor(operand.buffer).misalignment + offset_of(unit, operand)
         return any(
-            Scope(unit).divides(MAX_ACCESS_BYTES // self.size, axis.extent, start.substitute({axis.name: 0}))
+            Scope(unit).divides(element.count_in(MAX_ACCESS_BYTES), axis.extent, start.substitute({axis.name: 0}))
             for axis in found.rows + found.columns + found.depth
             if is_dense(unit, operand, axis)
         )
@@ -142,10 +151,9 @@ class Candidates:
         while block < self.unit.target.max_block and self.problem.sum_bytes(m * n) >= 2 * _MAX_SUM_BYTES * block:
             block *= 2
         cycles = nearest.cycles and max(nearest.cycles * points // nearest.area, 1)
-        stages = (
-            max(nearest.stages, nearest.stages * nearest.depth_bytes // (k * self.size)) if cycles else nearest.stages
-        )
-        return Tiling(m, n, k * self.size, block, min(stages, _MOST_STAGES), nearest.occupancy, cycles)
+        depth_bytes = self.element.nbytes(k)
+        stages = max(nearest.stages, nearest.stages * nearest.depth_bytes // depth_bytes) if cycles else nearest.stages
+        return Tiling(m, n, depth_bytes, block, min(stages, _MOST_STAGES), nearest.occupancy, cycles)
 
     def _scheduled(self, tiling: Tiling, may_shrink: bool) -> Tiling:
         """With what the schedule says. What it leaves open gives way until the buffers fit in LDS."""
@@ -153,6 +161,8 @@ class Candidates:
         if invariant:
             in_flight = tiling.stages * tiling.depth_bytes // _INVARIANT_DEPTH_BYTES
             tiling = replace(tiling, depth_bytes=_INVARIANT_DEPTH_BYTES, stages=min(max(in_flight, 1), _MOST_STAGES))
+        if self.problem.found.scalings and may_shrink:
+            tiling = replace(tiling, depth_bytes=self._scaled_depth(tiling.depth_bytes))
         least = 1 if self.schedule.get("via", "auto") in ("auto", "vector") else 2
         tiling = replace(tiling, block=self.number("block") or tiling.block, stages=stages or max(tiling.stages, least))
         room = self.unit.target.lds_bytes
@@ -165,13 +175,21 @@ class Candidates:
                 break
         return replace(tiling, occupancy=max(min(tiling.occupancy, room // self.lds_bytes(tiling)), 1))
 
+    def _scaled_depth(self, depth_bytes: int) -> int:
+        """At least a whole block-scaled instruction. Without one, at most a run of terms that share their scales."""
+        if self.problem.found.has_coded_scales:
+            return max(depth_bytes, self.element.nbytes(self._least_scaled_depth))
+        return min(depth_bytes, *(self.element.nbytes(each.run) for each in self.problem.products))
+
     def _fit(self, tiling: Tiling) -> tuple[MatrixUnit, Product]:
-        k = tiling.depth_bytes // self.size
+        k = self.element.count_in(tiling.depth_bytes)
         return fit_product(self.unit, self.oriented(tiling).product(tiling.m, tiling.n, k, tiling.block))
 
     def lds_bytes(self, tiling: Tiling) -> int:
         problem, (_, fitted) = self.oriented(tiling), self._fit(tiling)
-        sizes = (factor.element.nbytes(factor.rows * fitted.k) for factor in fitted.factors)
+        sizes = [factor.element.nbytes(factor.rows * fitted.k) for factor in fitted.factors]
+        for side in range(2) if fitted.scaled else ():
+            sizes[side] += math.prod(fitted.shape_of_scales(side, self.unit.target))
         return tiling.stages * sum(size * len(problem.factors(side)) for side, size in enumerate(sizes))
 
     def may_split(self) -> bool:

@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 
 from tilekernel.core import statements as st
 from tilekernel.core.elements import Element
-from tilekernel.core.index import Index, IndexLike
+from tilekernel.core.index import Index, IndexLike, ceildiv
 from tilekernel.passes.ir.fusions import Fusion
 from tilekernel.passes.ir.limits import holds, limited, restrict
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.tensors.axes import Axes, is_dense, length
+from tilekernel.passes.tensors.axes import Axes, is_dense, length, unflattened
+from tilekernel.passes.tensors.gemm.scaling import Scaling, run_along
 from tilekernel.passes.threads.matrix.matrix_unit import prefers_k_last
 from tilekernel.passes.threads.matrix.multiply_add import prefers_k_first
 
@@ -20,10 +21,11 @@ class End:
 
     axes: Axes
     position: Index
+    run: int = 1  # the limit is the same throughout each run of so many positions, and holds if the first is inside
 
     @property
     def limit(self) -> Index:
-        return length(self.axes) - 1 - self.position
+        return ceildiv(length(self.axes), self.run) - 1 - self.position // self.run
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,8 @@ class Contraction:
 
     `rows` are the statement's axes that only `lhs` moves with, `columns` only `rhs`, and `batch` both or neither.
     `depth` are the summed axes. Axes of length 1 are in none of the four, and in no formula.
+
+    With `scalings`, which only `scaled_products.py` sets, `lhs` and `rhs` are the operands without their scales.
     """
 
     statement: st.Statement
@@ -42,6 +46,7 @@ class Contraction:
     rows: Axes
     columns: Axes
     depth: Axes
+    scalings: tuple[Scaling, ...] = ()
 
     @staticmethod
     def of(fusion: Fusion) -> "Contraction":
@@ -82,8 +87,32 @@ class Contraction:
     def factors(self) -> tuple[st.Expr, st.Expr]:
         return self.lhs, self.rhs
 
+    @property
+    def operands(self) -> tuple[st.Expr, ...]:
+        """The factors with their scales."""
+        return tuple(each.applied(factor) for each, factor in zip(self.scalings, self.factors)) or self.factors
+
+    @property
+    def elements(self) -> tuple[Element, ...]:
+        """The types that the factors are multiplied in."""
+        return tuple(each.element for each in self.scalings) or (self.lhs.type, self.rhs.type)
+
+    @property
+    def has_coded_scales(self) -> bool:
+        """Whether it is for a block-scaled instruction."""
+        return any(each.is_coded for each in self.scalings)
+
+    @property
+    def run(self) -> int:
+        """How many terms share their scales."""
+        return min(run_along(each.scale, self.statement.gathers, self.depth) for each in self.scalings if each.scale)
+
+    def scales_at(self, term: Index) -> list[st.Expr]:
+        return [st.substitute(each.scale, unflattened(term, self.depth)) for each in self.scalings if each.scale]
+
     def producer(self) -> st.Statement:
-        dot = st.Dot(self.lhs, self.rhs, self.depth, self.sum)
+        lhs, rhs = self.operands
+        dot = st.Dot(lhs, rhs, self.depth, self.sum)
         return replace(self.statement, target=self.result, value=dot, combine=None).without_unused_gathers()
 
     def fusion(self) -> Fusion:
@@ -99,7 +128,8 @@ class Contraction:
         return Contraction.of(self.fusion().map_statements(place))
 
     def swapped(self) -> "Contraction":
-        return replace(self, lhs=self.rhs, rhs=self.lhs, rows=self.columns, columns=self.rows)
+        turned = replace(self, rows=self.columns, columns=self.rows, scalings=self.scalings[::-1])
+        return replace(turned, lhs=self.rhs, rhs=self.lhs)
 
     def reads(self, operand: st.Expr) -> list[st.Access]:
         parts = [operand, *(gather.value for gather in st.gathers_for(self.statement.gathers, operand))]
@@ -107,7 +137,7 @@ class Contraction:
 
     def accesses(self) -> list[st.Access]:
         """The target, and all that the factors and the epilogue read from buffers."""
-        reads = [*self.statement.reads(), *self.reads(self.lhs), *self.reads(self.rhs)]
+        reads = [*self.statement.reads(), *(read for operand in self.operands for read in self.reads(operand))]
         return [self.statement.target, *(read for read in reads if read != self.result)]
 
     def is_k_last(self, unit: Unit, operand: st.Expr, rows: Axes) -> bool:
@@ -137,6 +167,21 @@ class Contraction:
             value = st.where(holds([depth.limit]), value, st.Constant(0, value.type))
         gathers = st.gathers_for(self.statement.gathers, operand)
         return value, tuple(st.Gather(gather.name, cut_off(gather.value, positions, ends)) for gather in gathers)
+
+    def scaled_part(
+        self, side: int, positions: Mapping[str, IndexLike], rows: End, depth: End
+    ) -> tuple[st.Expr, tuple[st.Gather, ...]]:
+        """The `part` of a factor, with its scale. That one's limits change no more often than it does."""
+        value, gathers = self.part(self.factors[side], positions, rows, depth)
+        if not self.scalings:
+            return value, gathers
+        scaling, known = self.scalings[side], self.statement.gathers
+        if scale := scaling.scale:
+            rows, depth = (replace(end, run=run_along(scale, known, end.axes)) for end in (rows, depth))
+            moves = any(axis.name in st.symbols_through(known, scale) for axis in depth.axes)
+            scale, further = self.part(scale, positions, rows, depth if moves else None)
+            scaling, gathers = replace(scaling, scale=scale), further + gathers
+        return scaling.applied(value), gathers
 
     def epilogue(self, sums: st.Access) -> st.Statement:
         """The statement, once the sums are in a tile."""

@@ -60,7 +60,7 @@ def _least(costs: list[Index]) -> Index:
 def _plans(candidates: Candidates, tiling: Tiling) -> Iterator[Plan]:
     """The ways to split the sums of one tiling."""
     problem, schedule = candidates.oriented(tiling), candidates.schedule
-    costs = Costs(candidates.machine, problem, tiling, tiling.depth_bytes // candidates.size)
+    costs = Costs(candidates.machine, problem, tiling, candidates.element.count_in(tiling.depth_bytes))
     split, units = schedule.get("split", "auto"), Index.of(candidates.number("groups") or UNITS)
     occupancy = 1 if "groups" in schedule else candidates.number("occupancy") or tiling.occupancy
     if split == "auto":

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tilekernel.core import statements as st
+from tilekernel.core.elements import Element
 from tilekernel.core.index import Index, ceildiv, symbol
 from tilekernel.core.schedule import LOAD_KEYS
 from tilekernel.passes.ir import ops
@@ -100,8 +101,11 @@ class Problem:
         return replace(self, products=tuple(each.swapped() for each in self.products))
 
     def product(self, m: int, n: int, k: int, block: int, number: int = 0) -> Product:
-        lhs, rhs = (Factor(f.type, rows, self.k_last[f]) for f, rows in zip(self.products[number].factors, (m, n)))
-        return Product(lhs, rhs, k, self.found.sum, block)
+        found = self.products[number]
+        sides = zip(found.factors, found.elements, (m, n))
+        lhs, rhs = (Factor(element, rows, self.k_last[factor] or element.is_packed) for factor, element, rows in sides)
+        total = Element.I32 if lhs.element is Element.I8 else found.sum
+        return Product(lhs, rhs, k, total, block, scaled=found.has_coded_scales)
 
     def tile_counts(self, m: int, n: int) -> list[Index]:
         """Along each axis of the batch, then along M and N."""
@@ -137,14 +141,16 @@ class Problem:
         shared |= unflattened(depth, found.depth)
         operands: list[st.Expr] = []
         gathers: dict[str, st.Gather] = {}
-        sides = (found.lhs, found.rows, corner.row), (found.rhs, found.columns, corner.column)
-        for (operand, rows, start), row in zip(sides, target.at):
+        for side, (rows, start) in enumerate(((found.rows, corner.row), (found.columns, corner.column))):
+            row = target.at[side]
             positions = shared | unflattened(start + row, rows)
-            value, needed = found.part(operand, positions, End(rows, start + row), End(found.depth, depth))
+            value, needed = found.scaled_part(side, positions, End(rows, start + row), End(found.depth, depth))
             operands.append(value)
             gathers |= {gather.name: gather for gather in needed}
         total = st.Apply("add", (target, st.Dot(operands[0], operands[1], (term,), found.sum)), found.sum)
         schedule = {key: value for key, value in found.statement.schedule.items() if key in LOAD_KEYS}
+        if found.scalings and self.is_invariant:
+            schedule["reduce"] = "invariant"
         build_map(st.Statement(axes, target, total, tuple(gathers.values()), schedule=schedule))
 
     def finish(self, sums: Sums, corner: Corner, combine: str | None = None) -> None:

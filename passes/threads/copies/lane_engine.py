@@ -65,8 +65,10 @@ class LaneEngine(CountedEngine):
         return f"its rows do not fall into aligned pieces of {' or '.join(map(str, self.target.lane_bytes))} bytes"
 
     def pays(self, transfer: Transfer, pipelined: bool) -> bool:
-        # Narrower pieces take more instructions than a trip through registers.
-        return pipelined and transfer.tile.element.nbytes(self.width(transfer)) == MAX_ACCESS_BYTES
+        # Narrower pieces take more instructions than a trip through registers, unless a row has only one or two.
+        width = self.width(transfer)
+        is_widest, nbytes = 2 * width >= transfer.shape[-1], transfer.tile.element.nbytes(width)
+        return pipelined and (nbytes == MAX_ACCESS_BYTES or (is_widest and nbytes >= 4))
 
     def fills(self, transfer: Transfer, layout: LdsLayout) -> bool:
         granule = layout.granule if layout.phases > 1 else 0

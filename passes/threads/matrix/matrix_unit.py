@@ -12,7 +12,8 @@ from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.blocks import Blocks
 from tilekernel.passes.layout.lds import LdsLayout
 from tilekernel.passes.layout.registers import ThreadLayout
-from tilekernel.passes.targets.instructions import MatrixInstruction
+from tilekernel.passes.targets.instructions import SCALE_BLOCK, MatrixInstruction
+from tilekernel.passes.targets.target import Target
 from tilekernel.passes.threads.code.fragments import Fragments
 
 
@@ -26,7 +27,13 @@ class Factor:
     in_registers: bool = False  # only ever the left one
     turned: bool = False  # it is transposed on its way to LDS
 
+    @property
+    def stored(self) -> Element:
+        """The type of its tiles. Those of fp4 hold two terms in each byte, and are `k_last`."""
+        return Element.U8 if self.element.is_packed else self.element
+
     def shape(self, k: int) -> tuple[int, int]:
+        k = k * self.element.bits // self.stored.bits
         return (self.rows, k) if self.k_last else (k, self.rows)
 
 
@@ -41,10 +48,16 @@ class Product:
     block: int
     whole_rows: bool = False  # each wave has whole rows of the sums, as it must if they are another product's operand
     run: int | None = None  # how many neighbouring terms a lane already holds of a factor in registers
+    scaled: bool = False  # the instruction applies block scales
 
     @property
     def factors(self) -> tuple[Factor, Factor]:
         return self.lhs, self.rhs
+
+    def shape_of_scales(self, side: int, target: Target) -> tuple[int, int]:
+        """In LDS. Where masked loads are free, further rows give every thread a word, so that none needs a branch."""
+        blocks, rows = self.k // SCALE_BLOCK, self.factors[side].rows
+        return rows + -rows % max(4 * self.block // blocks, 1) * ("buffer" in target.engines), blocks
 
     def padded(self, m: int, n: int, k: int) -> "Product":
         """Each length rounded up to a multiple of the one given."""
@@ -86,6 +99,7 @@ class Arrangement:
     sums: ThreadLayout
     depth: int
     feeds: tuple[Feed, ...] = (Feed(), Feed())
+    scales: tuple[ThreadLayout, ...] = ()  # of each factor's, in one `tk.mma`
 
 
 class MatrixUnit(ABC):
@@ -109,13 +123,14 @@ class MatrixUnit(ABC):
             return found
         raise CompileError(f"{unit.target.name} has no matrix instruction {mma.instruction}")
 
-    def instructions(self, lhs: Element, rhs: Element) -> list[MatrixInstruction]:
-        rows = self.target.matrix_instructions
+    def instructions(self, lhs: Element, rhs: Element, scaled: bool = False) -> list[MatrixInstruction]:
+        rows = (row for row in self.target.matrix_instructions if bool(row.scales) == scaled)
         return [row for row in rows if row.unit == self.name and row.elements[:: row.order] == (lhs, rhs)]
 
     def instruction_of(self, mma: ops.Mma) -> MatrixInstruction:
-        elements = (self.unit.tile(operand.tile).element for operand in (mma.lhs, mma.rhs))
-        return next(row for row in self.instructions(*elements) if row.name == mma.instruction)
+        stored = (self.unit.tile(operand.tile).element for operand in (mma.lhs, mma.rhs))
+        lhs, rhs = (Element.F4E2M1FN if mma.is_scaled and each is Element.U8 else each for each in stored)
+        return next(row for row in self.instructions(lhs, rhs, mma.is_scaled) if row.name == mma.instruction)
 
     @abstractmethod
     def fit(self, wanted: Product) -> Product | None:

@@ -52,14 +52,14 @@ class RegisterUnit(MatrixUnit):
     run_of_results = 0  # the neighbours in a row that a lane should have of narrow products, over several instructions
 
     @abstractmethod
-    def builder(self, instruction: MatrixInstruction) -> Callable[[Value, Value, Value], Value]:
-        """What builds the instruction from one fragment each of its A, B and C."""
+    def builder(self, instruction: MatrixInstruction) -> Callable[..., Value]:
+        """What builds the instruction from one fragment each of its A, B and C, and of any scales of A and B."""
 
-    def instructions(self, lhs: Element, rhs: Element) -> list[MatrixInstruction]:
+    def instructions(self, lhs: Element, rhs: Element, scaled: bool = False) -> list[MatrixInstruction]:
         """Four real instructions make a complex one, with the same layouts."""
         if lhs.is_complex:
             return [replace(row, elements=(lhs, rhs)) for row in super().instructions(lhs.part, rhs.part)]
-        return super().instructions(lhs, rhs)
+        return super().instructions(lhs, rhs, scaled)
 
     def fit(self, wanted: Product) -> Product | None:
         if wanted.block % self.target.wave == 0:
@@ -72,7 +72,7 @@ class RegisterUnit(MatrixUnit):
 
     def _instruction(self, product: Product) -> MatrixInstruction | None:
         """The one that needs the least padding, and of those the deepest."""
-        choices = self.instructions(product.lhs.element, product.rhs.element)
+        choices = self.instructions(product.lhs.element, product.rhs.element, product.scaled)
         return min(choices, key=lambda each: (-product.k % each.k, -each.k), default=None)
 
     def _has_room_for_whole_rows(self, product: Product, instruction: MatrixInstruction) -> bool:
@@ -122,11 +122,12 @@ class RegisterUnit(MatrixUnit):
             # A lane then reads the rows that one lane wrote, and one address serves them all.
             rhs = replace(rhs, interleaved=math.gcd(rhs.instructions, widest))
         columns = self._columns(product, sums, rhs)
-        terms = _in_runs(_share(operands[1].tiled(REGISTER, depth // instruction.k, TERM), TERM), run)
 
         def feed(layout: Layout, side: _Side, axis: int, slabs: int) -> Feed:
             held = side.spread(layout, ROW) if axis == ROW else columns(layout, ROW)
-            held = held.tiled(REGISTER, depth // instruction.k, TERM).along(TERM, terms)
+            if not product.scaled:  # or else the instruction says which terms share a scale
+                terms = _in_runs(_share(operands[1].tiled(REGISTER, depth // instruction.k, TERM), TERM), run)
+                held = held.tiled(REGISTER, depth // instruction.k, TERM).along(TERM, terms)
             held = held.tiled(LANE, rhs.waves, ROW if axis == COLUMN else None)
             held = held.tiled(LANE, lhs.waves, ROW if axis == ROW else None).tiled(REGISTER, slabs, TERM)
             read = side.transposing.name if side.transposing else None
@@ -140,7 +141,9 @@ class RegisterUnit(MatrixUnit):
         whole = ThreadLayout.of(wave.tiled(LANE, rhs.waves, COLUMN).tiled(LANE, lhs.waves, ROW), sums.sizes[REGISTER])
         rows, width = wave.extents
         description = f"{instruction.name}, {rows} x {width} for each of {math.prod(waves)} waves"
-        return Arrangement(instruction.name, description, whole, depth, feeds)
+        sides = ((lhs, ROW), (rhs, COLUMN))
+        scales = [feed(instruction.scales, *side, 1).layout for side in sides] if instruction.scales else []
+        return Arrangement(instruction.name, description, whole, depth, feeds, tuple(filter(None, scales)))
 
     def _columns(self, product: Product, sums: Layout, rhs: _Side) -> Callable[[Layout, int], Layout]:
         """What takes an axis from one instruction's columns to one wave's, renumbered for the stores of the result."""
@@ -152,7 +155,9 @@ class RegisterUnit(MatrixUnit):
         return lambda layout, axis: rhs.spread(layout.along(axis, within), axis)
 
     def lower(self, scope: Scope, mma: ops.Mma, fragments: Fragments) -> None:
-        instruction = self.instruction_of(mma)
+        if (instruction := self.instruction_of(mma)).scales:
+            self._lower_scaled(instruction, mma, fragments)
+            return
         (a, b), sums = instruction.elements, fragments.read_sums(mma)
         multiply = self.builder(replace(instruction, elements=(a.part, b.part)) if a.is_complex else instruction)
 
@@ -164,6 +169,17 @@ class RegisterUnit(MatrixUnit):
         for term in range(0, self.unit.tile(mma.rhs.tile).shape[TERM], instruction.k):
             left, right = (fragments.of_terms(operand, term, instruction.k) for operand in (mma.lhs, mma.rhs))
             sums = add(left, right, sums)
+        fragments.write_sums(mma, sums)
+
+    def _lower_scaled(self, instruction: MatrixInstruction, mma: ops.Mma, fragments: Fragments) -> None:
+        def rows(operand: ops.Operand) -> list[tuple[Value, Value | None]]:
+            tiles = map(self.unit.tile, operand.tiles)
+            values, *scales = (fragments.of_terms(replace(operand, tile=t.name), 0, t.shape[TERM]) for t in tiles)
+            return list(itertools.zip_longest(values, scales[0] if scales else ()))
+
+        multiply, sums = self.builder(instruction), fragments.read_sums(mma)
+        pairs = (pair[:: instruction.order] for pair in itertools.product(rows(mma.lhs), rows(mma.rhs)))
+        sums = [multiply(a, b, c, sa, sb) for ((a, sa), (b, sb)), c in zip(pairs, sums, strict=True)]
         fragments.write_sums(mma, sums)
 
 

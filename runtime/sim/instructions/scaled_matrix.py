@@ -12,6 +12,7 @@ import numpy as np
 from tilekernel.runtime.sim.batch import Batch
 from tilekernel.runtime.sim.chips import Chip, Has
 from tilekernel.runtime.sim.faults import Unsupported
+from tilekernel.runtime.sim.instructions.fp4 import FP4_VALUES
 from tilekernel.runtime.sim.instructions.fp8 import fp8_values
 from tilekernel.runtime.sim.instructions.matrix import require_plain, to_registers
 from tilekernel.runtime.sim.ir.records import Instruction
@@ -20,8 +21,7 @@ from tilekernel.runtime.sim.rules import Compute, Decode, effect
 from tilekernel.runtime.sim.values import spread, to_bytes
 
 _FORMATS = {0: "fp8", 1: "bf8", 4: "fp4"}
-_FP4 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
-_FP4_PAIRS = _FP4[np.stack([np.arange(256) & 15, np.arange(256) >> 4], axis=1)]
+_FP4_PAIRS = FP4_VALUES.astype(np.float64)[np.stack([np.arange(256) & 15, np.arange(256) >> 4], axis=1)]
 _POWERS = np.append(2.0 ** np.arange(-127, 128), np.nan)
 _BLOCK, _TURN_BYTES = 32, 16
 

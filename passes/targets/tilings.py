@@ -19,7 +19,7 @@ class Tiling:
     occupancy: int = 1  # workgroups that a compute unit runs together
     cycles: int | None = None  # by default, what `Machine.multiply_adds` and `Machine.bytes` allow
     swapped: bool = False  # `m` runs along the result's columns
-    tight: bool = False  # it has registers only for aligned operands with no gather or conversion
+    tight: bool = False  # it has registers, or time, only for aligned operands with no gather or conversion
     fits_waves: bool = False  # an odd width, only for whole tiles that would otherwise fill their few waves badly
 
     @property

@@ -76,8 +76,8 @@ CDNA3 = replace(
         (
             *_CDNA_TILINGS,
             Tiling(256, 256, 128, 512, 1, cycles=4100, tight=True),
-            Tiling(128, 256, 128, 512, 1, cycles=2300),
-            Tiling(128, 128, 256, 512, 1, cycles=1325),
+            Tiling(128, 256, 128, 512, 1, cycles=2300, tight=True),
+            Tiling(128, 128, 256, 512, 1, cycles=1325, tight=True),
         ),
         Tiling(64, 64, 64, 256, 2),
         1024,
@@ -110,8 +110,8 @@ CDNA4 = replace(
         (
             Tiling(128, 128, 128, 256, 2, 2),
             Tiling(256, 256, 128, 512, 2, cycles=2050, tight=True),
-            Tiling(128, 256, 128, 512, 3, cycles=1240),
-            Tiling(128, 128, 128, 512, 4, cycles=750),
+            Tiling(128, 256, 128, 512, 3, cycles=1240, tight=True),
+            Tiling(128, 128, 128, 512, 4, cycles=750, tight=True),
             Tiling(64, 64, 128, 256, 3, 2),
             Tiling(16, 128, 256, 256, 2, 2),
             Tiling(128, 16, 256, 256, 2, 2),

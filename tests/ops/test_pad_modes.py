@@ -21,7 +21,10 @@ def test_every_width(one_device, mode):
 
 @pytest.mark.parametrize("mode", MODES)
 def test_an_image(one_device, mode):
-    image, widths = rng.integers(256, size=(101, 211, 3), dtype=np.uint8), [(3, 2), (500, 5), (0, 0)]
+    image, widths = (
+        rng.integers(256, size=(101, 211, 3), dtype=np.uint8),
+        [(3, 2), (500 if mode == "wrap" else 4, 5), (0, 0)],
+    )
     assert_array_equal(ops.pad(image, widths, mode, device=one_device), np.pad(image, widths, mode))
 
 

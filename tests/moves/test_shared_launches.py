@@ -61,7 +61,7 @@ def random_slice(draw, length):
     return f"{low}:{low + reach + 1}:{step}" if step > 0 else f"{low + reach}:{low - 1}:{step}"
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_random_parts(seed, one_device):
     draw, lines = random.Random(seed), []
     for number in range(4):

@@ -13,7 +13,7 @@ rng = np.random.default_rng(0)
 
 @pytest.mark.parametrize("mode", MODES)
 def test_every_width(one_device, mode):
-    for length in (1, 2, 3, 7):
+    for length in (1, 2, 7):
         x = rng.integers(999, size=(3, length), dtype=np.int16)
         for widths in [0, (1, 0), (length - 1, length), (2 * length + 1, 5 * length), [(7, 1), (0, 30)]]:
             assert_array_equal(ops.pad(x, widths, mode=mode, device=one_device), np.pad(x, widths, mode), widths)

@@ -90,14 +90,8 @@ class PingPong:
             yield from (*reads[phase], ops.PinOrder(), *(copy for copy in due if copy not in stores))
             yield from (ops.PinOrder(), ops.Priority(0))
             yield ops.Barrier(before_turn=ring if phase == self.phases - 1 else None)
-            yield from (
-                ops.PinOrder(),
-                *products[phase],
-                ops.PinOrder(),
-                ops.Priority(1),
-                ops.HandOver(),
-                ops.PinOrder(),
-            )
+            yield from (ops.PinOrder(), *products[phase], ops.PinOrder())
+            yield from (ops.Priority(1), ops.HandOver(), ops.PinOrder())
 
     def _cut(self, work: Sequence[Operation]) -> tuple[list[list[Operation]], list[list[Operation]]]:
         """Gives each phase's reads and products. A read is as late as its slot allows, to spare registers."""

@@ -27,7 +27,8 @@ from tilekernel.passes.tiles.staggering import staggered
 
 
 def run(unit: Unit) -> None:
-    for grid, turn in ((grid, turn) for grid in unit.steps(ops.Grid) for turn in ops.Turn.within(grid)):
+    turns = [(grid, turn) for grid in unit.steps(ops.Grid) for turn in ops.Turn.within(grid)]
+    for grid, turn in turns:
         _, *body = children(turn.parent)
         works = any(slot.ahead == 0 for slot in ops.Turn.of(turn).slots)  # a prologue only loads
         scheduled = any(isinstance(read(each), ops.Barrier | ops.Wait | ops.HandOver) for each in body)

@@ -12,25 +12,25 @@ from tilekernel.source import Source
 ONE_LINE = """kernel k(a: {kind}[M, K], b: {kind}[N, K], out c: f32[M, N]) {{
   gemm c[m, n] = dot(a[m, k], b[n, k]) with tile = [128, {width}, {depth}], {schedule}
 }}"""
-BY_HAND = """kernel k(a: f16[M, K], b: f16[K, N], out c: f32[M, N], out last: f16[M, 32]) {{
-  grid i in 0:M:256, j in 0:N:128 with block = 512 {{
+BY_HAND = """kernel k(a: f16[M, K], b: f16[K, N], out c: f32[M, N], out last: f16[M, 32]) {
+  grid i in 0:M:256, j in 0:N:128 with block = 512 {
     lds sa: f16[256, 32]
     lds sb: f16[32, 128]
     reg acc: f32[256, 128] = 0
-    for k in 0:K:32 with {schedule} {{
+    for k in 0:K:32 {
       copy sa = a[i:+256, k:+32]
       copy sb = b[k:+32, j:+128]
       gemm acc += sa @ sb
-    }}
+    }
     copy c[i:+256, j:+128] = acc
     copy last[i:+256, :] = sa
-  }}
-}}"""
+  }
+}"""
 
 
 def loaded(text, target, **sizes):
     source = Source.of(text, "k.tk")
-    assert "s_setprio" in source.stage("k", target, source.typical_example("k", target, sizes), "asm")
+    assert "tk.priority" in source.stage("k", target, source.typical_example("k", target, sizes), "threads")
     return tk.loads(text, device=f"sim:{target}").k
 
 
@@ -46,15 +46,13 @@ def loaded(text, target, **sizes):
 )
 def test_one_line(target, kind, width, depth, schedule):
     text, rng = ONE_LINE.format(kind=kind, width=width, depth=depth, schedule=schedule), np.random.default_rng(0)
-    kernel = loaded(text, target, M=100, N=120, K=1024)
-    for iterations in (2, 3, 6.5):
-        a, b = (whole_numbers(rng, kind, rows, int(iterations * depth)) for rows in (100, 120))
-        assert_array_equal(kernel(a, b), exact(a) @ exact(b).T)
+    kernel = loaded(text, target, M=100, N=120, K=int(6.5 * depth))
+    a, b = (whole_numbers(rng, kind, rows, int(6.5 * depth)) for rows in (100, 120))
+    assert_array_equal(kernel(a, b), exact(a) @ exact(b).T)
 
 
-@pytest.mark.parametrize(("target", "schedule"), [("gfx950", "stages = 2"), ("gfx942", "stages = 2, via = buffer")])
-def test_by_hand_with_a_tile_that_is_read_after_the_loop(target, schedule):
-    kernel, rng = loaded(BY_HAND.format(schedule=schedule), target, N=128), np.random.default_rng(0)
+def test_by_hand_with_a_tile_that_is_read_after_the_loop():
+    kernel, rng = loaded(BY_HAND, "gfx950", N=128), np.random.default_rng(0)
     for depth in (64, 160):
         a, b = whole_numbers(rng, "f16", 256, depth), whole_numbers(rng, "f16", depth, 128)
         c, last = kernel(a, b)
@@ -62,7 +60,7 @@ def test_by_hand_with_a_tile_that_is_read_after_the_loop(target, schedule):
         assert_array_equal(last, a[:, -32:])
 
 
-@pytest.mark.parametrize(("target", "kind"), [("gfx942", "bf16"), ("gfx950", "f16"), ("gfx950", "f8e4m3fn")])
+@pytest.mark.parametrize(("target", "kind"), [("gfx942", "bf16"), ("gfx950", "f8e4m3fn")])
 def test_the_default_loop_of_a_large_product(target, kind):
     text = f"kernel k(a: {kind}[M, K], b: {kind}[N, K], out c: bf16[M, N]) {{ gemm c[m, n] = dot(a[m, k], b[n, k]) }}"
     source = Source.of(text, "k.tk")

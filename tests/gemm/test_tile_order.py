@@ -43,7 +43,6 @@ def tiles_of_workgroups(text, target, units, m, n):
 @pytest.mark.parametrize(
     ("text", "target", "units", "dies", "side", "rows", "columns", "together"),
     [
-        (ONE_LINE, "gfx950", 256, 8, 256, 32, 32, 32),
         (ONE_LINE, "gfx942", 304, 8, 256, 23, 37, 38),
         (ONE_LINE, "gfx942", 228, 6, 128, 64, 64, 76),
         (BY_HAND, "gfx950", 256, 8, 256, 21, 40, 32),

@@ -1,7 +1,7 @@
 """Cuts the elements that a thread touches in one buffer into the widest accesses that are legal."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tilekernel.core.index import Index, minimum
 from tilekernel.passes.ir.scope import Scope
@@ -62,7 +62,7 @@ def cut_runs(
     `stays_whole` may have some consecutive elements be one run, though their number is no power of two.
     """
     runs = []
-    for offset, limits, members in _families(spots):
+    for offset, limits, members in _families(_with_shared_margins(scope, spots)):
         spreads = [(min(column), max(column)) for column in zip(*(margins for margins, _ in members.values()))]
         shifts = sorted(members)
         while shifts:
@@ -89,6 +89,23 @@ def cut_runs(
             points = tuple(tuple(numbers) for _, numbers in taken)
             runs.append(Run(offset + first, points, aligned, tuple(whole), tuple(ragged)))
     return runs
+
+
+def _with_shared_margins(scope: Scope, spots: Sequence[Spot]) -> list[Spot]:
+    """Points at one element, as those of a block's scale, take one access if no limit can come between them."""
+    at_element: dict[tuple[Index, int, tuple[Index, ...]], list[int]] = {}
+    for number, spot in enumerate(spots):
+        at_element.setdefault((spot.offset, spot.shift, spot.limits), []).append(number)
+    shared = list(spots)
+    for (_, _, limits), numbers in at_element.items():
+        columns = list(zip(*(spots[number].margins for number in numbers)))
+        lows, spans = tuple(map(min, columns)), [max(column) - min(column) + 1 for column in columns]
+        if max(spans, default=1) > 1 and all(
+            span & (span - 1) == 0 and scope.divides(span, limit + low) for limit, low, span in zip(limits, lows, spans)
+        ):
+            for number in numbers:
+                shared[number] = replace(spots[number], margins=lows)
+    return shared
 
 
 _Members = dict[int, tuple[tuple[int, ...], list[int]]]

@@ -171,6 +171,14 @@ def test_quantising_is_one_launch_of_vectors(target):
     assert "cmpxchg" not in variant.llvm
 
 
+def test_a_run_of_weights_takes_one_load_and_so_does_its_scale():
+    text = """kernel k(w: i4[N, K], s: f16[N, ceildiv(K, 128)], out y: f16[N, K]) {
+      grid n in 0:N, j in 0:K:2048 { reorder y[n, j:+2048][c] = w[n, j:+2048][c] * s[n, (j + c) // 128] } }"""
+    source = Source.of(text, "k.tk")
+    assembly = source.stage("k", "gfx950", source.typical_example("k", "gfx950", {}), "asm")
+    assert sorted(re.findall(r"global_load_(\w+)", assembly)) == ["dword", "ushort"]
+
+
 def test_mixed_operands_keep_every_value():
     small = [element for element in Element if element.bits <= 16 and element is not Element.BOOL]
     for pair in itertools.product(small, repeat=2):

@@ -20,20 +20,24 @@ from tilekernel.passes.ir.fusions import build_fusion, fusions_of, read_fusion
 from tilekernel.passes.ir.maps import build_map
 from tilekernel.passes.ir.scope import DEFAULT_BLOCK, Scope
 from tilekernel.passes.ir.unit import Unit
+from tilekernel.passes.targets.instructions import SCALE_BLOCK
 from tilekernel.passes.targets.target import CACHE_LINE_BYTES, Packing
 from tilekernel.passes.tensors.axes import Axes, length
 from tilekernel.passes.tensors.gemm.contraction import Contraction, fusion_of
-from tilekernel.passes.tensors.gemm.scaled_products import all_narrowed
+from tilekernel.passes.tensors.gemm.scaled_products import all_narrowed, is_plain_scale
 from tilekernel.passes.threads.copies.engines import CountedEngine, Engine
 from tilekernel.passes.threads.matrix.matrix_unit import Factor, MatrixUnit, Product, fit_product
 
 _TYPICAL_SIDE, _TYPICAL_DEPTH = 128, 64  # of a tile, which shows the type and the order that its operands take in LDS
 _WIDEST_BITS = 16  # wider types multiply so slowly that their loads keep up anyway
 _MOST_BYTES = 1 << 31
+_SOONER_FOR_SCALES = 8  # their copy is small, and fetching them a byte at a time halves the speed
 
 
 def run(unit: Unit) -> None:
     if packing := unit.target.packing:
+        for operation in fusions_of(ops.Dot, unit.steps(ops.Fusion)):
+            _pack_scales(unit, packing, operation)
         for operation in fusions_of(ops.Dot, unit.steps(ops.Fusion)):
             products = all_narrowed(unit, Contraction.all_of(read_fusion(operation)))
             if any(element.is_packed for element in products[0].elements):
@@ -95,6 +99,42 @@ def _pack(unit: Unit, packing: Packing, operation: Operation, products: Sequence
     with replacing(operation):
         changed = [replace(p, lhs=packed.get((0, p.lhs), p.lhs), rhs=packed.get((1, p.rhs), p.rhs)) for p in products]
         build_fusion(fusion_of(changed))
+
+
+def _pack_scales(unit: Unit, packing: Packing, operation: Operation) -> None:
+    """Gives a block-scaled instruction one scale for each block, in rows, if they lie otherwise."""
+    products = all_narrowed(unit, Contraction.all_of(read_fusion(operation)))
+    found, statement = products[0], products[0].statement
+    if not (found.has_coded_scales and len(found.depth) == 1):
+        return
+    (terms,) = found.depth
+    packed: dict[st.Expr | None, st.Expr] = {}
+    blocks = st.Axis(unit.fresh("block"), ceildiv(terms.extent, SCALE_BLOCK))
+    for scale in dict.fromkeys(each.scale for one in products for each in one.scalings if each.scale):
+        used = st.symbols_through(statement.gathers, scale)
+        rows = tuple(axis for axis in statement.axes if axis.name in used)
+        tensor, nbytes = _aligned_tensor(unit, scale.type, rows, (blocks,))
+        uses = length(axis for axis in statement.axes if axis not in rows)
+        if is_plain_scale(unit, found, scale) or not (
+            unit.expects_at_most(packing.least_terms // _SOONER_FOR_SCALES, length(statement.axes + found.depth))
+            and unit.expects_at_most(packing.least_uses // SCALE_BLOCK, uses)
+            and unit.at_most(nbytes, _MOST_BYTES)
+        ):
+            continue
+        at = tuple(symbol(axis.name) for axis in rows)
+        target = st.Access(tensor.name, (*at, symbol(blocks.name)), (), scale.type)
+        value = st.substitute(scale, {terms.name: symbol(blocks.name) * SCALE_BLOCK})
+        with before(operation):
+            ops.HostStep(Scratch(tensor.name, nbytes)).create()
+            tensor.create()
+            gathers = st.gathers_for(statement.gathers, scale)
+            build_map(st.Statement((*rows, blocks), target, value, gathers, span=statement.span))
+        unit.note(f"scales are first copied to scratch memory, in rows with one for each {SCALE_BLOCK} terms")
+        packed[scale] = replace(target, at=(*at, symbol(terms.name) // SCALE_BLOCK))
+    if packed:
+        rescaled = [[replace(each, scale=packed.get(each.scale, each.scale)) for each in p.scalings] for p in products]
+        with replacing(operation):
+            build_fusion(fusion_of([replace(p, scalings=tuple(each)) for p, each in zip(products, rescaled)]))
 
 
 def _aligned_tensor(unit: Unit, element: Element, outer: Axes, inner: Axes) -> tuple[ops.Tensor, Index]:

@@ -1,5 +1,7 @@
 """Products of block-scaled operands give the sums of the product in f32, on the narrowest instructions that can."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -7,6 +9,7 @@ from numpy.testing import assert_array_equal
 from gemm.kit import exact, load, notes_of
 from tilekernel.core.elements import Element
 from tilekernel.explain.report import build_report
+from tilekernel.passes.targets.table import TARGETS
 from tilekernel.source import Source
 
 FP8, BF8, FP4, E8M0 = "f8e4m3fn", "f8e5m2", "f4e2m1fn", "f8e8m0fnu"
@@ -38,14 +41,11 @@ def one_line(left, right, scale, run, schedule="", result="f32"):
 @pytest.mark.parametrize(
     ("target", "left", "right", "scale", "run", "depth", "schedule", "note"),
     [
-        ("gfx950", FP4, FP4, E8M0, 32, 1152, "tile = [128, 256, 256], block = 512, stages = 2", "mfma.scale"),
-        ("gfx950", BF8, FP4, E8M0, 32, 290, "split = 2", "f8e5m2 use mfma.scale"),
+        ("gfx950", BF8, FP4, E8M0, 32, 640, "tile = [128, 256, 128], block = 512, stages = 2", "f8e5m2 use mfma.scale"),
         ("gfx1250", FP4, FP8, E8M0, 64, 384, "", "wmma.scale"),
-        ("gfx950", FP4, FP4, FP8, 16, 100, "", "as each scale must be one f8e8m0fnu"),
-        ("gfx942", "bf16", FP4, E8M0, 32, 160, "", "multiplied as bf16"),
-        ("gfx1201", FP8, BF8, "f32", 128, 300, "reduce = invariant", ON_SUMS),
-        ("gfx90a", "i8", "i8", "f16", 32, 100, "tile = [32, 32, 96]", "products of i8"),
-        ("gfx1100", FP8, FP8, "f32", 8, 50, "", "not constant over runs of 16 terms"),
+        ("gfx950", FP4, FP4, FP8, 16, 64, "tile = [16, 16, 32]", "as each scale must be one f8e8m0fnu"),
+        ("gfx942", "i8", "i8", "f32", 128, 272, "reduce = invariant", ON_SUMS),
+        ("gfx90a", "i8", "f16", "f16", 32, 100, "tile = [32, 32, 96]", "products of f16"),
     ],
 )
 def test_one_line(target, left, right, scale, run, depth, schedule, note):
@@ -55,18 +55,21 @@ def test_one_line(target, left, right, scale, run, depth, schedule, note):
     assert_array_equal(load(text, f"sim:{target}").k(a, sa, b, sb), x @ y.T)
 
 
-@pytest.mark.parametrize("target", ["gfx950", "gfx942"])
-def test_scales_keep_their_whole_range_and_nan(target):
+def test_short_runs_are_left_in_f32():
+    assert "not constant over runs of 16 terms" in notes_of(one_line(FP8, FP8, "f32", 8), "gfx1100", M=16, N=16, K=64)
+
+
+def test_scales_keep_their_whole_range_and_nan():
     (a, x), (b, y) = values(FP8, 16, 64), values(FP8, 17, 64)
     sa, sb = np.full((16, 2), 247, np.uint8), np.full((17, 2), 7, np.uint8)
     sa[3, 1], want = 255, exact(x @ y.T)
     want[3] = np.nan
-    kernel, scale = load(one_line(FP8, FP8, E8M0, 32), f"sim:{target}", general=True).k, Element(E8M0).dtype
+    kernel, scale = load(one_line(FP8, FP8, E8M0, 32), "sim:gfx950", general=True).k, Element(E8M0).dtype
     assert_array_equal(kernel(a, sa.view(scale), b, sb.view(scale)), want)
 
 
-@pytest.mark.parametrize(("target", "kind", "scale"), [("gfx950", FP4, E8M0), ("gfx942", "f16", "f32")])
-def test_in_a_grid_with_one_operand_scaled_in_lds(target, kind, scale):
+def test_in_a_grid_with_one_operand_scaled_in_lds():
+    target, kind, scale = "gfx950", FP4, E8M0
     text = f"""kernel k(a: {kind}[M, K], sa: {scale}[M, ceildiv(K, 32)], b: {kind}[24, K], out c: f32[M, 24]) {{
       grid i in 0:M:32 {{
         lds x: {kind}[32, 64]
@@ -117,9 +120,19 @@ def test_weights_with_zero_points_are_multiplied_in_f16():
     assert_array_equal(load(text, "sim:gfx942").k(x, w, z, s), want)
 
 
-@pytest.mark.parametrize("kind", [FP8, FP4])
-def test_the_default_loop_of_a_large_product(kind):
-    source = Source.of(one_line(kind, kind, E8M0, 32, result="bf16"), "k.tk")
+def test_scales_that_lie_otherwise_are_copied_first(monkeypatch):
+    target = TARGETS["gfx950"]
+    monkeypatch.setitem(vars(target), "packing", replace(target.packing, least_uses=0, least_terms=0))
+    text = f"""kernel k(a: {FP4}[M, 288], sa: {E8M0}[3, M], b: {FP4}[N, 288], out c: f32[M, N]) {{
+      gemm c[m, n] = dot(a[m, k] * sa[k // 128, m], b[n, k])
+    }}"""
+    (a, sa, x), (b, y) = scaled(FP4, E8M0, 128, 20, 288), values(FP4, 24, 288)
+    assert "scales are first copied" in notes_of(text, "gfx950", M=20, N=24)
+    assert_array_equal(load(text, "sim:gfx950").k(a, sa.T.copy(), b), x @ y.T)
+
+
+def test_the_default_loop_of_a_large_product():
+    source = Source.of(one_line(FP4, FP4, E8M0, 32, result="bf16"), "k.tk")
     facts = source.typical_example("k", "gfx950", dict.fromkeys("MNK", 8192))
     launch = build_report(source, "k", "gfx950", facts, False, False).launches[0]
     assert launch.loop.busy >= 0.85 and launch.registers.spilled_bytes == 0

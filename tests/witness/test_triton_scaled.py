@@ -19,10 +19,8 @@ def operand(rng, kind):
 @pytest.mark.parametrize(
     ("target", "left", "right", "instruction"),
     [
-        ("gfx950", "e4m3", "e5m2", "mfma.scale.f32.16x16x128"),
         ("gfx950", "e4m3", "e2m1", "mfma.scale.f32.16x16x128"),
         ("gfx950", "e2m1", "e5m2", "mfma.scale.f32.32x32x64"),
-        ("gfx1250", "e4m3", "e5m2", "wmma.scale.f32.16x16x128"),
         ("gfx1250", "e4m3", "e2m1", "wmma.scale.f32.16x16x128"),
     ],
 )

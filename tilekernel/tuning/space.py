@@ -9,7 +9,7 @@ from tilekernel.compiler.clauses import Site, is_tunable, sites
 from tilekernel.compiler.program import Definition, For, Grid, Kernel, within
 from tilekernel.core import launch_facts
 from tilekernel.core.elements import Element
-from tilekernel.core.index import total
+from tilekernel.core.index import symbol, total
 from tilekernel.core.schedule import ScheduleValue
 from tilekernel.core.statements import Access, Apply, Axis, Dot, Expr, Statement, symbols_of, walk
 from tilekernel.passes.targets.target import Target
@@ -144,7 +144,7 @@ def _multiplied_type(dot: Dot) -> Element:
     if not any(isinstance(operand, Apply) and operand.op == "mul" for operand in (dot.lhs, dot.rhs)):
         return dot.lhs.type
     reads = (node for node in walk(dot) if isinstance(node, Access))
-    values = (read.type for read in reads if any(at.coefficient(dot.axes[-1].name) == 1 for at in read.at))
+    values = (read.type for read in reads if any(symbol(axis.name) in read.at for axis in dot.axes))
     return max(values, key=lambda element: element.bits, default=dot.lhs.type)
 
 

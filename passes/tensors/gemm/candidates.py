@@ -12,8 +12,10 @@ from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.targets.tilings import THIN, VECTOR_UNITS, Tiling
 from tilekernel.passes.tensors.axes import is_dense, length, offset_of
+from tilekernel.passes.tensors.gemm.contraction import Contraction
 from tilekernel.passes.tensors.gemm.problem import Problem
-from tilekernel.passes.tensors.gemm.scaled_products import has_room_for_partial_sums
+from tilekernel.passes.tensors.gemm.scaled_products import has_room_for_partial_sums, is_plain_scale
+from tilekernel.passes.threads.copies.transfers import is_affine
 from tilekernel.passes.threads.matrix.matrix_unit import MatrixUnit, Product, fit_product
 from tilekernel.passes.threads.matrix.multiply_add import MultiplyAdd
 
@@ -112,8 +114,7 @@ class Candidates:
         sides = (tiling.m, length(problem.found.rows)), (tiling.n, length(problem.found.columns))
         if tiling.swapped and not problem.may_swap:
             return False
-        factors = (pair for each in problem.products for pair in zip(each.factors, each.elements))
-        if tiling.tight and not all(self._is_plain(*pair) for pair in factors):
+        if tiling.tight and not all(map(self._has_plain_operands, problem.products)):
             return False
         if not tiling.fits_waves:
             return all(size >= THIN or self.unit.expects_at_most(side, THIN) for size, side in sides)
@@ -123,6 +124,16 @@ class Candidates:
         whole = self.schedule.get("split", "auto") in ("auto", "tiles", 1)
         bulky = at_least(self.terms, _LONG_TERMS), *(at_least(side, LONG_SIDE) for _, side in sides)
         return plain and whole and self.unit.expects(*bulky) and self.may_split()
+
+    def _has_plain_operands(self, found: Contraction) -> bool:
+        if found.has_coded_scales:  # the scales leave no registers for an operand that no engine can fetch
+            names = [axis.name for axis in found.rows + found.columns + found.depth]
+            offsets = [offset_of(self.unit, read) for factor in found.factors for read in found.reads(factor)]
+            scales = [each.scale for each in found.scalings if each.scale]
+            affine = all(is_affine(offset, names) for offset in offsets)
+            if not (affine and all(is_plain_scale(self.unit, found, scale) for scale in scales)):
+                return False
+        return all(map(self._is_plain, found.factors, found.elements))
 
     def _is_plain(self, operand: st.Expr, element: Element) -> bool:
         """Whether it is read as it lies, in whole and aligned runs of 16 bytes."""

@@ -11,14 +11,17 @@ from dataclasses import dataclass, replace
 
 from tilekernel.core import statements as st
 from tilekernel.core.elements import Element
+from tilekernel.core.index import symbol
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.targets.instructions import SCALE_BLOCK
 from tilekernel.passes.targets.target import Target
-from tilekernel.passes.tensors.axes import length
+from tilekernel.passes.tensors.axes import length, offset_of, unflattened
 from tilekernel.passes.tensors.gemm.contraction import Contraction
 from tilekernel.passes.tensors.gemm.scaling import FROM_E8M0, FROM_FP4, LONGEST_RUN, Scaling, run_along
+from tilekernel.passes.threads.copies.transfers import is_affine
 
 F16, BF16, F32, FP4 = Element.F16, Element.BF16, Element.F32, Element.F4E2M1FN
+_BLOCK = "scale.block"
 _SHORTEST_RUN = 16
 _LONG_RUN = 128  # from here on, scaling the sums costs less than the 8-bit instructions save
 _SHARE_OF_REGISTERS = 0.6  # that the sums and those of one run may take together
@@ -123,6 +126,14 @@ def all_narrowed(unit: Unit, products: Sequence[Contraction]) -> Sequence[Contra
     found = [narrowed(unit, each, block) for each in products]
     ways = {(each.elements, bool(each.scalings), each.has_coded_scales) for each in found}
     return found if len(ways) == 1 else products
+
+
+def is_plain_scale(unit: Unit, found: Contraction, scale: st.Expr) -> bool:
+    """Whether a block-scaled instruction's codes lie in memory as it takes them: one for each block, side by side."""
+    if not isinstance(scale, st.Access) or found.reads(scale) != [scale]:
+        return False
+    offset = offset_of(unit, scale).substitute(unflattened(symbol(_BLOCK) * SCALE_BLOCK, found.depth))
+    return offset.coefficient(_BLOCK) == 1 and is_affine(offset, [axis.name for axis in found.rows + found.columns])
 
 
 def _operands(unit: Unit, found: Contraction) -> list[_Operand]:

@@ -109,6 +109,15 @@ def test_the_general_variant_warns_once_with_a_command_that_cures_it(tmp_path, m
     assert {"--shape=scale:M=32", "--with=block=128"} < set(read_origin(path).options)
 
 
+def test_a_bundle_s_options_make_it_again(tmp_path):
+    module = tk.load(USUAL, schedule={"tile": [32, 64]}, preload=False)
+    tk.save(module, tmp_path / "a.tkb", TARGET, kernels="transpose", family=False, tuned=False)
+    options = read_origin(tmp_path / "a.tkb").options
+    assert "--shape=transpose:" in options  # so that a further shape does not take the large call's place
+    assert main(["compile", str(USUAL), *options, "-o", str(tmp_path / "b.tkb")]) == 0
+    assert (tmp_path / "a.tkb").read_bytes() == (tmp_path / "b.tkb").read_bytes()
+
+
 def test_a_bundle_of_version_1_warns_too():
     flip = tk.load(Path(__file__).parents[1] / "runtime/version1.tkb", DEVICE).flip
     with pytest.warns(UserWarning, match=r"(?s)--shape=flip:M=400,N=256,.*src.order=F.*the bundle was made with"):

@@ -8,6 +8,7 @@ from pathlib import Path
 from tilekernel.cli.launch_description import describe_launch
 from tilekernel.core.records import Abbreviation, Interface, Step
 from tilekernel.module import read_origin
+from tilekernel.source import Source
 
 PAGE = (Path(__file__).parents[2] / "docs/bundles.md").read_text()
 
@@ -47,3 +48,9 @@ def test_the_keys_that_a_description_adds():
     for each in objects_in(described):
         assert each.keys() <= words_in_row(each["record"]) | {"record", "at", "bytes"}, each
     assert "`bytes` bytes from the offset `at`" in PAGE
+
+
+def test_a_host_that_ignores_an_encoding_still_refuses_a_packed_axis_with_gaps():
+    source = Source.of("kernel k(a: i4[M, N], out b: i8[M, N]) { copy b = a }", "k.tk")
+    described = describe_launch(source.interfaces["k"], source.variant_like("k", "gfx942", None), None)
+    assert described["guards"] == described["necessary"] == ["zero(a.stride1 - 1)"]

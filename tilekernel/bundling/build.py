@@ -68,8 +68,9 @@ def listed_call(source: Source, name: str, target: str, shape: Shape) -> dict[st
 
 def _orders(source: Source, name: str, target: str, request: Request) -> Iterator[_Order]:
     counts = [{str(UNITS): count} for count in request.units] or [{}]
-    shapes = request.shapes[name] or [{}] * (not request.family)
-    listed = [listed_call(source, name, target, {**units, **shape}) for shape in shapes for units in counts]
+    listed = [
+        listed_call(source, name, target, {**units, **shape}) for shape in request.listed(name) for units in counts
+    ]
     if request.tuned:
         yield from (_Order("tuned", *call) for call in tuned_calls(source, name, target, listed, request.units))
     yield from (_Order("listed", facts) for facts in listed)

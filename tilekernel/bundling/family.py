@@ -183,8 +183,9 @@ class _Family:
         for tensor in self.tensors:
             # A product's loads are the same with a leading dimension, so its variants need not rule one out.
             padded = case.padded or (self.multiplies and len(shapes[tensor.name]) == 2)
-            pitches = [length + 2 * vector * padded for length in shapes[tensor.name]]
-            given |= strides_of(tensor, pitches, "F" if tensor.name in case.fortran else "C")
+            shape, last_padded = shapes[tensor.name], len(shapes[tensor.name]) - tensor.dense_axes
+            pitches = [length + 2 * vector * (padded and axis <= last_padded) for axis, length in enumerate(shape)]
+            given |= strides_of(tensor, pitches, "F" if tensor.name in case.fortran and not tensor.dense_axes else "C")
             offset = 1 if case.unaligned else tensor.type.count_in(MAX_ACCESS_BYTES) * case.padded
             given[str(launch_facts.misalignment(tensor.name))] = offset
         facts = example_call(self.source, self.interface, self.target, integers, given)

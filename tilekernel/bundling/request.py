@@ -18,6 +18,10 @@ class Request:
     family: bool = True
     tuned: bool = True
 
+    def listed(self, kernel: str) -> Sequence[Shape]:
+        """With no family and no shape, one large call stands in."""
+        return self.shapes[kernel] or [{}] * (not self.family)
+
     def options(self, source: Source) -> tuple[str, ...]:
         """Those of `tkc compile`. Each is one word, so that no value can pass for an option."""
         words = [f"--target={','.join(self.targets)}"]
@@ -29,7 +33,7 @@ class Request:
         words += [f"--cus={','.join(map(str, self.units))}"] * bool(self.units)
         flags = {"preload": source.preload, "family": self.family, "tuned": self.tuned}
         words += [f"--no-{flag}" for flag, wanted in flags.items() if not wanted]
-        return *words, *(shape_option(name, shape) for name, shapes in self.shapes.items() for shape in shapes)
+        return *words, *(shape_option(name, shape) for name in self.shapes for shape in self.listed(name))
 
 
 def shape_option(kernel: str, shape: Shape) -> str:
@@ -48,7 +52,7 @@ def shared_out(interfaces: Sequence[Interface], shapes: Iterable[Mapping[str, ob
             raise _unknown_name(interfaces, name, known)
         for kernel, own in choices.items():
             part = {name: checked_value(name, value, own[name]) for name, value in shape.items() if name in own}
-            taken[kernel] += [part] * bool(part)
+            taken[kernel] += [part] * bool(part or not shape)
     return taken
 
 

@@ -1,9 +1,11 @@
 """What a host in another language needs to launch a code object: the JSON beside `tkc compile --emit bin`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from tilekernel.core.index import Index, equal, product
+from tilekernel.core.launch_facts import stride
 from tilekernel.core.records import (
     Argument,
     ArgumentTable,
@@ -23,7 +25,7 @@ VERSION = 1
 
 def describe_launch(interface: Interface, variant: Variant, example: Mapping[str, int] | None) -> dict[str, Any]:
     """With an `example`, each formula that a launch needs also has its value for that call."""
-    variant = _spelled_out(variant)
+    variant = _spelled_out(replace(variant, guards=(*_density_guards(interface), *variant.guards)))
     example = None if example is None else variant.completed(example)
     return {
         "format": "tilekernel launch",
@@ -36,6 +38,14 @@ def describe_launch(interface: Interface, variant: Variant, example: Mapping[str
         "example": example,
         "steps": [_step(step, example) for step in variant.steps],
     }
+
+
+def _density_guards(interface: Interface) -> Iterator[Index]:
+    """What an `encoding` asks of strides, in a form that a host checks even if it does not know that key."""
+    for tensor in interface.parameters:
+        shape = tensor.shape or ()
+        for axis in range(len(shape) - tensor.dense_axes, len(shape)):
+            yield equal(stride(tensor.name, axis), product(shape[axis + 1 :]))
 
 
 def _spelled_out(variant: Variant) -> Variant:

@@ -56,7 +56,7 @@ def listed_shapes(source: Source, options: argparse.Namespace) -> dict[str, list
         raise Error(f"the lists of values make {count} shapes, and the most is {_MOST_COMBINATIONS}: use --shape")
     options.values = [(name, text) for name, text in options.values if "." not in name]
     interfaces = {interface.name: interface for interface in chosen_kernels(source, options)}
-    combinations = (dict(zip(lists, values)) for values in itertools.product(*lists.values()))
+    combinations = (dict(zip(lists, values)) for values in itertools.product(*lists.values()) if values)
     common = shared_out(list(interfaces.values()), combinations)
     own: dict[str, list[Shape]] = {name: [] for name in interfaces}
     for kernel, shape in options.shapes:

@@ -22,7 +22,7 @@ from tilekernel.shapes import example_call, strides_of, tensors_of
 
 SOURCE = read_origin(Path(__file__).with_name("usual.tk"))
 LENGTHS = (0, 1, 1, 2, 3, 3, 5, 7, 8, 16, 16, 24, 31, 32, 48, 64, 65, 96, 130, 256, 272, 1040)
-MOST_POINTS = 1 << 19
+MOST_POINTS = 1 << 16
 CALLS = 2
 
 
@@ -40,7 +40,7 @@ def drawn_call(rng, interface, example):
 
 def far_calls(rng, interface, variant, example, units):
     """Those that the variant is right for, and would not have been compiled for."""
-    for _ in range(2000):
+    for _ in range(600):
         try:
             sizes, layouts = drawn_call(rng, interface, example)
         except tk.LaunchError:

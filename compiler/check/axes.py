@@ -33,6 +33,8 @@ class Axes:
         if not self.facts.are_equal(first, extent):
             lengths = f"{first} in `{first_source}` and {extent} in `{source}`"
             message = f"`{variable.name}` must have one length, but has {lengths}"
+            if first.symbols and first.symbols == extent.symbols:  # such as G and G + 1
+                message += f" (slice the longer axis first, as in `t[:n][{variable.name}]`)"
             self.facts.require_equal(first, extent, message, span or source.span)
 
     def has_length(self, variable: Variable) -> bool:

@@ -84,3 +84,9 @@ def test_another_type_is_never_suggested(written):
 def test_a_message_leaves_out_a_change_that_means_something_else(body, harmful):
     message = message_for(body)
     assert message and harmful not in message
+
+
+def test_a_variable_on_an_axis_of_offsets_is_told_to_slice_it():
+    parameters = "p: i32[G + 1], out n: i32[G]"
+    assert "as in `t[:n][g]`" in message_for("compute n[g] = p[g + 1] - p[g]", parameters)
+    assert not message_for("compute n[g] = p[g + 1] - p[:G][g]", parameters)

@@ -20,7 +20,7 @@ class Tiling:
     cycles: int | None = None  # by default, what `Machine.multiply_adds` and `Machine.bytes` allow
     swapped: bool = False  # `m` runs along the result's columns
     tight: bool = False  # it has registers, or time, only for aligned operands with no gather or conversion
-    fits_waves: bool = False  # an odd width, only for whole tiles that would otherwise fill their few waves badly
+    narrowest: "Tiling | None" = None  # `n` is fitted to the result, down to this one's, and the cycles go with it
 
     @property
     def area(self) -> int:

@@ -1,5 +1,7 @@
 """NVIDIA's chip families, one record each."""
 
+from dataclasses import replace
+
 from tilekernel.core.elements import Element
 from tilekernel.passes.targets.nvidia import matrix_instructions as instructions
 from tilekernel.passes.targets.target import KIB, OCP_FP8, ComputeUnit, GridShaping, Packing, Target
@@ -8,16 +10,17 @@ from tilekernel.passes.targets.tilings import COSTED_DEPTH_BYTES, Machine, Tilin
 F32, F64, C64, C128 = map(Element, ("f32", "f64", "c64", "c128"))
 
 
-def _hopper(
-    m: int, n: int, depth_bytes: int = COSTED_DEPTH_BYTES, swapped: bool = False, fits_waves: bool = False
-) -> Tiling:
-    """As many stages as LDS holds beside a buffer for the result. The cycles are fitted to timings on an H200."""
-    stages = min(((226 << 10) - min(2 * m * n, 32 << 10)) // ((m + n) * depth_bytes), 8)
+def _hopper(m: int, n: int, depth_bytes: int = COSTED_DEPTH_BYTES, swapped: bool = False) -> Tiling:
+    """As many stages as LDS holds beside a buffer for the result. The cycles are fitted to timings."""
+    staging = min(2 * m * n, (32 if m + n <= 384 else 16) << 10)
+    stages = min(((226 << 10) - staging) // ((m + n) * depth_bytes), 8)
     arithmetic, loads = m * n // 32 + (256 - n) // 8, max(2 * (m + n), 5 * min(m, n, 64))
-    block = 128 if n < 64 else 2 * m
-    return Tiling(
-        m, n, depth_bytes, block, stages, cycles=max(arithmetic, loads), swapped=swapped, fits_waves=fits_waves
-    )
+    block = 256 if m == 256 else 128 if n < 64 else 2 * m
+    return Tiling(m, n, depth_bytes, block, stages, cycles=max(arithmetic, loads), swapped=swapped)
+
+
+def _fitted(m: int, least: int, most: int, swapped: bool) -> Tiling:
+    return replace(_hopper(m, most, swapped=swapped), narrowest=_hopper(m, least))
 
 
 def _wide(element: Element, *tilings: Tiling) -> Machine:
@@ -52,17 +55,15 @@ HOPPER = Target(
         (
             *(_hopper(m, n) for m, n in ((128, 256), (128, 128))),
             *(_hopper(m, n, 256) for m, n in ((64, 128), (128, 64), (64, 64))),
-            *(_hopper(192, n, fits_waves=True) for n in (96, 128, 192)),
             *(
                 _hopper(m, n, depth_bytes, swapped)
                 for m, n, depth_bytes in ((64, 16, 512), (64, 32, 512), (128, 16, 256), (128, 32, 256), (128, 48, 256))
                 for swapped in (False, True)
             ),
             *(
-                _hopper(128, n, swapped=swapped, fits_waves=True)
+                _fitted(m, least, most, swapped)
+                for m, least, most in ((128, 64, 256), (192, 96, 192), (256, 96, 160))
                 for swapped in (False, True)
-                for n in range(80, 256, 8)
-                if swapped or n != 128
             ),
         ),
         Tiling(64, 64, 128, 128, 3),

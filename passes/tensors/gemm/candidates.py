@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tilekernel.core import statements as st
 from tilekernel.core.elements import Element
-from tilekernel.core.index import at_least, maximum
+from tilekernel.core.index import Index, at_least, ceildiv, maximum, minimum, product
 from tilekernel.core.launch_facts import UNITS
 from tilekernel.core.schedule import MAX_ACCESS_BYTES
 from tilekernel.passes.ir.scope import Scope
@@ -13,6 +13,7 @@ from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.targets.tilings import THIN, VECTOR_UNITS, Tiling
 from tilekernel.passes.tensors.axes import is_dense, length, offset_of
 from tilekernel.passes.tensors.gemm.contraction import Contraction
+from tilekernel.passes.tensors.gemm.costs import at_width
 from tilekernel.passes.tensors.gemm.problem import Problem
 from tilekernel.passes.tensors.gemm.scaled_products import has_room_for_partial_sums, is_plain_scale
 from tilekernel.passes.threads.copies.transfers import is_affine
@@ -21,8 +22,9 @@ from tilekernel.passes.threads.matrix.multiply_add import MultiplyAdd
 
 _SMALL_TERMS = 1 << 24
 _MANY_WAVES = 8  # from here on, what the last wave of tiles leaves idle is not worth a split
-_LONG_TERMS = 1 << 33  # from here on, an odd tile may save enough to be worth a variant of its own
-LONG_SIDE = 512  # and from here on, main memory is not what limits it
+# From these sizes on, a fitted width may save enough to be worth a variant of its own; one in the finest steps.
+_FITTED_TERMS, _FINELY_FITTED_TERMS = 1 << 30, 1 << 33
+_FINEST_STEP = 8
 _SLIVER = 32
 _MAX_SUM_BYTES = 512  # in one thread, unless a tiling has more with one product in f32
 _NARROWEST = 16
@@ -40,7 +42,7 @@ class Candidates:
         matrix_unit, fitted = fit_product(unit, problem.product(64, 64, 64, machine.small.block))
         usual = VECTOR_UNITS if isinstance(matrix_unit, MultiplyAdd) else machine
         self.machine = machine.by_operand.get(fitted.lhs.element, usual)
-        self._regular = [tiling for tiling in self.machine.tilings if not tiling.fits_waves]
+        self._regular = [tiling for tiling in self.machine.tilings if not tiling.narrowest]
         # Depths in bytes are those of the wider operand.
         self.element = max((factor.element for factor in fitted.factors), key=lambda element: element.bits)
         self._least_scaled_depth = fitted.k
@@ -84,7 +86,11 @@ class Candidates:
         for each in (narrow, tiling) if parts > 1 and self._is_filled(narrow) else (tiling,):
             room = max(Element.F32.nbytes(tiling.area), _MAX_SUM_BYTES * tiling.block)
             if problem.sum_bytes(each.area) <= room and self._has_room_to_scale(each):
-                return self._timed_like(tiling, each)
+                if tiling.narrowest is None:
+                    return self._timed_like(tiling, each)
+                least = replace(tiling.narrowest, m=each.m, n=tiling.narrowest.n * each.n // tiling.n)
+                least = replace(least, swapped=tiling.swapped)
+                return replace(self._timed_like(tiling, each), narrowest=self._timed_like(tiling.narrowest, least))
         return None
 
     def _has_room_to_scale(self, tiling: Tiling) -> bool:
@@ -116,14 +122,33 @@ class Candidates:
             return False
         if tiling.tight and not all(map(self._has_plain_operands, problem.products)):
             return False
-        if not tiling.fits_waves:
+        if not tiling.narrowest:
             return all(size >= THIN or self.unit.expects_at_most(side, THIN) for size, side in sides)
-        # An odd width cuts the rows of an operand into slivers, unless they run along the summed axis.
-        along_terms = all(problem.k_last[factor] for factor in problem.factors(1))
-        plain = self.element.bits == 16 and (along_terms or tiling.n % (_SLIVER * len(problem.factors(1))) == 0)
         whole = self.schedule.get("split", "auto") in ("auto", "tiles", 1)
-        bulky = at_least(self.terms, _LONG_TERMS), *(at_least(side, LONG_SIDE) for _, side in sides)
-        return plain and whole and self.unit.expects(*bulky) and self.may_split()
+        bulky = at_least(self.terms, _FITTED_TERMS), *(at_least(side, THIN + 1) for _, side in sides)
+        return self.element.bits == 16 and whole and not problem.found.scalings and self.unit.expects(*bulky)
+
+    def widths(self, tiling: Tiling) -> tuple[Index, ...]:
+        """For the fewest tiles; for as many as their waves have room for; for those of one wave more."""
+        if not tiling.narrowest:
+            return (Index.of(tiling.n),)
+        problem = self.oriented(tiling)
+        step = _FINEST_STEP * (1 if self.unit.expects_at_most(_FINELY_FITTED_TERMS, self.terms) else 2)
+        # An odd width cuts the rows of an operand into slivers, unless they run along the summed axis.
+        if not all(problem.k_last[factor] for factor in problem.factors(1)):
+            step = _SLIVER
+        *others, fewest = problem.tile_counts(tiling.m, tiling.n)
+        waves, side = ceildiv(product(others) * fewest, UNITS), length(problem.found.columns)
+        counts = fewest, *((waves + more) * UNITS // product(others) for more in range(2))
+        least, most = ceildiv(tiling.narrowest.n, step), tiling.n // step
+        steps = (minimum(maximum(ceildiv(side, count * step), least), most) for count in counts)
+        return tuple(self.unit.abbreviate(each) * step for each in steps)
+
+    def narrowed(self, tiling: Tiling, n: int) -> Tiling:
+        """With one of its `widths`. The LDS that this frees goes to further stages."""
+        narrow, rows = replace(tiling, n=n, narrowest=None), self.oriented(tiling).rows
+        stages = self.number("stages") or min(tiling.stages * rows(tiling) // rows(narrow), _MOST_STAGES)
+        return replace(narrow, stages=stages, cycles=at_width(tiling, Index.of(n), self.machine.cycles).offset)
 
     def _has_plain_operands(self, found: Contraction) -> bool:
         if found.has_coded_scales:  # the scales leave no registers for an operand that no engine can fetch
@@ -204,5 +229,5 @@ class Candidates:
         return tiling.stages * sum(size * len(problem.factors(side)) for side, size in enumerate(sizes))
 
     def may_split(self) -> bool:
-        largest = max(tiling.area for tiling in self.machine.tilings) // len(self.problem.products)
+        largest = max(tiling.area for tiling in self._regular) // len(self.problem.products)
         return self.unit.expects_at_most(length(self.problem.found.statement.axes), UNITS * _MANY_WAVES * largest)

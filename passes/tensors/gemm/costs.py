@@ -1,6 +1,7 @@
 """A way to carry out a product, and the cycles that it is estimated to take, as a formula over the sizes."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from tilekernel.core.index import Index, IndexLike, at_least, call, ceildiv, maximum, minimum, product
@@ -10,7 +11,7 @@ from tilekernel.passes.targets.tilings import COSTED_DEPTH_BYTES, THIN, Machine,
 from tilekernel.passes.tensors.axes import length
 from tilekernel.passes.tensors.gemm.problem import Problem
 
-_FIT_MARGIN = 2  # the percentage by which an odd tile must beat the others
+_FIT_MARGIN = 2  # the percentage by which a fitted width must beat the others
 
 Reduction = Literal["last", "launch", "atomic"]
 
@@ -31,16 +32,26 @@ class Plan:
     reduction: Reduction | None = None
 
 
-class Costs:
-    """The cycles that the busiest compute unit takes, for one tiling."""
+def at_width(tiling: Tiling, width: Index, figure: Callable[[Tiling], int]) -> Index:
+    """A figure that grows in step with a fitted tiling's width."""
+    if not tiling.narrowest:
+        return Index.of(figure(tiling))
+    least = replace(tiling, n=tiling.narrowest.n, cycles=tiling.narrowest.cycles)
+    return figure(least) + (width - least.n) * (figure(tiling) - figure(least)) // (tiling.n - least.n)
 
-    def __init__(self, machine: Machine, problem: Problem, tiling: Tiling, k: int) -> None:
-        self.machine, self.problem, self.tiling, self.k = machine, problem, tiling, k
-        self.tiles = product(problem.tile_counts(tiling.m, tiling.n))
+
+class Costs:
+    """The cycles that the busiest compute unit takes, for one tiling with tiles `width` wide."""
+
+    def __init__(self, machine: Machine, problem: Problem, tiling: Tiling, k: int, width: Index) -> None:
+        self.machine, self.problem, self.tiling, self.k, self.width = machine, problem, tiling, k, width
+        self.tiles = product(problem.tile_counts(tiling.m, width))
         self.iterations = maximum(problem.iterations(k), 1)
-        self.iteration = max(machine.cycles(tiling) * tiling.depth_bytes // COSTED_DEPTH_BYTES, 1)
-        sums = problem.sum_bytes(tiling.area)
-        self.partial = max(sums // (machine.sum_bytes or machine.bytes), 1)  # to store or load one
+        self.iteration = maximum(at_width(tiling, width, machine.cycles) * tiling.depth_bytes // COSTED_DEPTH_BYTES, 1)
+        self.rows = at_width(tiling, width, problem.rows)  # that an iteration loads
+        sums = problem.sum_bytes(tiling.m) * width
+        self.partial = maximum(sums // (machine.sum_bytes or machine.bytes), 1)  # to store or load one
+        self._percent = 100 + _FIT_MARGIN * bool(tiling.narrowest)
         # A swapped tile stores short runs.
         self.ends = machine.tile_cycles + sums // machine.bytes * (2 if tiling.swapped else 1) // 2
 
@@ -53,15 +64,15 @@ class Costs:
         rows, columns = length(found.rows), length(found.columns)
         left, right = (len(self.problem.factors(side)) for side in range(2))
         if machine.outside_cycles and min(tiling.m, tiling.n) >= THIN:
-            outside = maximum(-rows % tiling.m * left, -columns % tiling.n * right)
-            loads = self.problem.rows(tiling) + machine.outside_cycles * outside
+            outside = maximum(-rows % tiling.m * left, -columns % self.width * right)
+            loads = self.rows + machine.outside_cycles * outside
             work += iterations * maximum(loads * (tiling.depth_bytes // COSTED_DEPTH_BYTES) - self.iteration, 0)
-        if machine.memory_bytes and not tiling.fits_waves:
+        if machine.memory_bytes:
             terms = (rows * left + columns * right) * length(found.batch + found.depth + self.problem.outer_depth)
             reading = terms * (tiling.depth_bytes // self.k) // (UNITS * machine.memory_bytes)
             # Over a whole sum, workgroups that read the same lines drift apart. The two limits overlap imperfectly.
             whole = iterations == self.iterations
-            shared = at_least(minimum(rows - tiling.m, columns - tiling.n), 1) if whole else 0
+            shared = at_least(minimum(rows - tiling.m, columns - self.width), 1) if whole else 0
             work = maximum(work, (reading * (14 + shared) + work * 4) // 16)
         return work
 
@@ -79,13 +90,20 @@ class Costs:
         else:
             work += self.machine.launch_cycles + self.partial + 3 * pieces * self.partial // (2 * UNITS)
         # Of two tilings that are otherwise equal, that with more threads hands in its sums sooner.
-        return work * (100 + self.machine.split_margin) - self.tiling.block
+        return work * (self._percent + self.machine.split_margin) - self.tiling.block
 
     def whole_tiles(self) -> Plan:
         work = self._limited(self._run(self.tiles, self.iterations), self.iterations)
-        return Plan(self.problem, self.tiling, self.k, work * (100 + _FIT_MARGIN * self.tiling.fits_waves))
+        return Plan(self.problem, self.tiling, self.k, work * self._percent)
 
-    def split_k(self, parts: Index, reduction: Reduction) -> Plan:
+    def filling(self, groups: Index, reduction: Reduction) -> Plan:
+        """Split-K in as many parts as one wave has room for."""
+        return self._in_parts(maximum(minimum(groups // self.tiles, self.sharers(reduction)), 1), reduction)
+
+    def split_k(self, most: int, reduction: Reduction) -> Plan:
+        return self._in_parts(minimum(self.iterations, most), reduction)
+
+    def _in_parts(self, parts: Index, reduction: Reduction) -> Plan:
         iterations = ceildiv(self.iterations, parts)
         work = self._limited(self._run(self.tiles * parts, iterations), iterations)
         cost = self._split(work, self.tiles * parts, parts, reduction)
@@ -98,7 +116,7 @@ class Costs:
         iterations = ceildiv(shared * self.iterations, shares)
         work = self._limited(work + self._run(shares, iterations), iterations)
         if self.machine.memory_bytes:  # the more shares a tile has, the fewer read the same terms at the same time
-            alone = self.problem.rows(self.tiling) * self.tiling.depth_bytes // self.machine.memory_bytes
+            alone = self.rows * self.tiling.depth_bytes // self.machine.memory_bytes
             work += iterations * maximum(minimum(ceildiv(shares, shared), 4) * (alone // 5) - self.iteration, 0)
         work += self.machine.tile_cycles + self.partial  # a share that spans two tiles starts and ends twice
         cost = self._split(work, partition.slots, ceildiv(shares, shared), reduction)

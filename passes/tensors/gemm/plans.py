@@ -4,16 +4,17 @@ Costs are formulas over the sizes, and the variant prefers launches where its ow
 exactly when they would have made the same choice, and a result's bits do not depend on what ran before.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
 
-from tilekernel.core.index import Index, at_least, maximum, minimum
+from tilekernel.core.index import Index, at_least, equal, minimum
 from tilekernel.core.launch_facts import UNITS
 from tilekernel.passes.ir.abbreviations import abbreviated
 from tilekernel.passes.ir.dependences import writes_each_place_once
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.targets.tilings import Tiling
-from tilekernel.passes.tensors.axes import length
-from tilekernel.passes.tensors.gemm.candidates import LONG_SIDE, Candidates
+from tilekernel.passes.tensors.gemm.candidates import Candidates
 from tilekernel.passes.tensors.gemm.costs import Costs, Plan, Reduction
 from tilekernel.passes.tensors.gemm.problem import Problem
 
@@ -21,32 +22,50 @@ _STREAM_K_AREA = 128 * 128  # smaller tiles are chosen when there are few, and t
 _FLAG_BYTES = 16  # of LDS, in which a workgroup learns that it is the last
 
 
+@dataclass(frozen=True)
+class _Option:
+    tiling: Tiling
+    width: Index
+    split: Callable[[Costs], Plan]
+
+    def plan(self, candidates: Candidates) -> Plan:
+        problem, k = candidates.oriented(self.tiling), candidates.element.count_in(self.tiling.depth_bytes)
+        return self.split(Costs(candidates.machine, problem, self.tiling, k, self.width))
+
+
 def choose_plan(unit: Unit, problem: Problem) -> Plan:
     candidates = Candidates(unit, problem)
-    plans = [plan for tiling in candidates.tilings() for plan in _plans(candidates, tiling)]
+    options = [option for tiling in candidates.tilings() for option in _options(candidates, tiling)]
+    plans = [option.plan(candidates) for option in options]
     costs = [plan.cost * len(plans) + number for number, plan in enumerate(plans)]
     best = min(range(len(plans)), key=lambda number: unit.hint(costs[number]) or 0)
-    least = costs[best]
+    option, plan, cost = options[best], plans[best], plans[best].cost
     if len(plans) > 1:
         others = abbreviated(unit, costs)
-        least = others.pop(best)
+        cost = (least := others.pop(best)) // len(plans)
         unit.expects(at_least(_least(others), least))
-        unit.note(_comparison(unit, plans, best))
-    if plans[best].partition:  # an empty sum has no shares
+        unit.note(_comparison(unit, options, plans, best))
+    if option.tiling.narrowest:
+        width = unit.hint(option.width) or option.tiling.n
+        unit.expects(equal(option.width, width))
+        plan = _Option(candidates.narrowed(option.tiling, width), Index.of(width), option.split).plan(candidates)
+        (cost,) = abbreviated(unit, [plan.cost])
+    if plan.partition:  # an empty sum has no shares
         unit.at_most(1, problem.depth)
-    if plans[best].tiling.fits_waves:  # its cost leaves out main memory, so a bundle must not trust it on a thin result
-        unit.holds(*(at_least(length(axes), LONG_SIDE) for axes in (problem.found.rows, problem.found.columns)))
-    unit.estimate(least // (100 * len(plans)))
-    return plans[best]
+    unit.estimate(cost // 100)
+    return plan
 
 
-def _comparison(unit: Unit, plans: list[Plan], best: int) -> str:
+def _comparison(unit: Unit, options: list[_Option], plans: list[Plan], best: int) -> str:
+    def spelled(number: int) -> str:
+        split = "Stream-K" if plans[number].partition else "split-K" if plans[number].parts else "whole tiles"
+        return f"{options[number].tiling.m} x {unit.hint(options[number].width)} with {split}"
+
     costs = [max(unit.hint(plan.cost) or 0, 1) for plan in plans]
-    second = min((number for number in range(len(plans)) if number != best), key=costs.__getitem__)
-    plan = plans[second]
-    split = "Stream-K" if plan.partition else "split-K" if plan.parts else "whole tiles"
+    others = [number for number in range(len(plans)) if number != best]
+    second = min(others, key=lambda number: (spelled(number) == spelled(best), costs[number]))
     return (
-        f"the cost model compared {len(plans)} plans; the runner-up, {plan.tiling.m} x {plan.tiling.n} with {split}, "
+        f"the cost model compared {len(plans)} plans; the runner-up, {spelled(second)}, "
         f"would take {costs[second] / costs[best] - 1:.0%} longer"
     )
 
@@ -57,28 +76,26 @@ def _least(costs: list[Index]) -> Index:
     return minimum(_least(costs[:half]), _least(costs[half:])) if half else costs[0]
 
 
-def _plans(candidates: Candidates, tiling: Tiling) -> Iterator[Plan]:
-    """The ways to split the sums of one tiling."""
-    problem, schedule = candidates.oriented(tiling), candidates.schedule
-    costs = Costs(candidates.machine, problem, tiling, candidates.element.count_in(tiling.depth_bytes))
+def _options(candidates: Candidates, tiling: Tiling) -> Iterator[_Option]:
+    """The widths of one tiling, and the ways to split its sums."""
+    problem, schedule, (widest, *fitted) = candidates.problem, candidates.schedule, candidates.widths(tiling)
     split, units = schedule.get("split", "auto"), Index.of(candidates.number("groups") or UNITS)
     occupancy = 1 if "groups" in schedule else candidates.number("occupancy") or tiling.occupancy
-    if split == "auto":
-        yield costs.whole_tiles()
-        if not (candidates.small or tiling.fits_waves or problem.is_invariant) and candidates.may_split():
-            for reduction in _reductions(candidates, tiling):
-                sharers = costs.sharers(reduction)
-                yield costs.split_k(maximum(minimum(units * occupancy // costs.tiles, sharers), 1), reduction)
-                if tiling.area * len(problem.products) >= _STREAM_K_AREA:
-                    yield costs.stream_k(units, occupancy, reduction)
-    elif isinstance(split, int) and split > 1:
-        for reduction in _reductions(candidates, tiling):
-            yield costs.split_k(minimum(costs.iterations, split), reduction)
+    reductions = _reductions(candidates, tiling)
+
+    def each_reduction(method: Callable[..., Plan], **arguments: object) -> Iterator[_Option]:
+        return (_Option(tiling, widest, partial(method, **arguments, reduction=each)) for each in reductions)
+
+    if isinstance(split, int) and split > 1:
+        yield from each_reduction(Costs.split_k, most=split)
     elif split == "streamk" and candidates.unit.at_most(1, problem.depth):
-        for reduction in _reductions(candidates, tiling):
-            yield costs.stream_k(units, occupancy, reduction)
+        yield from each_reduction(Costs.stream_k, units=units, occupancy=occupancy)
     else:
-        yield costs.whole_tiles()
+        yield from (_Option(tiling, width, Costs.whole_tiles) for width in fitted or [widest])
+        if split == "auto" and not (candidates.small or problem.is_invariant) and candidates.may_split():
+            yield from each_reduction(Costs.filling, groups=units * occupancy)
+            if tiling.area * len(problem.products) >= _STREAM_K_AREA and not fitted:
+                yield from each_reduction(Costs.stream_k, units=units, occupancy=occupancy)
 
 
 def _reductions(candidates: Candidates, tiling: Tiling) -> tuple[Reduction, ...]:
@@ -86,4 +103,4 @@ def _reductions(candidates: Candidates, tiling: Tiling) -> tuple[Reduction, ...]
         return ("atomic",)
     if candidates.lds_bytes(tiling) + _FLAG_BYTES > candidates.unit.target.lds_bytes:
         return ("launch",)
-    return ("last",) if candidates.small else ("last", "launch")
+    return ("last",) if candidates.small else ("launch",) if tiling.narrowest else ("last", "launch")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from tilekernel.core import statements as st
 from tilekernel.core.elements import Element
-from tilekernel.core.index import Index, ceildiv, symbol
+from tilekernel.core.index import Index, IndexLike, ceildiv, symbol
 from tilekernel.core.schedule import LOAD_KEYS
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dependences import writes_each_place_once
@@ -107,7 +107,7 @@ class Problem:
         total = Element.I32 if lhs.element is Element.I8 else found.sum
         return Product(lhs, rhs, k, total, block, scaled=found.has_coded_scales)
 
-    def tile_counts(self, m: int, n: int) -> list[Index]:
+    def tile_counts(self, m: int, n: IndexLike) -> list[Index]:
         """Along each axis of the batch, then along M and N."""
         found = self.found
         return [*(a.extent for a in found.batch), ceildiv(length(found.rows), m), ceildiv(length(found.columns), n)]

@@ -50,7 +50,8 @@ STAGES: dict[str, tuple[str, ...]] = {
         *("fuse-tile-statements", "merge-rows", "expand-reductions", "scale-sums", "form-mmas", "read-pairs"),
         *("share-operands", "pipeline-loops", "select-engines", "nvidia.describe-copies"),
         *("balance-grids", "shape-grids", "nvidia.form-clusters", "flatten-grids"),
-        *("assign-layouts", "split-folds", "layout-lds", "nvidia.split-roles", "nvidia.stage-stores", "allocate-lds"),
+        *("assign-layouts", "split-folds", "prefetch-scales", "layout-lds"),
+        *("nvidia.split-roles", "nvidia.stage-stores", "allocate-lds"),
         *("expand-pipelines", "schedule-loops", "place-waits", "place-barriers", "nvidia.take-turns"),
     ),
     "threads": (

@@ -323,6 +323,15 @@ class LoadOperand(Op, stages=Stage.FROM_TILES):
         require(fits, f"{self.result} must be a matrix of at most {rows} rows")
 
 
+@dataclass(frozen=True)
+class SumScale:
+    """A vector of f32 in registers, with one element for each `run` positions along an `axis` of a product's sums."""
+
+    tile: str
+    axis: int
+    run: int = 1
+
+
 class Mma(Op, stages=Stage.FROM_TILES):
     """`acc[m, n] += sum(lhs[m, k] * rhs[n, k])`, into a whole register tile, over as many terms as `rhs` has.
 
@@ -336,9 +345,11 @@ class Mma(Op, stages=Stage.FROM_TILES):
     asynchronous: bool = False  # a later op waits for it
     overwrites: bool = False  # it starts from zero, whatever `acc` holds; only for instructions that have that form
     anchored: bool = False  # LLVM may not move it past a branch that follows, away from the reads of its operands
+    sum_scales: tuple[SumScale, ...] = ()  # what its sums are multiplied by before they are added to `acc`
 
     def uses(self) -> list[tuple[str, str]]:
-        return [*((name, "read") for name in self.lhs.tiles + self.rhs.tiles), (self.acc, "write")]
+        read = (*self.lhs.tiles, *self.rhs.tiles, *(scale.tile for scale in self.sum_scales))
+        return [*((name, "read") for name in read), (self.acc, "write")]
 
     @property
     def is_scaled(self) -> bool:
@@ -349,6 +360,10 @@ class Mma(Op, stages=Stage.FROM_TILES):
         require(len(site.buffer(self.acc, "reg").shape) == 2, f"{self.acc} must be a matrix")
         for operand in (self.lhs, self.rhs):
             operand.verify(site, "lds", "reg")
+        for scale in self.sum_scales:
+            held = site.buffer(scale.tile, "reg")
+            site.types_are(Element.F32, held.element, site.buffer(self.acc).element)
+            require(len(held.shape) == 1 and scale.axis in (0, 1) and scale.run > 0, f"{scale.tile} scales no axis")
 
 
 class Pipeline(Op, regions=("produce", "consume"), stages=Stage.FROM_TILES):

@@ -7,6 +7,7 @@ from tilekernel.passes.layout.algebra import Digits, Layout
 
 ROW, TERM, COLUMN = 0, 1, 1  # the axes of an operand, and of the sums
 SCALE_BLOCK = 32  # the terms that a block-scaled instruction takes one scale for
+COARSE_TERMS = 128  # the most that `precision = native` lets an instruction sum in its own precision
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class MatrixInstruction:
     scales: Layout | None = None  # for either operand: the row, and the block of terms, that a lane gives a scale for
     entry: Element = Element.I32  # what an intrinsic wants A and B to be vectors of
     call: tuple[str, ...] = ()  # an intrinsic's arguments: `a`, `b`, `c`, `scale a`, `scale b`, or `bits:value`
+    is_coarse: bool = False  # it sums in fewer bits than f32 has
 
     @property
     def n(self) -> int:

@@ -49,7 +49,7 @@ def run(unit: Unit) -> None:
 def _fit(unit: Unit, found: Contraction) -> tuple[MatrixUnit, Product]:
     sides = zip(found.factors, (found.rows, found.columns))
     lhs, rhs = (Factor(operand.type, _TYPICAL_SIDE, found.is_k_last(unit, operand, rows)) for operand, rows in sides)
-    return fit_product(unit, Product(lhs, rhs, _TYPICAL_DEPTH, found.sum, DEFAULT_BLOCK))
+    return fit_product(unit, Product(lhs, rhs, _TYPICAL_DEPTH, found.sum, DEFAULT_BLOCK, native=found.is_native))
 
 
 def _pack(unit: Unit, packing: Packing, operation: Operation, products: Sequence[Contraction]) -> None:

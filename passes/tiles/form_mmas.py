@@ -36,6 +36,7 @@ from tilekernel.passes.tensors.gemm.scaling import paired
 from tilekernel.passes.threads.matrix.matrix_unit import Factor, Product, fit_product
 from tilekernel.passes.tiles.invariant_operands import Invariants
 from tilekernel.passes.tiles.product_chains import Chains
+from tilekernel.passes.tiles.promotions import Promotion
 
 _CHUNK_BYTES = 64  # along the summed axis, of operands that are too deep to stage whole
 _STEMS = ("lhs", "rhs")
@@ -130,6 +131,8 @@ class _Former:
         self.depth = length(found.depth)
         lhs, rhs = (self._factor(*side, element) for side, element in zip(self.sides, found.elements))
         plain = Product(lhs, rhs, self.depth.constant or 1, found.sum, grid.block, scaled=found.has_coded_scales)
+        self.promotion = None if plain.scaled else Promotion.of(self.unit, found)
+        plain = replace(plain, promoted=self.promotion is not None, native=found.is_native)
         # For each factor, the loop that it is staged ahead of.
         self.ahead_of = [
             None if is_part else grid.invariants.outermost_loop(operation, found, operand) for operand, _ in self.sides
@@ -193,7 +196,11 @@ class _Former:
     def run(self) -> None:
         unit, found, layout = self.unit, self.found, self.arrangement.sums
         unit.note(f"products of {self.product.lhs.element} use {self.arrangement.description}")
-        if (start := self._start_in_place(layout)) is not None:
+        if self.promotion and self.product.promoted and self._start_in_place(self.promotion.bare, layout):
+            unit.update_buffer(found.statement.target.buffer, thread_layout=layout)
+            self._multiply(found.statement.target.buffer, self.promotion.load_scales(self.grid.scope, layout))
+            return
+        if (start := self._start_in_place(found, layout)) is not None:
             unit.update_buffer(found.statement.target.buffer, thread_layout=layout)
             if start != found.statement.target:
                 build_map(
@@ -209,9 +216,9 @@ class _Former:
         epilogue = found.epilogue(st.Access(sums.name, (_flat(found.rows), _flat(found.columns)), (), found.sum))
         build_map(replace(epilogue, axes=found.rows + found.columns))
 
-    def _start_in_place(self, layout: ThreadLayout) -> st.Expr | None:
+    def _start_in_place(self, found: Contraction, layout: ThreadLayout) -> st.Expr | None:
         """What the target must hold for the instructions to add to it, if they can."""
-        found, target = self.found, self.found.statement.target
+        target = found.statement.target
         tile, axes = self.unit.buffer(target.buffer), found.rows + found.columns
         start = found.addend()
         fits = (
@@ -246,7 +253,7 @@ class _Former:
         )
         return ops.Operand(tile.name, factor.k_last, operand.at[:-2]) if fits else None
 
-    def _multiply(self, acc: str) -> None:
+    def _multiply(self, acc: str, sum_scales: tuple[ops.SumScale, ...] = ()) -> None:
         with ExitStack() as stack:
             start, loop = Index.of(0), self.operation.parent if "stages" in self._loop_schedule() else None
             if self.chunked:
@@ -257,7 +264,7 @@ class _Former:
             scales = [self._staged_scales(side, start, loop) for side in range(2)]
             for term in range(0, self.product.k, self.arrangement.depth):
                 lhs, rhs = (self._operand(side, sources[side], scales[side], term) for side in range(2))
-                ops.Mma(self.arrangement.instruction, acc, lhs, rhs).create()
+                ops.Mma(self.arrangement.instruction, acc, lhs, rhs, sum_scales=sum_scales).create()
 
     def _source(self, side: int, start: Index, loop: Operation | None) -> ops.Operand:
         """A tile that holds all of a factor. One in LDS is declared outside `loop`, so that it can become a ring."""

@@ -49,7 +49,9 @@ def run(unit: Unit) -> None:
 def _scale_once(scope: Scope, found: Contraction, scales: list[st.Expr]) -> None:
     """Builds the product of the bare values, with an epilogue that first multiplies each sum by `scales`."""
     result = replace(found.result, type=Element.I32 if found.lhs.type is Element.I8 else F32)
-    factor = reduce(_times, [_loaded(scope, found.statement, scale) for scale in scales])
+    if not (found.accumulates() and scope.unit.space(found.statement.target.buffer) == "reg"):
+        scales = [_loaded(scope, found.statement, scale) for scale in scales]
+    factor = reduce(_times, scales)
     scaled = _times(result if result.type is F32 else st.Convert(result, F32), factor)
     statement = found.statement.reading({result.buffer: scaled})
     build_fusion(replace(found, statement=statement, result=result, scalings=()).fusion())

@@ -20,7 +20,7 @@ from tilekernel.passes.ir.names import name_declared
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.targets.nvidia.ops import AwaitMma, ReleaseStage, TakeStage, TensorLoad
 from tilekernel.passes.targets.nvidia.producers import load_of
-from tilekernel.passes.targets.nvidia.residency import on_wgmma
+from tilekernel.passes.targets.nvidia.residency import may_stay_in_flight
 from tilekernel.passes.targets.nvidia.tma import declare_barriers
 
 
@@ -37,7 +37,7 @@ def consume_stages(unit: Unit, pipeline: Operation) -> tuple[Operation, list[Ten
     head, load = ops.Pipeline.of(pipeline), load_of(pipeline)
     work = [op for op in children(pipeline, 1) if not _only_names(unit, op)]
     work = _without_clears(unit, work)
-    products, barriers = [op for op in work if on_wgmma(unit, op)], TensorLoad.of(load).barriers
+    products, barriers = [op for op in work if may_stay_in_flight(unit, op)], TensorLoad.of(load).barriers
     with before(children(pipeline)[0]):
         TakeStage(barriers, head.stage).create()
     loop, loads = as_loop(pipeline), [load]
@@ -61,7 +61,11 @@ def _without_clears(unit: Unit, work: list[Operation]) -> list[Operation]:
     """`wgmma` can start from zero by itself."""
     kept = []
     for operation, following in zip(work, [*work[1:], None]):
-        if following is not None and on_wgmma(unit, following) and _clears(unit, operation, ops.Mma.of(following).acc):
+        if (
+            following is not None
+            and may_stay_in_flight(unit, following)
+            and _clears(unit, operation, ops.Mma.of(following).acc)
+        ):
             ops.Mma.update(following, overwrites=True)
             operation.erase()
         else:

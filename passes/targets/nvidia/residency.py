@@ -15,6 +15,21 @@ def on_wgmma(unit: Unit, operation: Operation) -> bool:
     return ops.Mma.matches(operation) and isinstance(MatrixUnit.of(unit, ops.Mma.of(operation)), Wgmma)
 
 
+def may_stay_in_flight(unit: Unit, operation: Operation) -> bool:
+    """Whether it is a product that can be left in flight."""
+    return on_wgmma(unit, operation) and not Wgmma(unit).promotes(ops.Mma.of(operation))
+
+
+def held_registers(unit: Unit, grid: Operation) -> int:
+    """The registers that sums take in each thread, with those that are on their way to be promoted."""
+    wgmma, products = Wgmma(unit), ops.Mma.within(grid)
+    promoting = [op for op in products if on_wgmma(unit, op) and not may_stay_in_flight(unit, op)]
+    parts = (
+        groups.held(promoted=True) - groups.registers for groups in map(wgmma.warpgroups, map(ops.Mma.of, promoting))
+    )
+    return sum_registers(unit, products) + max(parts, default=0)
+
+
 def wgmma_registers(unit: Unit, grid: Operation) -> int:
     """The registers that the accumulators of a loop of `wgmma` take in each thread."""
     return sum_registers(unit, (operation for operation in ops.Mma.within(grid) if on_wgmma(unit, operation)))
@@ -29,4 +44,4 @@ def operand_registers(unit: Unit, grid: Operation) -> int:
 def residents_with_producer(unit: Unit, grid: Operation) -> int:
     """How many workgroups fit on an SM, each with a producer warp and one staging slot for each other warp."""
     block = block_size(grid)
-    return residents(unit, grid, block + WARP, sum_registers(unit, ops.Mma.within(grid)), block // WARP * SLOT_BYTES)
+    return residents(unit, grid, block + WARP, held_registers(unit, grid), block // WARP * SLOT_BYTES)

@@ -34,8 +34,8 @@ from tilekernel.passes.targets.nvidia.ops import ReleaseStage, TakeStage, Tensor
 from tilekernel.passes.targets.nvidia.producers import Producers, load_of
 from tilekernel.passes.targets.nvidia.ptx import WARP, WARPGROUP
 from tilekernel.passes.targets.nvidia.registers import AMPLE_REGISTERS, traded_registers
-from tilekernel.passes.targets.nvidia.residency import on_wgmma, operand_registers
-from tilekernel.passes.tiles.residency import SPARE_REGISTERS, spare_lds, sum_registers
+from tilekernel.passes.targets.nvidia.residency import held_registers, on_wgmma, operand_registers
+from tilekernel.passes.tiles.residency import SPARE_REGISTERS, spare_lds
 
 
 def run(unit: Unit) -> None:
@@ -43,12 +43,12 @@ def run(unit: Unit) -> None:
         producers = Producers(unit, grid)
         if not producers.pipelines:
             continue
-        block, sums = block_size(grid), sum_registers(unit, ops.Mma.within(grid))
+        block, sums = block_size(grid), held_registers(unit, grid)
         even_share = unit.target.register_limit(block + WARP)
         trade = block % WARPGROUP == 0 and even_share < min(
             sums + operand_registers(unit, grid) + AMPLE_REGISTERS, traded_registers(unit.target, block)[1]
         )
-        registers = traded_registers(unit.target, block) if trade else ()
+        registers = traded_registers(unit.target, block, sums) if trade else ()
         obstacle = producers.obstacle()
         if block % WARP or block + (WARPGROUP if trade else WARP) > unit.target.max_block:
             obstacle = f"a block of {block} leaves no room for a producer warp"

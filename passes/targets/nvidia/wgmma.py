@@ -3,9 +3,10 @@
 The right operand is in LDS, and the left one there or in registers.
 """
 
-from collections.abc import Sequence
+import itertools
 from dataclasses import dataclass, replace
 
+from tilekernel.core.elements import Element
 from tilekernel.core.index import Index, symbol
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Value
@@ -13,12 +14,13 @@ from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.layout.blocks import WAVE
 from tilekernel.passes.layout.radix import digits
 from tilekernel.passes.layout.registers import LANE, REGISTER, ThreadLayout
-from tilekernel.passes.targets.instructions import COLUMN, ROW, TERM, MatrixInstruction
+from tilekernel.passes.targets.instructions import COARSE_TERMS, COLUMN, ROW, TERM, MatrixInstruction
 from tilekernel.passes.targets.nvidia import ptx, swizzles
 from tilekernel.passes.targets.nvidia.ptx import WARP, WARPGROUP
 from tilekernel.passes.threads.code import emit
 from tilekernel.passes.threads.code.fragments import Fragments
 from tilekernel.passes.threads.matrix.matrix_unit import Arrangement, Factor, Feed, MatrixUnit, Product
+from tilekernel.passes.threads.matrix.promotion import Promoter
 from tilekernel.passes.tiles.residency import SPARE_REGISTERS
 
 ROWS = 64
@@ -26,6 +28,7 @@ WARP_ROWS = 16
 
 _PAIR = 2  # of neighbouring sums, which make a fragment
 _WORDS = 4  # of a left operand in registers, for one instruction
+_PART_REGISTERS = 32  # up to which all of a thread's sums are promoted together
 
 _SWIZZLE_CODES = {128: 1, 64: 2, 32: 3}
 _ADDRESS_MASK = 0x3FFFF
@@ -48,6 +51,15 @@ class Warpgroups:
     def registers(self) -> int:
         return self.bands * ROWS * self.columns // WARPGROUP
 
+    @property
+    def promoted_bands(self) -> int:
+        """How many are formed together, if their sums are to be promoted."""
+        return self.bands if self.registers <= _PART_REGISTERS else 1
+
+    def held(self, promoted: bool) -> int:
+        """The registers of the sums, and of those on their way to be promoted."""
+        return self.registers + promoted * self.registers // self.bands * self.promoted_bands
+
     def corner(self, warpgroup: Index) -> tuple[Index, Index]:
         down, across = digits(warpgroup, [self.down, self.across])
         return down * self.bands * ROWS, across * self.columns
@@ -61,7 +73,12 @@ class Wgmma(MatrixUnit):
     name = "wgmma"
 
     def fit(self, wanted: Product) -> Product | None:
-        product = wanted.without_fp8()
+        choices = [wanted.without_fp8(), replace(wanted.without_fp8(), promoted=False)]
+        if wanted.native and wanted.lhs.element.is_fp8:
+            choices.insert(0, replace(wanted, promoted=True))
+        return next(filter(None, map(self._fit, choices)), None)
+
+    def _fit(self, product: Product) -> Product | None:
         rows = self.instructions(product.lhs.element, product.rhs.element)
         if product.block % WARPGROUP or not rows:
             return None
@@ -84,7 +101,7 @@ class Wgmma(MatrixUnit):
             if count % down == 0
         ]
         limit = self.target.register_limit(product.block) - SPARE_REGISTERS
-        legal = [each for each in choices if self._row(product, each) and each.registers <= limit]
+        legal = [each for each in choices if self._row(product, each) and each.held(product.promoted) <= limit]
         return min(legal, key=lambda each: (each.registers, each.bands), default=None)
 
     def _row(self, product: Product, groups: Warpgroups) -> MatrixInstruction | None:
@@ -110,25 +127,62 @@ class Wgmma(MatrixUnit):
         return Warpgroups(layout.threads // WARPGROUP // across, across, bands, row.n)
 
     def lower(self, scope: Scope, mma: ops.Mma, fragments: Fragments) -> None:
-        row, groups, count = self.instruction_of(mma), self.warpgroups(mma), self.instruction_of(mma).c.sizes[REGISTER]
-        first_row, first_column = groups.corner(symbol(WAVE) // (WARPGROUP // WARP))
-        in_lds = self.unit.space(mma.lhs.tile) == "lds"
-        lhs, rhs = _Matrix(scope, mma.lhs, first_row) if in_lds else None, _Matrix(scope, mma.rhs, first_column)
-        # Naming the registers keeps whatever last set them ahead of the fence.
-        held = [mma.acc] if in_lds else [mma.acc, mma.lhs.tile]
+        issuer = _Issuer(scope, mma, self.instruction_of(mma), self.warpgroups(mma), fragments)
+        sums = _registers(fragments, mma.acc)
+        if self.promotes(mma):
+            _write_sums(fragments, mma.acc, issuer.promoted(sums, Promoter(mma, fragments)))
+            return
         if mma.overwrites:  # what the registers held need not stay alive
-            fragments.write(mma.acc, [emit.op("mlir.undef", each.type) for each in fragments.read(mma.acc)])
-        sums, *words = _naming("wgmma.fence.sync.aligned;", fragments, held)
-        for step, k in enumerate(range(0, rhs.tile.shape[-1 if mma.rhs.k_last else -2], row.k)):
-            for band in range(groups.bands):
-                part, first = slice(band * count, (band + 1) * count), (step * groups.bands + band) * _WORDS
-                a = [lhs.descriptor(band * ROWS, k)] if lhs else words[0][first : first + _WORDS]
-                text = _text(row, mma, in_lds, adds=step > 0 or not mma.overwrites)
-                sums[part] = ptx.update(text, sums[part], *a, rhs.descriptor(0, k))
-        emit.intrinsic("nvvm.wgmma.commit_group.sync.aligned", None)
-        _write_sums(fragments, mma.acc, sums)
+            sums = [emit.op("mlir.undef", sums[0].type)] * len(sums)
+        _write_sums(fragments, mma.acc, issuer.issue(sums, range(issuer.groups.bands), issuer.terms, mma.overwrites))
         if not mma.asynchronous:
             await_products(fragments, 0, (mma.acc,))
+
+    def promotes(self, mma: ops.Mma) -> bool:
+        """If so, it waits for its own instructions."""
+        return bool(mma.sum_scales) or self.instruction_of(mma).is_coarse
+
+
+class _Issuer:
+    """Builds the instructions of one `tk.mma`."""
+
+    def __init__(
+        self, scope: Scope, mma: ops.Mma, row: MatrixInstruction, groups: Warpgroups, fragments: Fragments
+    ) -> None:
+        self.mma, self.row, self.groups, self.count = mma, row, groups, row.c.sizes[REGISTER]
+        first_row, first_column = groups.corner(symbol(WAVE) // (WARPGROUP // WARP))
+        self.lhs = _Matrix(scope, mma.lhs, first_row) if scope.unit.space(mma.lhs.tile) == "lds" else None
+        self.rhs = _Matrix(scope, mma.rhs, first_column)
+        self.words = [] if self.lhs else _registers(fragments, mma.lhs.tile)
+        self.terms = range(0, self.rhs.tile.shape[-1 if mma.rhs.k_last else -2], row.k)
+
+    def issue(self, sums: list[Value], bands: range, terms: range, overwrites: bool) -> list[Value]:
+        """One group, for some bands, whose `sums` these are. They may not be read before a wait."""
+        # Naming the registers keeps whatever last set them ahead of the fence.
+        named = ptx.update("wgmma.fence.sync.aligned;", sums + self.words)
+        sums, self.words = named[: len(sums)], named[len(sums) :]
+        for k, (number, band) in itertools.product(terms, enumerate(bands)):
+            part = slice(number * self.count, (number + 1) * self.count)
+            first = (k // self.row.k * self.groups.bands + band) * _WORDS
+            a = [self.lhs.descriptor(band * ROWS, k)] if self.lhs else self.words[first : first + _WORDS]
+            text = _text(self.row, self.mma, bool(self.lhs), adds=k > terms[0] or not overwrites)
+            sums[part] = ptx.update(text, sums[part], *a, self.rhs.descriptor(0, k))
+        emit.intrinsic("nvvm.wgmma.commit_group.sync.aligned", None)
+        return sums
+
+    def promoted(self, totals: list[Value], promoter: Promoter) -> list[Value]:
+        """While one warpgroup adds a band's sums to its `totals`, another's instructions keep the tensor cores busy."""
+        together, steps = self.groups.promoted_bands, len(self.terms)
+        depth = COARSE_TERMS // self.row.k if self.row.is_coarse else steps
+        kind = emit.storage(Element.I32 if self.row.elements[0].is_integer else Element.F32)
+        for step, band in itertools.product(range(0, steps, depth), range(0, self.groups.bands, together)):
+            own = range(band * self.count, (band + together) * self.count)
+            blank = [emit.op("mlir.undef", kind)] * len(own)
+            parts = self.issue(blank, range(band, band + together), self.terms[step : step + depth], overwrites=True)
+            parts = ptx.update("wgmma.wait_group.sync.aligned 0;", parts)
+            # Naming the totals keeps the additions ahead of the next band, which needs the registers.
+            totals[own.start : own.stop] = ptx.update("", [promoter.add(n, totals[n], p) for n, p in zip(own, parts)])
+        return totals
 
 
 def _from_lds(factor: Factor, k: int, rows: int) -> Feed:
@@ -142,8 +196,8 @@ def _from_lds(factor: Factor, k: int, rows: int) -> Feed:
 def _text(row: MatrixInstruction, mma: ops.Mma, in_lds: bool, adds: bool) -> str:
     count, turns = row.c.sizes[REGISTER], [int(not each.k_last) for each in (mma.lhs, mma.rhs)[not in_lds :]]
     a, b = (f"${2 * count}", 1) if in_lds else (f"{{{ptx.numbered(2 * count, _WORDS)}}}", _WORDS)
-    signs_and_turns = f", 1, 1, {', '.join(map(str, turns))}" * row.elements[0].is_float
-    return f"{row.name} {{{ptx.numbered(0, count)}}}, {a}, ${2 * count + b}, {int(adds)}{signs_and_turns};"
+    flags = [int(adds), *[1, 1] * row.elements[0].is_float, *turns * (row.elements[0].bits == 16)]
+    return f"{row.name} {{{ptx.numbered(0, count)}}}, {a}, ${2 * count + b}, {', '.join(map(str, flags))};"
 
 
 class _Matrix:
@@ -166,11 +220,8 @@ class _Matrix:
         return emit.binary("or", emit.resize(low, 64), self.high << 32)
 
 
-def _naming(text: str, fragments: Fragments, names: Sequence[str]) -> list[list[Value]]:
-    """Builds an instruction that LLVM takes to change all the registers of some tiles, and gives each tile's."""
-    tiles = [[value for fragment in fragments.read(name) for value in emit.elements(fragment)] for name in names]
-    changed = iter(ptx.update(text, [value for values in tiles for value in values]))
-    return [[next(changed) for _ in values] for values in tiles]
+def _registers(fragments: Fragments, name: str) -> list[Value]:
+    return [value for fragment in fragments.read(name) for value in emit.elements(fragment)]
 
 
 def _write_sums(fragments: Fragments, name: str, sums: list[Value]) -> None:
@@ -181,6 +232,6 @@ def await_products(fragments: Fragments, pending: int, accumulators: tuple[str, 
     """Naming the accumulators keeps their next use behind the wait."""
     text = f"wgmma.wait_group.sync.aligned {pending};"
     for name in accumulators:
-        _write_sums(fragments, name, *_naming(text, fragments, [name]))
+        _write_sums(fragments, name, ptx.update(text, _registers(fragments, name)))
     if not accumulators:
         ptx.run(text)

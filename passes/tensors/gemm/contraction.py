@@ -103,6 +103,10 @@ class Contraction:
         return any(each.is_coded for each in self.scalings)
 
     @property
+    def is_native(self) -> bool:
+        return self.statement.schedule.get("precision") == "native"
+
+    @property
     def run(self) -> int:
         """How many terms share their scales."""
         return min(run_along(each.scale, self.statement.gathers, self.depth) for each in self.scalings if each.scale)

@@ -105,7 +105,8 @@ class Problem:
         sides = zip(found.factors, found.elements, (m, n))
         lhs, rhs = (Factor(element, rows, self.k_last[factor] or element.is_packed) for factor, element, rows in sides)
         total = Element.I32 if lhs.element is Element.I8 else found.sum
-        return Product(lhs, rhs, k, total, block, scaled=found.has_coded_scales)
+        plain = Product(lhs, rhs, k, total, block, scaled=found.has_coded_scales, native=found.is_native)
+        return replace(plain, promoted=bool(found.scalings) and not plain.scaled)
 
     def tile_counts(self, m: int, n: IndexLike) -> list[Index]:
         """Along each axis of the batch, then along M and N."""
@@ -148,7 +149,7 @@ class Problem:
             operands.append(value)
             gathers |= {gather.name: gather for gather in needed}
         total = st.Apply("add", (target, st.Dot(operands[0], operands[1], (term,), found.sum)), found.sum)
-        schedule = {key: value for key, value in found.statement.schedule.items() if key in LOAD_KEYS}
+        schedule = {key: value for key, value in found.statement.schedule.items() if key in (*LOAD_KEYS, "precision")}
         if found.scalings and self.is_invariant:
             schedule["reduce"] = "invariant"
         build_map(st.Statement(axes, target, total, tuple(gathers.values()), schedule=schedule))

@@ -24,7 +24,7 @@ F16, BF16, F32, FP4 = Element.F16, Element.BF16, Element.F32, Element.F4E2M1FN
 _BLOCK = "scale.block"
 _SHORTEST_RUN = 16
 _LONG_RUN = 128  # from here on, scaling the sums costs less than the 8-bit instructions save
-_SHARE_OF_REGISTERS = 0.6  # that the sums and those of one run may take together
+_SHARE_OF_REGISTERS = 0.3  # that the sums may take, beside a few of one run's and the scales
 # Other types have numbers that are subnormal in f16, which some chips flush.
 _IN_F16 = (F16, FP4, Element.F8E4M3FN, Element.F8E4M3FNUZ)
 _FLOAT_DIGITS = {F16: 11, BF16: 8, FP4: 2, Element.F8E4M3FN: 4, Element.F8E4M3FNUZ: 4}
@@ -82,7 +82,7 @@ class _Operand:
 
 
 def has_room_for_partial_sums(target: Target, sum_bytes: int, block: int) -> bool:
-    return 2 * sum_bytes <= _SHARE_OF_REGISTERS * 4 * block * target.register_limit(block)
+    return sum_bytes <= _SHARE_OF_REGISTERS * 4 * block * target.register_limit(block)
 
 
 def on_scaled_instructions(unit: Unit, found: Contraction, block: int) -> Contraction | None:
@@ -109,7 +109,7 @@ def narrowed(unit: Unit, found: Contraction, block: int, may_scale_sums: bool = 
     elif run < _SHORTEST_RUN:
         obstacle = f"a scale is not constant over runs of {_SHORTEST_RUN} terms"
     elif not may_scale_sums:
-        obstacle = "it has a batch, or too many sums for registers to hold twice"
+        obstacle = "it has a batch, or its sums leave too few registers"
     else:
         unit.note("the scales of a product are applied to its partial sums")
         lhs, rhs = (_as(operand, element) for operand, element in zip(operands, elements))

@@ -60,17 +60,17 @@ class Fragments:
         start = (operand.first_term + first) // terms * rows
         return [self._fragment(tile.name, start + row) for row in rows_meant(operand, rows)]
 
-    def _steps_of_sums(self, mma: ops.Mma) -> list[int]:
+    def steps_of_sums(self, mma: ops.Mma) -> list[int]:
         steps = self.unit.tile(mma.acc).layout.steps
         across = operand_rows(self.unit.tile(mma.rhs.tile)) if mma.lhs.parts * mma.rhs.parts > 1 else steps
         return [m * across + n for m in rows_meant(mma.lhs, steps // across) for n in rows_meant(mma.rhs, across)]
 
     def read_sums(self, mma: ops.Mma) -> list[Value]:
         """Those that the parts of its operands add to."""
-        return [self._fragment(mma.acc, step) for step in self._steps_of_sums(mma)]
+        return [self._fragment(mma.acc, step) for step in self.steps_of_sums(mma)]
 
     def write_sums(self, mma: ops.Mma, sums: Iterable[Value]) -> None:
-        for step, fragment in zip(self._steps_of_sums(mma), sums, strict=True):
+        for step, fragment in zip(self.steps_of_sums(mma), sums, strict=True):
             self.write(mma.acc, [fragment], step)
 
     def pick(self, name: str, registers: Sequence[int]) -> Lanes:

@@ -49,6 +49,8 @@ class Product:
     whole_rows: bool = False  # each wave has whole rows of the sums, as it must if they are another product's operand
     run: int | None = None  # how many neighbouring terms a lane already holds of a factor in registers
     scaled: bool = False  # the instruction applies block scales
+    promoted: bool = False  # the instructions start from zero, and their sums are then added; see `tiles/promotions.py`
+    native: bool = False  # `precision = native`
 
     @property
     def factors(self) -> tuple[Factor, Factor]:

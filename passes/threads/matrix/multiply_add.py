@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from tilekernel.core.elements import Element
@@ -32,7 +33,7 @@ class MultiplyAdd(MatrixUnit):
     name = "multiply_add"
 
     def fit(self, wanted: Product) -> Product:
-        return wanted.through_lds()
+        return replace(wanted.through_lds(), promoted=False)
 
     def arrange(self, product: Product) -> Arrangement:
         extents = [factor.rows for factor in product.factors]

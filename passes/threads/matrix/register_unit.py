@@ -14,6 +14,7 @@ Registers are in the order that `lower` takes them: one instruction's, then alon
 import itertools
 import math
 from abc import abstractmethod
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -26,11 +27,15 @@ from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.layout.algebra import Digit, Layout
 from tilekernel.passes.layout.registers import LANE, REGISTER, ThreadLayout
 from tilekernel.passes.targets.instructions import COLUMN, ROW, TERM, MatrixInstruction, TransposingRead
+from tilekernel.passes.threads.code import emit
 from tilekernel.passes.threads.code.fragments import Fragments
 from tilekernel.passes.threads.matrix.complex_products import add_complex_products
 from tilekernel.passes.threads.matrix.matrix_unit import Arrangement, Factor, Feed, MatrixUnit, Product
+from tilekernel.passes.threads.matrix.promotion import Promoter
 
 _MOST_INTERLEAVED = 4
+_PROMOTED_BYTES = 128  # of the terms that are summed before a promotion, at most. All are in registers together
+_PROMOTION_LAG = 3  # the instructions that follow a sum's last before it is read, so that nothing waits for it
 
 
 @dataclass(frozen=True)
@@ -114,6 +119,8 @@ class RegisterUnit(MatrixUnit):
         shares = _share(operands[1], TERM).sizes[LANE]
         run = math.gcd(product.run or product.lhs.element.count_in(MAX_ACCESS_BYTES), product.k // shares)
         depth, waves = max(run * shares, instruction.k), self._waves(product, instruction, product.whole_rows)
+        deeper = math.gcd(product.k, product.lhs.element.count_in(_PROMOTED_BYTES))
+        depth = deeper if product.promoted and deeper % depth == 0 else depth
         # All the products of a chain must give a thread the same rows.
         lhs = self._side(product.lhs, waves[0], sums.extents[ROW], run, may_interleave=not product.whole_rows)
         rhs = self._side(product.rhs, waves[1], sums.extents[COLUMN], run, may_interleave=True)
@@ -158,6 +165,9 @@ class RegisterUnit(MatrixUnit):
         if (instruction := self.instruction_of(mma)).scales:
             self._lower_scaled(instruction, mma, fragments)
             return
+        if mma.sum_scales:
+            self._lower_promoted(instruction, mma, fragments)
+            return
         (a, b), sums = instruction.elements, fragments.read_sums(mma)
         multiply = self.builder(replace(instruction, elements=(a.part, b.part)) if a.is_complex else instruction)
 
@@ -170,6 +180,37 @@ class RegisterUnit(MatrixUnit):
             left, right = (fragments.of_terms(operand, term, instruction.k) for operand in (mma.lhs, mma.rhs))
             sums = add(left, right, sums)
         fragments.write_sums(mma, sums)
+
+    def _lower_promoted(self, instruction: MatrixInstruction, mma: ops.Mma, fragments: Fragments) -> None:
+        """One fragment of sums after another, each promoted between the instructions of a later one."""
+        multiply, promoter, k = self.builder(instruction), Promoter(mma, fragments), instruction.k
+        slabs = [
+            list(itertools.product(*(fragments.of_terms(operand, term, k) for operand in (mma.lhs, mma.rhs))))
+            for term in range(0, self.unit.tile(mma.rhs.tile).shape[TERM], k)
+        ]
+        count, kind = instruction.c.sizes[REGISTER], Element.I32 if instruction.elements[0].is_integer else Element.F32
+        zero, totals = emit.constant(emit.vector(count, emit.storage(kind)), 0), fragments.read_sums(mma)
+        steps, issued = fragments.steps_of_sums(mma), 0
+        sums = [emit.elements(fragment) for fragment in totals]
+        waiting: deque[tuple[int, int, int, Value]] = deque()  # when it is due, its fragment and place, and the sum
+
+        def promote(most: int) -> None:
+            for _ in range(most):
+                if waiting and waiting[0][0] <= issued:
+                    _, number, n, part = waiting.popleft()
+                    sums[number][n] = promoter.add(steps[number] * count + n, sums[number][n], part)
+
+        for number, pairs in enumerate(zip(*slabs)):
+            part = zero
+            for pair in pairs:
+                part, issued = multiply(*pair[:: instruction.order], part), issued + 1
+                fragments.chip.pin_order()
+                promote(-(-count // len(slabs)))
+                fragments.chip.pin_order()
+            waiting += [(issued + _PROMOTION_LAG, number, n, each) for n, each in enumerate(emit.elements(part))]
+        issued += _PROMOTION_LAG
+        promote(len(waiting))
+        fragments.write_sums(mma, map(emit.from_elements, sums))
 
     def _lower_scaled(self, instruction: MatrixInstruction, mma: ops.Mma, fragments: Fragments) -> None:
         def rows(operand: ops.Operand) -> list[tuple[Value, Value | None]]:

@@ -21,20 +21,23 @@ def _mma_sync(element: Element, types: str) -> MatrixInstruction:
     return MatrixInstruction(f"mma.sync.aligned.m16n8k{k}.row.col.{types}", "mma.sync", (element, element), k, a, b, c)
 
 
-def _wgmma(element: Element, types: str) -> Iterator[MatrixInstruction]:
+def _wgmma(element: Element, types: str, right: Element | None = None) -> Iterator[MatrixInstruction]:
     """Four warps take 16 rows each. Only a 16-bit A lies in registers as sums do, so only that has a layout here."""
     rows, k = _eight_rows(2).tiled(0, 2, ROW).tiled(1, 4, ROW), element.count_in(32)
     a = rows.tiled(0, 2, TERM) if element.bits == 16 else None
     for n in range(8, 257, 8):
         name = f"wgmma.mma_async.sync.aligned.m64n{n}k{k}.{types}"
-        yield MatrixInstruction(name, "wgmma", (element, element), k, a, None, rows.tiled(0, n // 8, COLUMN))
+        sums = rows.tiled(0, n // 8, COLUMN)
+        yield MatrixInstruction(name, "wgmma", (element, right or element), k, a, None, sums, is_coarse=element.is_fp8)
 
 
-# fp8 is left out: the hardware sums it in fewer bits than f32 has.
+_FP8 = {Element.F8E4M3FN: "e4m3", Element.F8E5M2: "e5m2"}
+
 HOPPER = (
     *_wgmma(F16, "f32.f16.f16"),
     *_wgmma(BF16, "f32.bf16.bf16"),
     *_wgmma(I8, "s32.s8.s8"),
+    *(row for a in _FP8 for b in _FP8 for row in _wgmma(a, f"f32.{_FP8[a]}.{_FP8[b]}", b)),
     _mma_sync(F64, "f64.f64.f64.f64"),
     _mma_sync(F16, "f32.f16.f16.f32"),
     _mma_sync(BF16, "f32.bf16.bf16.f32"),

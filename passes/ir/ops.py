@@ -19,7 +19,7 @@ from tilekernel.core.statements import Axis
 from tilekernel.core.streamk import Partition
 from tilekernel.passes.ir.dialect import Op
 from tilekernel.passes.ir.rules import Number, Site, Stage, Storage, Within, check_schedule, require
-from tilekernel.passes.layout.blocks import GROUP, STEP, THREAD, WAVE
+from tilekernel.passes.layout.blocks import CLUSTERED, GROUP, STEP, THREAD, WAVE
 from tilekernel.passes.layout.folds import Reach
 from tilekernel.passes.layout.lds import LdsLayout
 from tilekernel.passes.layout.registers import ThreadLayout
@@ -120,10 +120,17 @@ class Grid(Op, regions=("body",), within=Within.KERNEL, body=Within.GRID):
     fusable: bool = False  # `fuse-launches` may give it one launch with its neighbours
     launch: str | None = None  # see `Map`
 
+    @property
+    def cluster(self) -> int:
+        """The workgroups that take each point together, once `form-clusters` has decided."""
+        size = self.schedule.get("cluster", 1)
+        assert isinstance(size, int)
+        return size
+
     def verify(self, site: Site) -> None:
         check_schedule(self.schedule)
         site.bind(axis.name for axis in self.axes)
-        site.bound |= {GROUP, THREAD, WAVE, STEP}
+        site.bound |= {GROUP, THREAD, WAVE, STEP, CLUSTERED}
 
 
 class For(Op, regions=("body",)):
@@ -205,6 +212,7 @@ class Map(Op, regions=("body",), within=Within.KERNEL | Within.GRID, body=Within
     engine: str | None = None  # a plain copy between a tensor and LDS that `tdm`, `async` or `buffer` carries out
     given: tuple[Index, ...] = ()  # limits that are known to hold here, which spare an engine its branch for edges
     ahead: bool = False  # it loads for a later turn of a `Ring`, and is complete only where its result is first used
+    receivers: tuple[int, ...] = ()  # by rank in the cluster, a mask of the workgroups that make this load together
     launch: str | None = None  # maps with the same one are independent, whatever tensors they share
     channels: int | None = None  # its last axis runs through pixels this long, and its limits hold for those beyond it
     origin: str | None = None  # the same in the maps that hoisting made of one, which read before any of them writes
@@ -420,6 +428,11 @@ class Turn(Op, stages=Stage.FROM_TILES):
     stages: int
     slots: tuple[Slot, ...]
     ping_pong: bool = False  # its loop is to be scheduled so; see `tiles/ping_pong.py`
+
+    @property
+    def works(self) -> bool:
+        """A prologue's turns only load."""
+        return any(slot.ahead == 0 for slot in self.slots)
 
     def verify(self, site: Site) -> None:
         require(self.ring in site.names, f"it must stand in the ring {self.ring}")
@@ -689,6 +702,14 @@ class Barrier(Op):
 
 class HandOver(Op, stages=Stage.FROM_TILES):
     """A barrier that no access relies on by itself: it keeps the two halves of a ping-pong one step apart."""
+
+
+class ClusterSignal(Op, stages=Stage.FROM_TILES):
+    """The workgroup arrives at its cluster's barrier, which orders no access. See `tiles/pace_clusters.py`."""
+
+
+class ClusterWait(Op, stages=Stage.FROM_TILES):
+    """Waits until each workgroup of the cluster has arrived."""
 
 
 class Priority(Op, stages=Stage.FROM_TILES):

@@ -10,7 +10,7 @@ from tilekernel.core.statements import Axis
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Operation, find, read
 from tilekernel.passes.ir.unit import Unit, integer_range
-from tilekernel.passes.layout.blocks import THREAD, WAVE
+from tilekernel.passes.layout.blocks import CLUSTERED, THREAD, WAVE
 
 DEFAULT_BLOCK = 256
 _DECLARATIONS = (ops.For, ops.Pipeline, ops.Turn, ops.Define, ops.Bind, ops.Tile)
@@ -42,6 +42,7 @@ class Scope:
     def of_grid(unit: Unit, grid: Operation) -> "Scope":
         """Gives the scope of every name that the grid declares, but for the axes of its maps."""
         scope = Scope(unit, {axis.name: axis.extent for axis in ops.Grid.of(grid).axes})
+        scope.bounds[CLUSTERED] = Index.of(2)
         scope.bounds[THREAD] = Index.of(block_size(grid))
         scope.bounds[WAVE] = Index.of(-(-block_size(grid) // unit.target.wave))
         for operation in find(grid, *(kind.OP_NAME for kind in _DECLARATIONS)):

@@ -10,6 +10,7 @@ THREAD = "thread.id"
 WAVE = "wave.id"  # `THREAD // wave`, in a scalar register where the chip has them
 GROUP = "group.id"
 RANK = "group.rank"  # within a cluster
+CLUSTERED = "group.clustered"  # 1, unless the runtime has started a grid of clusters as single workgroups
 STEP = "step.id"
 
 

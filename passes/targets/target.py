@@ -58,6 +58,17 @@ class GridShaping:
     in_step: bool = False  # tiles that run together are known to share what they load through the cache
 
 
+@dataclass(frozen=True)
+class Clustering:
+    """What `form-clusters` may choose, where workgroups can share their loads."""
+
+    sizes: tuple[int, ...]  # by default, the first of these that divides the grid
+    largest: int  # that a schedule may ask for
+    most_receivers: int  # of one load, and so the longest side
+    axes: int = 1  # of the grid, that one cluster may span
+    sections: int | None = None  # the most that the units lie in, where a cluster needs its size in units of one
+
+
 @dataclass(frozen=True, eq=False)
 class Target:
     """A family's first chip is written out, and its siblings replace what differs."""
@@ -88,7 +99,7 @@ class Target:
     rounds_to_bf16: bool = False  # by an instruction
     extremes_keep_nan: bool = False  # it has an f32 `min` and `max` that pass NaN on
     max_block: int = 1024
-    clusters: bool = False  # workgroups can share their loads
+    clusters: Clustering | None = None
     argument_bytes: int = 4096  # of one launch
     lane_bytes: tuple[int, ...] = ()  # what a lane can copy straight to LDS, the widest first
     lane_swaps: tuple[int, ...] = ()  # the distances at which one instruction swaps two registers between lanes

@@ -16,5 +16,11 @@ def run(unit: Unit) -> None:
                 f"{target.name} cannot do via = {via}; it can do {', '.join(target.engines)} and auto",
                 span_of(operation),
             )
-        if head.schedule.get("cluster", 1) != 1 and not target.clusters:
-            raise CompileError(f"{target.name} has no clusters; it can do only cluster = 1", span_of(operation))
+        if (cluster := head.schedule.get("cluster", 1)) != 1:
+            if not target.clusters:
+                raise CompileError(f"{target.name} has no clusters; it can do only cluster = 1", span_of(operation))
+            if cluster not in range(target.clusters.largest + 1):
+                raise CompileError(
+                    f"{target.name} cannot do cluster = {cluster}; it can do up to {target.clusters.largest}",
+                    span_of(operation),
+                )

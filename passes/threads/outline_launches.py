@@ -34,7 +34,7 @@ from tilekernel.passes.ir.dialect import (
 from tilekernel.passes.ir.scope import Scope, block_size
 from tilekernel.passes.ir.tiles import lds_footprint, tile_bytes
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.layout.blocks import GROUP, THREAD, WAVE
+from tilekernel.passes.layout.blocks import CLUSTERED, GROUP, THREAD, WAVE
 from tilekernel.passes.threads.code import emit
 from tilekernel.passes.threads.code.chip import Chip
 from tilekernel.passes.threads.code.index_code import IndexCode
@@ -115,6 +115,8 @@ class _Outliner:
             ops.Barrier: lambda op, _: self.chip.barrier(op.global_memory),
             ops.PinOrder: lambda op, _: self.chip.pin_order(),
             ops.HandOver: lambda op, _: self.chip.hand_over(),
+            ops.ClusterSignal: lambda op, _: self.chip.signal_cluster(self.code.named(WAVE)),
+            ops.ClusterWait: lambda op, _: self.chip.wait_for_cluster(),
             ops.Priority: lambda op, _: self.chip.set_priority(op.level),
             ops.Bind: lambda op, operation: self.code.define(op.name, operation.operands[0], op.element.is_signed),
             ops.Tile: lambda op, _: self.tiles.update({op.name: op}),
@@ -127,9 +129,11 @@ class _Outliner:
 
     def outline(self) -> records.Launch:
         lds_bytes, lds_alignment = lds_footprint(self.grid)
-        body = len(self.entry.operations)
+        body, cluster = len(self.entry.operations), ops.Grid.of(self.grid).cluster
         with ir.InsertionPoint.at_block_begin(self.entry):
             ids = {THREAD: self.chip.thread_id(), GROUP: self.chip.group_id()}
+            if cluster > 1:
+                ids[GROUP], ids[CLUSTERED] = self.chip.place_in_clusters(ids[GROUP])
             ids[WAVE] = self.chip.uniform(emit.binary("udiv", ids[THREAD], self.unit.target.wave))
         self._lower_block(self.entry, ids, skip=len(self.entry.operations) - body)
         uses = Counter({argument: sum(1 for _ in value.uses) for argument, value in self.arguments.items()})
@@ -141,8 +145,6 @@ class _Outliner:
                 self.chip.declare_lds(f"{self.symbol}_lds", lds_bytes, lds_alignment)
             self._build_function(order)
         grid = ops.Grid.of(self.grid)
-        cluster = grid.schedule.get("cluster", 1)
-        assert isinstance(cluster, int)
         threads = block_size(self.grid) + grid.producers
         return records.Launch(self.symbol, grid.axes[0].extent, threads, lds_bytes, tuple(order), cluster, grid.early)
 

@@ -37,8 +37,7 @@ def _check_block(unit: Unit, grid: Operation) -> None:
 
 def _flatten(unit: Unit, grid: Operation) -> None:
     head, body = ops.Grid.of(grid), children(grid)
-    cluster = head.schedule.get("cluster", 1)  # workgroups that take each point together
-    assert isinstance(cluster, int)
+    cluster = head.cluster
     points, most = product(axis.extent for axis in head.axes), unit.target.max_groups(block_size(grid)) // cluster
     match head.schedule.get("groups"), head.schedule.get("occupancy"):
         case int(wanted), _:

@@ -30,9 +30,8 @@ def run(unit: Unit) -> None:
     turns = [(grid, turn) for grid in unit.steps(ops.Grid) for turn in ops.Turn.within(grid)]
     for grid, turn in turns:
         _, *body = children(turn.parent)
-        works = any(slot.ahead == 0 for slot in ops.Turn.of(turn).slots)  # a prologue only loads
         scheduled = any(isinstance(read(each), ops.Barrier | ops.Wait | ops.HandOver) for each in body)
-        if works and not scheduled:
+        if ops.Turn.of(turn).works and not scheduled:
             if ops.Turn.of(turn).ping_pong:
                 _play_ping_pong(unit, turn, _Iteration.of(unit, body))
             else:

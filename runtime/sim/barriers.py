@@ -64,6 +64,36 @@ class Barrier:
         return Fault(Kind.DIVERGENT_BARRIER, "some waves pass fewer barriers than others", [reached, missed])
 
 
+class ClusterBarrier(Barrier):
+    """A wave learns of only one finished round at a time, so all must have waited before their workgroup signals again.
+
+    Only the `workgroups`' own barrier can make sure of that.
+    """
+
+    def __init__(self, roster: Roster, waves: range, workgroups: Barrier) -> None:
+        super().__init__(roster, waves, members=roster.cluster, waves_per_member=roster.waves_per_group)
+        self._workgroups = workgroups
+        self._waited_after = np.full(len(waves), -1, np.int64)  # so many of the wave's signals to its workgroup
+
+    def signal(self, op: Instruction, waves: Array) -> None:
+        super().signal(op, waves)
+        size = self._waves_per_member
+        for wave in waves.nonzero()[0].tolist():
+            others = np.delete(np.arange(size) + wave // size * size, wave % size)
+            behind = self._waits[others] < self._signals[wave // size] - 1
+            if (behind | (self._waited_after[others] >= self._workgroups._waits[wave])).any():
+                side = self._roster.side_of(op, op.opcode, self._first_wave + wave)
+                raise Fault(Kind.DIVERGENT_BARRIER, "a signal before all waves are sure to have waited", [side])
+
+    def wait(self, op: Instruction, waves: Array) -> None:
+        super().wait(op, waves)
+        self._waited_after[waves] = self._workgroups._signals[waves]
+
+    def rounds_of(self, wave: int) -> int:
+        """How often the workgroup of a wave, as the roster numbers it, has signalled."""
+        return int(self._signals[(wave - self._first_wave) // self._waves_per_member])
+
+
 class Blocked(Exception):
     """Raised by a wait that cannot end yet. It has changed nothing, and the executor tries it again later."""
 

@@ -6,7 +6,7 @@ import copy
 
 import numpy as np
 
-from tilekernel.runtime.sim.barriers import Barrier
+from tilekernel.runtime.sim.barriers import Barrier, ClusterBarrier
 from tilekernel.runtime.sim.chips import Chip
 from tilekernel.runtime.sim.counters import Counters
 from tilekernel.runtime.sim.faults import Fault, Kind
@@ -48,8 +48,8 @@ class Batch:
         threads, waves = per_group * chip.wave, range(positions.start * per_group, positions.stop * per_group)
         self.ordering = Ordering(roster, waves)
         self.barrier = Barrier(roster, waves, members=per_group, waves_per_member=1)
-        self.cluster_barrier = Barrier(roster, waves, members=roster.cluster, waves_per_member=per_group)
-        self.multicasts = Multicasts(roster)
+        self.cluster_barrier = ClusterBarrier(roster, waves, self.barrier)
+        self.multicasts = Multicasts(roster, self.cluster_barrier)
         self.globals = GlobalMemory(arguments, self.ordering)
         self.lds = Lds(lds_bytes, groups, threads, self.ordering)
         private = PrivateMemory(private_bytes, groups * threads, roster)

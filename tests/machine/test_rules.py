@@ -103,11 +103,25 @@ SAFE = {
         GFX11,
         "global_store_b32 v0, v1, s[0:1] | ! s_waitcnt_vscnt null, 0x0 | s_barrier | buffer_gl0_inv",
     ),
-    "one copy": ("gfx1250", f"{TDM} | ! s_wait_tensorcnt 0x0 | ! s_barrier_signal -1 | ds_load_b32 v1, v0"),
+    "one copy": (
+        "gfx1250",
+        f"{TDM} | ! s_wait_tensorcnt 0x0 | ! s_barrier_signal -1 | ! s_barrier_wait -1 | ds_load_b32 v1, v0",
+    ),
     "a copy out": (
         "gfx1250",
         """global_store_async_from_lds_b32 v0, v1, s[0:1] | ! s_wait_asynccnt 0x0
-        ! s_barrier_signal -1 | ds_store_b32 v0, v1""",
+        ! s_barrier_signal -1 | ! s_barrier_wait -1 | ds_store_b32 v0, v1""",
+    ),
+    "products between a signal and its wait": (
+        "gfx1250",
+        f"""{TDM} | s_wait_tensorcnt 0x0 | s_barrier_signal -1 | s_barrier_wait -1 | ds_load_b32 v1, v0
+        ! s_wait_dscnt 0x0 | s_barrier_signal -1 | v_mov_b32_e32 v2, 0 | ! s_barrier_wait -1 | {TDM}
+        s_wait_tensorcnt 0x0""",
+    ),
+    "a cluster's barrier": (
+        "gfx1250",
+        """.LBB0_1: | ! s_barrier_signal -1 | ! s_barrier_wait -1 | s_cbranch_scc0 .LBB0_2 | ! s_barrier_signal -3
+        .LBB0_2: | ! s_barrier_wait -3 | s_cbranch_scc1 .LBB0_1""",
     ),
     "a pipeline": (
         GFX9,
@@ -209,6 +223,7 @@ UNSAFE = [
     ("gfx1250", "v_dual_add_f64 v[0:1], v[2:3], v[4:5] :: v_dual_mov_b32 v7, v31", "last register"),
     ("gfx1201", "global_atomic_add_u32 v2, v0, v1, s[2:3] th:TH_ATOMIC_RETURN", "whole device"),
     ("gfx1250", f"{TDM} | s_barrier_signal -1 | s_wait_tensorcnt 0x0 | ds_load_b32 v1, v0", "published"),
+    ("gfx1250", "s_barrier_signal -3 | s_barrier_wait -3 | s_barrier_signal -3 | s_barrier_wait -3", "other waves"),
     ("gfx942", "flat_load_dword v1, v[2:3]", "does not know"),
 ]
 

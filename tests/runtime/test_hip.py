@@ -83,6 +83,27 @@ def test_an_early_gfx1250_is_told_what_to_set(standin):
     assert "HSA_DISABLE_GFX12_STRICT=1" in said
 
 
+def test_a_bundle_of_clusters_is_launched_like_any_other(standin, tmp_path):
+    text = """kernel k(a: f16[64, 64], out c: f32[64, 64]) {
+      gemm c = a @ a with tile = [32, 32, 32], split = tiles, cluster = 4
+    }"""
+    Path(tmp_path, "k.tk").write_text(text)
+    script = f"""
+import ctypes, numpy as np, tilekernel as tk
+from tilekernel.cli import main
+from tilekernel.runtime.hip import HipDevice
+assert main(["compile", "{tmp_path}/k.tk", "--target", "gfx1250", "--no-family", "-o", "{tmp_path}/k.tkb"]) == 0
+def watch(self, variant, launch, load=HipDevice.load):
+    print("cluster", launch.cluster, b".cluster_dims\\x93\\x04\\x01\\x01" in variant.code)
+    return load(self, variant, launch)
+HipDevice.load = watch
+tk.load("{tmp_path}/k.tkb", "hip").k(np.zeros((64, 64), np.float16))
+print("launches", ctypes.c_int.in_dll(ctypes.CDLL("{standin}"), "standin_launches").value)
+"""
+    done = python("-c", script, ROCM_PATH=standin.parent.parent, STANDIN_CHIP="gfx1250")
+    assert done.stdout.endswith("cluster 4 True\nlaunches 1\n"), done.stdout + done.stderr
+
+
 def test_pytorchs_runtime_is_taken_before_pytorch_is_imported(standin, tmp_path):
     own = tmp_path / "torch" / "lib" / "libamdhip64.so.7"
     own.parent.mkdir(parents=True)

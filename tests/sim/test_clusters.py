@@ -74,6 +74,12 @@ def test_one_wave_of_each_workgroup_must_signal(body, lines):
     fault(Kind.DIVERGENT_BARRIER, body, *lines, groups=2, cluster=2)
 
 
+def test_the_workgroup_must_meet_between_a_wait_and_the_next_signal():
+    first, second = (only_if(name, "eq i32 %w, 0", SIGNAL) + WAIT for name in ("first", "second"))
+    run(first + "BARRIER\n" + second, groups=2, cluster=2)
+    fault(Kind.DIVERGENT_BARRIER, first + second, 2, groups=2, cluster=2)
+
+
 def test_the_barrier_orders_no_global_memory():
     body = IDS + "store i32 1, GLOBAL %at ; 4\nRELEASE\n" + FUSED + "load i32, GLOBAL %out ; 5"
     fault(Kind.RACE, body, 5, 4, groups=2, cluster=2, out=words(128))

@@ -100,7 +100,7 @@ KEYS = {
     "split": Key(Place.MULTIPLYING, "a product outside any `grid`", ("auto", "tiles", "streamk"), range(1, 1025)),
     "reduce": Key(Place.REDUCING, "a statement with a product or a reduction", ("ordered", "atomic", "invariant")),
     "precision": Key(Place.REDUCING, "a statement with a product", ("full", "native"), promise=True),
-    "cluster": Key(Place.MULTIPLYING | Place.GRID, "a `grid` or a product outside one", numbers=range(1, 9)),
+    "cluster": Key(Place.MULTIPLYING | Place.GRID, "a `grid` or a product outside one", numbers=range(1, 17)),
     "space": Key(*_ATOMICS, ("global", "lds")),
     "memory": Key(*_ATOMICS, ("auto", "coarse", "fine"), promise=True),
 }

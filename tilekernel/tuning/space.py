@@ -95,7 +95,7 @@ def _choices(site: Site, target: Target) -> Iterator[tuple[str, Iterable[Schedul
         yield "order", ("sequential", "grouped", "interleaved")
     yield "occupancy", (1, 2, 4) if multiplies else (2, 4, 8, 16)
     if multiplies and target.clusters:
-        yield "cluster", (1, 2)
+        yield "cluster", (1, *target.clusters.sizes)
     if not multiplies:
         yield "load_cache", ("stream",)
     if not atomic:

@@ -6,10 +6,10 @@ fact there cannot cancel itself out. docs/machine-code.md lists the rules and th
 
 from dataclasses import dataclass
 
-from tilekernel.compiler.codegen.checker import copies, encodings, hazards, memory, scalar_forwarding
+from tilekernel.compiler.codegen.checker import barriers, copies, encodings, hazards, memory, scalar_forwarding
 from tilekernel.compiler.codegen.checker.functions import functions_of
 
-_CHECKS = (encodings.check, memory.check, copies.check, hazards.check, scalar_forwarding.check)
+_CHECKS = (encodings.check, memory.check, barriers.check, copies.check, hazards.check, scalar_forwarding.check)
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from tilekernel.compiler.codegen.checker.instructions import REGISTER_BITS, Inst
 
 Queue = tuple[int, ...]
 
-LDS_WRITE, GLOBAL_WRITE, SCRATCH_WRITE, ACCESS, WRITEBACK, INVALIDATION, ARRIVAL = (
-    1 << REGISTER_BITS + number for number in range(7)
+LDS_READ, LDS_WRITE, GLOBAL_WRITE, SCRATCH_WRITE, ACCESS, WRITEBACK, INVALIDATION, ARRIVAL = (
+    1 << REGISTER_BITS + number for number in range(8)
 )
 
 # The queues that each counter counts.
@@ -43,7 +43,7 @@ def entry_of(instruction: Instruction, chip: Chip) -> tuple[str, int] | None:
     stores = "loads" if chip.generation == 9 else "stores"
     marks = (SCRATCH_WRITE if "scratch" in traits else GLOBAL_WRITE) if "store" in traits else 0
     if "ds" in traits:
-        return "lds", instruction.writes | LDS_WRITE * ("lds_write" in traits)
+        return "lds", instruction.writes | LDS_READ * ("lds_read" in traits) | LDS_WRITE * ("lds_write" in traits)
     if "smem" in traits:
         return "scalar", instruction.writes | ACCESS
     if "load" in traits or "direct" in traits:

@@ -19,10 +19,13 @@ _REGISTER = re.compile(r"\b(?:([sva])(?:(\d+)|\[(\d+):(\d+)\])|(vcc(?:_lo|_hi)?|
 _CLASSES = {
     r"s_waitcnt|s_wait_": "wait",
     r"s_barrier$|s_barrier_signal$": "barrier",
+    r"s_barrier_wait$": "barrier_wait",
+    r"s_barrier_signal_cluster": "cluster_signal",
+    r"s_barrier_wait_cluster": "cluster_wait",
     r"s_c?branch|s_set_?pc|s_add_pc": "branch salu",
     r"s_endpgm": "end",
     r"s_(buffer_)?load": "smem",
-    r"s_swap_?pc|s_call|s_(buffer_)?(store|atomic)|s_barrier_(?!wait)": "unknown",
+    r"s_swap_?pc|s_call|s_(buffer_)?(store|atomic)|s_barrier_": "unknown",
     r"s_": "salu",
     r"v_mfma": "valu mfma",
     r"v_wmma": "valu wmma",
@@ -74,7 +77,8 @@ def decode(text: str) -> Instruction:
         x, y = halves = tuple(map(decode, text.split(" :: ")))
         return Instruction(text, x.name, x.traits, x.operands, x.reads | y.reads, x.writes | y.writes, (), halves)
     name, _, rest = text.partition(" ")
-    traits, results, reads_result, reads, writes = _facts(name + "_lds" * (" lds" in rest))
+    kind = name + "_lds" * (" lds" in rest) + "_cluster" * (name.startswith("s_barrier") and rest == "-3")
+    traits, results, reads_result, reads, writes = _facts(kind)
     if "wait" in traits:
         return Instruction(text, name, traits, (), 0, 0, _waits(name, rest))
     if "atomic" in traits and _RETURNS.search(rest):

@@ -77,7 +77,7 @@ class _Wave:
                 self._wait(counter, count)
         elif "barrier" in traits:
             self._barrier()
-        else:
+        elif not instruction.name.startswith("s_barrier"):
             self._order(instruction)
             self._issue(instruction)
 
@@ -143,6 +143,8 @@ class _Wave:
     def _barrier(self) -> None:
         if self.in_flight & counters.LDS_WRITE:
             self._report("lets other waves go on before a store to LDS is waited for")
+        if self.in_flight & counters.LDS_READ and self.chip.generation == 12 and "copy_in" in self.function.traits:
+            self._report("lets other waves copy to LDS before a read of it is waited for")
         self._check_acquired()
         arrived = _ARRIVED in self.facts
         self.facts -= {_STORED, _UNDRAINED, _ARRIVED}

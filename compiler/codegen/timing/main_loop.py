@@ -55,7 +55,7 @@ def _is_staggered(function: Function, head: int) -> bool:
         traits = frozenset().union(*(function.code[number].traits for number in function.blocks[block]))
         if block != head and "barrier" in traits:
             skipped = any(set(function.after(each)) > set(function.after(block)) for each in predecessors[block])
-            if skipped and traits <= {"barrier", "wait", "salu", "branch"}:
+            if skipped and traits <= {"barrier", "barrier_wait", "wait", "salu", "branch"}:
                 return True
         elif block == head or traits.isdisjoint(MATRIX):
             waiting += [each for each in predecessors[block] if each not in seen]

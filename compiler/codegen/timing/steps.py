@@ -71,7 +71,7 @@ def steps_of(instruction: Instruction, rates: Rates, wave: int) -> list[Step]:
     if "wait" in traits:
         waits = tuple((_COUNTERS[counter], left) for counter, left in instruction.waits if counter in _COUNTERS)
         return [Step(Kind.WAIT, issue, waits=waits)]
-    if name.startswith("s_barrier"):
+    if not traits.isdisjoint(("barrier", "barrier_wait")):  # a cluster's barrier is taken to hold nobody up
         return [Step(Kind.SIGNAL, 0)] * (name != "s_barrier_wait") + [
             Step(Kind.SCALAR if name == "s_barrier_signal" else Kind.MEET, issue)
         ]

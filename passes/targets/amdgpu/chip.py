@@ -7,6 +7,7 @@ from mlir.dialects import llvm, rocdl
 
 from tilekernel.core.index import Index, symbol
 from tilekernel.core.records import Argument
+from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Operation, Type, Value
 from tilekernel.passes.ir.scope import Scope, block_size
 from tilekernel.passes.layout.blocks import THREAD
@@ -17,6 +18,8 @@ from tilekernel.passes.threads.code import emit
 from tilekernel.passes.threads.code.chip import Chip, Place
 
 _NONTEMPORAL = ("stream", "bypass")
+_CLUSTER_BARRIER = -3
+_CLUSTER_ID = 28 | 6 << 6 | 3 << 11  # four bits from bit 6 of the register IB_STS2; 0 outside a cluster
 
 
 def wait_on_gfx9(vmcnt: int = 63, lgkmcnt: int = 15) -> None:
@@ -110,6 +113,20 @@ class AmdChip(Chip):
     def hand_over(self) -> None:
         bare_barrier()
 
+    def place_in_clusters(self, group_id: Value) -> tuple[Value, Value]:
+        """A HIP that knows no clusters ignores the size in the metadata. Each workgroup then counts as a cluster."""
+        word = emit.integer(32)
+        clustered = emit.compare("ne", emit.intrinsic("amdgcn.s.getreg", word, emit.i32(_CLUSTER_ID)), 0)
+        alone = emit.intrinsic("amdgcn.cluster.id.x", word)
+        return emit.select(clustered, group_id, alone), emit.select(clustered, emit.i32(1), emit.i32(0))
+
+    def signal_cluster(self, wave: Value) -> None:
+        with emit.when(emit.compare("eq", wave, 0)):
+            rocdl.BarrierSignalOp(_CLUSTER_BARRIER)
+
+    def wait_for_cluster(self) -> None:
+        rocdl.BarrierWaitOp(_CLUSTER_BARRIER)
+
     def _fence(self, ordering: int, global_memory: bool) -> None:
         fence = llvm.FenceOp(ordering, syncscope="workgroup")
         if not global_memory:
@@ -133,6 +150,8 @@ class AmdChip(Chip):
         attributes["rocdl.flat_work_group_size"] = ir.StringAttr.get(f"{block},{block}")
         attributes["rocdl.reqd_work_group_size"] = ir.DenseI32ArrayAttr.get([block, 1, 1])
         attributes["target_cpu"] = ir.StringAttr.get(self.target.name)
+        if (cluster := ops.Grid.of(grid).cluster) > 1:  # HIP finds it in the code object, so a launch is like any other
+            attributes["passthrough"] = ir.Attribute.parse(f'[["amdgpu-cluster-dims", "{cluster},1,1"]]')
         dwords, marks = 0, []
         for parameter in function.regions[0].blocks[0].arguments:
             size = _dwords_of(parameter.type)

@@ -8,6 +8,7 @@ from tilekernel.passes.targets.target import (
     KIB,
     OCP_FP8,
     CacheBits,
+    Clustering,
     ComputeUnit,
     GridShaping,
     Packing,
@@ -196,6 +197,8 @@ CDNA5 = Target(
     ),
     packing=replace(_PACKING, engine="tdm"),
     grid_shaping=GridShaping(cached_bytes=96 << 20, persistent_iterations=32),
+    # A load with more than five receivers is not combined. 256 units take clusters of 16, each in one shader engine.
+    clusters=Clustering(sizes=(16, 8, 4), largest=16, most_receivers=5, axes=2, sections=16),
     ping_pong=True,
     stages=3,  # a third buffer pays where one instruction fetches a whole tile
     preloaded_dwords=29,  # the chip takes 30, but LLVM 22 then writes its 32 user registers as 0

@@ -16,11 +16,11 @@ from functools import partial, reduce
 from mlir.dialects import llvm
 
 from tilekernel.core.elements import Element
-from tilekernel.core.index import Index, IndexLike, at_least, maximum, minimum, product, select, symbol, total
+from tilekernel.core.index import Index, IndexLike, at_least, equal, maximum, minimum, product, select, symbol, total
 from tilekernel.core.schedule import MAX_ACCESS_BYTES
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Value
-from tilekernel.passes.layout.blocks import STEP, WAVE, Blocks
+from tilekernel.passes.layout.blocks import CLUSTERED, RANK, STEP, WAVE, Blocks
 from tilekernel.passes.layout.lds import LdsLayout
 from tilekernel.passes.layout.radix import digits
 from tilekernel.passes.targets.amdgpu.cache_policy import policy_bits
@@ -70,6 +70,7 @@ class TensorDma(CountedEngine):
     name = "tdm"
     generation = 12
     stores = True
+    multicasts = True
     row_alignment = 1
     most_in_flight = 10  # see `limit_tensor_dma`
 
@@ -246,6 +247,7 @@ class TensorDma(CountedEngine):
             if shift:
                 words[word + 1] += self.scope.simplify(value // 2 ** (32 - shift))
 
+        words[0] += _receivers(transfer)
         put(_DATA_SIZE_BIT, (size // scale).bit_length() - 1)
         row, pad, inner = transfer.shape[-1] * size, _padding(transfer) * size, dimensions[0]
         if pad and transfer.loads and pad % 4 == 0 and pad <= 512 and row in [8 << code for code in range(8)]:
@@ -283,6 +285,12 @@ def _words(transfer: Transfer) -> int:
 def _padding(transfer: Transfer) -> int:
     assert transfer.tile.lds_layout is not None
     return transfer.tile.lds_layout.pad
+
+
+def _receivers(transfer: Transfer) -> Index:
+    """The descriptor's first 16 bits, which must be 0 outside a cluster."""
+    masks = (equal(symbol(RANK), rank) * mask for rank, mask in enumerate(transfer.receivers))
+    return symbol(CLUSTERED) * total(masks)
 
 
 def _something_inside(transfer: Transfer) -> list[Index]:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from tilekernel.core.elements import Element
 from tilekernel.passes.targets.nvidia import matrix_instructions as instructions
-from tilekernel.passes.targets.target import KIB, OCP_FP8, ComputeUnit, GridShaping, Packing, Target
+from tilekernel.passes.targets.target import KIB, OCP_FP8, Clustering, ComputeUnit, GridShaping, Packing, Target
 from tilekernel.passes.targets.tilings import COSTED_DEPTH_BYTES, Machine, Tiling
 
 F32, F64, C64, C128 = map(Element, ("f32", "f64", "c64", "c128"))
@@ -84,7 +84,7 @@ HOPPER = Target(
     grid_shaping=GridShaping(cached_bytes=24 << 20, persistent_iterations=None, in_step=True),
     stages=6,  # one workgroup's loads alone must cover the latency
     unaligned_access=False,
-    clusters=True,
+    clusters=Clustering(sizes=(2,), largest=8, most_receivers=8),  # larger ones leave some SMs unused
     fp8_types=OCP_FP8,
     rounds_to_bf16=True,
     extremes_keep_nan=True,

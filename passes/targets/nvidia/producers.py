@@ -4,13 +4,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tilekernel.core.index import product
-from tilekernel.passes.ir import ops
-from tilekernel.passes.ir.dialect import Operation, children, uses_within
-from tilekernel.passes.layout.blocks import GROUP
+from tilekernel.passes.ir.dialect import Operation, children
 from tilekernel.passes.targets.nvidia.ops import Copy, TensorLoad
-from tilekernel.passes.targets.nvidia.residency import residents_with_producer
+from tilekernel.passes.targets.nvidia.residency import residents_with_producer, wgmma_registers
 from tilekernel.passes.targets.nvidia.tensor_maps import cut_boxes
-from tilekernel.passes.targets.nvidia.tma import copied_shape
+from tilekernel.passes.targets.nvidia.tma import copied_bytes, copied_shape
 from tilekernel.passes.tiles.pipeline_loads import Load, PipelineLoads
 
 
@@ -21,6 +19,10 @@ def load_of(pipeline: Operation) -> Operation | None:
 
 def _position_names(copy: Copy) -> frozenset[str]:
     return frozenset(name for start in copy.view.start for name in start.symbols)
+
+
+def _copy_of(load: Load) -> Copy:
+    return TensorLoad.of(load.operation).copies[load.number]
 
 
 class Producers(PipelineLoads):
@@ -37,7 +39,7 @@ class Producers(PipelineLoads):
 
     @property
     def copies(self) -> list[Copy]:
-        return [TensorLoad.of(load.operation).copies[load.number] for load in self.loads]
+        return list(map(_copy_of, self.loads))
 
     def stream(self, load: Load) -> None:
         copies = list(TensorLoad.of(load.operation).copies)
@@ -50,28 +52,17 @@ class Producers(PipelineLoads):
     def residents(self) -> int:
         return residents_with_producer(self.unit, self.grid)
 
-    def can_share(self, copy: Copy, name: str, cluster: int) -> bool:
-        """Whether workgroups that differ only in `name` can each fetch a part of `copy` for all."""
-        tile = self.unit.tile(copy.tile)
-        assert tile.lds_layout is not None
-        boxes = cut_boxes(copied_shape(self.unit, copy), tile.element, tile.lds_layout, cluster)
-        return boxes is not None and name not in self.control | self.sources(_position_names(copy))
+    def sum_registers(self) -> int:
+        return wgmma_registers(self.unit, self.grid)
 
-    def obstacle(self) -> str | None:
-        """Why a producer could not run ahead of everything else that the workgroup does."""
-        unit, head = self.unit, ops.Grid.of(self.grid)
-        known = {GROUP, *(axis.name for axis in head.axes), *self.scalars}
-        for operation in self.enclosing:
-            if ops.For.matches(operation) or operation in self.pipelines:
-                known.add(operation.attributes["name"].value)
-            elif not ops.If.matches(operation):
-                return "it is inside a pipeline of another engine"
-        lets = [self.scalars[name] for name in self.needed & self.scalars.keys()]
-        sources = {name for let in lets for name, _ in uses_within(let)} | {load.tensor for load in self.loads}
-        if any(unit.space(name) != "global" for name in sources) or not all(map(unit.on_host, self.needed - known)):
-            return "its loads depend on what the workgroup has computed"
-        written = {name for name, how in uses_within(self.grid) if how != "read" and unit.space(name) == "global"}
-        if head.independent or not written:
-            return None
-        overwrites = written & sources or any(unit.tensor(name).volatile for name in sources) or unit.may_alias()
-        return "the grid may write what it loads" if overwrites else None
+    def stage_bytes(self, load: Load) -> int:
+        return copied_bytes(self.unit, _copy_of(load))
+
+    def can_multicast(self, load: Load, receivers: int) -> bool:
+        """Each fetches a part for all."""
+        tile = self.unit.tile((copy := _copy_of(load)).tile)
+        assert tile.lds_layout is not None
+        return cut_boxes(copied_shape(self.unit, copy), tile.element, tile.lds_layout, receivers) is not None
+
+    def share(self, load: Load, receivers: tuple[int, ...]) -> None:
+        """Left to `split-roles`, as only a producer can wait for the other workgroups."""

@@ -87,10 +87,10 @@ def _run_in_step(pipeline: Operation) -> None:
 
 
 def _split(unit: Unit, grid: Operation, producers: Producers, registers: tuple[int, ...]) -> None:
-    cluster, needed = ops.Grid.of(grid).schedule.get("cluster", 1), producers.needed
-    assert isinstance(cluster, int)
+    cluster, needed = ops.Grid.of(grid).cluster, producers.needed
     shares = {
-        copy: cluster if cluster > 1 and producers.can_share(copy, RANK, cluster) else 1 for copy in producers.copies
+        copy: cluster if cluster > 1 and producers.can_share(load, RANK, cluster) else 1
+        for copy, load in zip(producers.copies, producers.loads)
     }
     rings: list[ops.BarrierRing] = []
     owned: list[str] = []

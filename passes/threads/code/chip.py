@@ -89,6 +89,16 @@ class Chip(ABC):
         """A barrier that need wait for no access."""
         self.barrier(global_memory=False)
 
+    def place_in_clusters(self, group_id: Value) -> tuple[Value, Value]:
+        """`GROUP` and `CLUSTERED` in a grid of clusters, given what `group_id` built."""
+        return group_id, emit.i32(1)
+
+    def signal_cluster(self, wave: Value) -> None:  # noqa: B027 (optional)
+        """Arrives at the cluster's barrier, if shared loads need one. Every wave runs it, with its own number."""
+
+    def wait_for_cluster(self) -> None:  # noqa: B027 (optional)
+        """Waits at that barrier."""
+
     def set_priority(self, level: int) -> None:  # noqa: B027 (optional)
         """Lets the wave issue ahead of those with a lower level, if the chip has priorities."""
 

@@ -19,6 +19,7 @@ class Engine(ABC):
     name: ClassVar[str]  # its value of `via`
     generation: ClassVar[int]  # of the chips that may have it
     stores: ClassVar[bool] = False  # from LDS to global memory too
+    multicasts: ClassVar[bool] = False  # the workgroups of a cluster can share a load of a box
     alignment: ClassVar[int] = 16  # of a tile that it fills, in bytes
     row_alignment: ClassVar[int] = MAX_ACCESS_BYTES  # that a tensor's rows need for its full speed, in bytes
 

@@ -56,6 +56,7 @@ class Transfer:
     edges: tuple[Edge, ...]
     rows: Rows | None = None
     known: frozenset[Index] = frozenset()  # limits that hold where it runs
+    receivers: tuple[int, ...] = ()  # see `ops.Map`
 
     @property
     def access(self) -> st.Access:
@@ -170,6 +171,7 @@ def as_transfer(scope: Scope, operation: Operation) -> Transfer | str:
         tuple(strides),
         tuple(edges),
         rows,
+        receivers=head.receivers,
     )
 
 

@@ -35,19 +35,20 @@ def _async_copy(op: Instruction, chip: Chip) -> Compute:
 
     def copy(batch: Batch, pointer: Array, lds: Array, _: Array, policy: Array, receivers: Array | None = None) -> None:
         if receivers is not None and batch.roster.cluster > 1:  # outside a cluster it is an ordinary load
-            _request_multicasts(batch, op, pointer + offset, receivers)
+            _request_multicasts(batch, op, pointer + offset, lds + offset, receivers)
         access = batch.access(op, action, batch.active(lds + offset), width, width)
         begin_copy(batch, queue, Copy(action, is_load, access, batch.active(pointer + offset).astype(np.int64)))
 
     return counted(queue, copy)
 
 
-def _request_multicasts(batch: Batch, op: Instruction, addresses: Array, receivers: Array) -> None:
+def _request_multicasts(batch: Batch, op: Instruction, addresses: Array, lds: Array, receivers: Array) -> None:
     batch.require_uniform(op, receivers, "the multicast mask", Kind.DESCRIPTOR)
     sources = np.where(batch.mask, addresses, 0).reshape(-1, batch.chip.wave)
     for lane in batch.leaders[batch.waves].tolist():
         if mask := int(spread(receivers, batch.size)[lane]) & 0xFFFF:
-            batch.multicasts.request(op, int(batch.wave_of[lane]), mask, sources[lane // batch.chip.wave].tobytes())
+            source, first = sources[lane // batch.chip.wave].tobytes(), int(spread(lds, batch.size)[lane])
+            batch.multicasts.request(op, int(batch.wave_of[lane]), mask, source, first)
 
 
 def _direct_width(op: Instruction, chip: Chip) -> int:

@@ -13,6 +13,7 @@ from tilekernel.runtime.sim.rules import Compute, effect, pure
 from tilekernel.runtime.sim.values import spread
 
 _CLUSTER_IDS = ("id", "workgroup.id", "workgroup.max.id")
+_IB_STS2 = 28
 
 
 def _lane_ids(batch: Batch) -> Array:
@@ -59,6 +60,15 @@ def _rank_in_cluster(op: Instruction, chip: Chip) -> Compute:
 @effect("llvm.amdgcn.cluster.workgroup.max.id.x", "llvm.amdgcn.cluster.workgroup.max.flat.id", needs=Has.GFX1250)
 def _last_rank_in_cluster(op: Instruction, chip: Chip) -> Compute:
     return lambda batch: np.array([batch.roster.cluster - 1], np.uint32)
+
+
+@effect("llvm.amdgcn.s.getreg", needs=Has.GFX1250)
+def _hardware_register(op: Instruction, chip: Chip) -> Compute:
+    """A cluster's physical number may be any from 1 to 15."""
+    field = op.immediate(0)
+    if (field & 63, field >> 6 & 31, (field >> 11) + 1) != (_IB_STS2, 6, 4):
+        raise Unsupported("the simulator can read no hardware register but the cluster's number in IB_STS2")
+    return lambda batch, _: (batch.group_ids // batch.roster.cluster % 15 + 1) * (batch.roster.cluster > 1)
 
 
 @effect("llvm.amdgcn.wave.id", needs=Has.GFX12)

@@ -136,7 +136,7 @@ def _transfer(op: Instruction, chip: Chip) -> Compute:
             if tile:
                 tiles[lane] = tile
                 if is_load and (receivers := _field(groups[1], 15, 0)):
-                    batch.multicasts.request(op, int(batch.wave_of[lane]), receivers, tile.source)
+                    batch.multicasts.request(op, int(batch.wave_of[lane]), receivers, tile.source, tile.lds)
         if tiles and (copy := _join(batch, op, action, is_load, tiles)):
             begin_copy(batch, queue, copy)
 

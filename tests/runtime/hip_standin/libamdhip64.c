@@ -259,6 +259,8 @@ int hipModuleLaunchKernel(Function *f, unsigned gx, unsigned gy, unsigned gz, un
     return fail(INVALID_CONFIGURATION, "not a one-dimensional launch with static LDS");
   if (bx > number(field(f->metadata, ".max_flat_workgroup_size")) || (required && bx != number(item(required, 0))))
     return fail(INVALID_CONFIGURATION, "the kernel was not compiled for this workgroup size");
+  Cursor cluster = field(f->metadata, ".cluster_dims");
+  if (cluster && gx % number(item(cluster, 0))) return fail(INVALID_VALUE, "not whole clusters");
   size_t size = *(size_t *)extra[3];
   if (check_arguments(field(f->metadata, ".args"), extra[1], size)) return last_error;
   standin_launches++, standin_stream = (uintptr_t)stream;

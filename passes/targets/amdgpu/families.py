@@ -30,7 +30,8 @@ _ORDER_OF_32_BANKS, _ORDER_OF_64_BANKS = (0, 5, 1, 4, 2, 7, 3, 6), (0, 3, 5, 6, 
 # An estimate, which docs/gemm.md works out.
 _PACKING = Packing("buffer", "amdgcn", least_uses=4096, least_terms=1 << 37)
 
-# `cycles` are the timing model's. 128 x 256 has a tenth more, for the load on the caches that the model does not see.
+# `cycles` are the timing model's, with more for the load on the caches, which it does not see: a tenth for 128 x 256,
+# and a twentieth for 192 x 256.
 _CDNA_TILINGS = (
     Tiling(128, 128, 128, 256, 1, 2),
     Tiling(64, 64, 128, 256, 2, 2),
@@ -43,6 +44,12 @@ _RDNA_TILINGS = (
     Tiling(16, 128, 128, 128, 1, 4),
     Tiling(128, 16, 128, 128, 1, 4),
 )
+
+
+def _thin(depth_bytes: int, stages: int) -> tuple[Tiling, ...]:
+    """With these a few rows fill the chip with no split."""
+    return tuple(Tiling(m, n, depth_bytes, 256, stages) for rows in (16, 32) for m, n in ((rows, 64), (64, rows)))
+
 
 CDNA2 = Target(
     name="gfx90a",
@@ -77,8 +84,10 @@ CDNA3 = replace(
         (
             *_CDNA_TILINGS,
             Tiling(256, 256, 128, 512, 1, cycles=4100, tight=True),
+            *(Tiling(m, n, 128, 512, 1, cycles=3230, tight=True) for m, n in ((192, 256), (256, 192))),
             Tiling(128, 256, 128, 512, 1, cycles=2300, tight=True),
             Tiling(128, 128, 256, 512, 1, cycles=1325, tight=True),
+            *_thin(256, 2),
         ),
         Tiling(64, 64, 64, 256, 2),
         1024,
@@ -111,11 +120,13 @@ CDNA4 = replace(
         (
             Tiling(128, 128, 128, 256, 2, 2),
             Tiling(256, 256, 128, 512, 2, cycles=2050, tight=True),
+            *(Tiling(m, n, 128, 512, 2, cycles=1620, tight=True) for m, n in ((192, 256), (256, 192))),
             Tiling(128, 256, 128, 512, 3, cycles=1240, tight=True),
             Tiling(128, 128, 128, 512, 4, cycles=750, tight=True),
             Tiling(64, 64, 128, 256, 3, 2),
             Tiling(16, 128, 256, 256, 2, 2),
             Tiling(128, 16, 256, 256, 2, 2),
+            *_thin(512, 3),
         ),
         Tiling(64, 64, 64, 256, 2),
         2048,

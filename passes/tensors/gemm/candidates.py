@@ -122,6 +122,13 @@ class Candidates:
             return False
         if tiling.tight and not all(map(self._has_plain_operands, problem.products)):
             return False
+        # Sides that are no powers of two have no time for scales, or to turn both operands.
+        if (
+            tiling.tight
+            and tiling.area.bit_count() > 1
+            and (problem.found.scalings or not any(problem.k_last.values()))
+        ):
+            return False
         if not tiling.narrowest:
             return all(size >= THIN or self.unit.expects_at_most(side, THIN) for size, side in sides)
         whole = self.schedule.get("split", "auto") in ("auto", "tiles", 1)

@@ -89,6 +89,14 @@ def test_16_bit_results_in_either_order(load, columns, order):
     np.testing.assert_array_equal(c, wide(a) @ wide(b).T)
 
 
+@pytest.mark.parametrize("kernel", ["nt", "nn", "tn"])
+@pytest.mark.parametrize("shape", [(312, 11200, 1032), (200, 4104, 8200), (1544, 1528, 1024)])
+def test_fitted_widths(load, kernel, shape):
+    a, b = whole("f16", shape[0], shape[2]), whole("f16", shape[1], shape[2])
+    want = a.astype(np.float32) @ b.astype(np.float32).T
+    np.testing.assert_array_equal(multiply(load(T="f16", OUT="f16"), kernel, a, b), want.astype(np.float16))
+
+
 def test_a_converted_operand(load):
     a, w, s = whole("bf16", 900, 520), whole("i8", 700, 520), whole("bf16", 700)
     np.testing.assert_array_equal(load().scaled(a, w, s), wide(a) @ (wide(w) * wide(s)[:, None]).T)

@@ -46,9 +46,10 @@ def read_fusion(operation: Operation) -> Fusion:
     return Fusion(producers, tuple(statements[len(producers) :]))
 
 
-def build_fusion(fusion: Fusion, unordered: bool = False) -> None:
-    with ops.Fusion(unordered).build():
+def build_fusion(fusion: Fusion, unordered: bool = False) -> Operation:
+    with ops.Fusion(unordered).build() as operation:
         for producer in fusion.producers:
             ops.Tensor.dense(producer.target.buffer, producer.target.type, (), local=True).create()
         for statement in fusion.producers + fusion.consumers:
             build_map(statement)
+    return operation

@@ -36,6 +36,11 @@ def walk(unit: Unit, number: Index, axes: tuple[Axis, ...], order: str, products
     return digits(number, extents)
 
 
+def die_by_die(unit: Unit, worker: Index, workers: Index) -> Index:
+    """Renumbers workgroups that all run at once, so that those of one die are neighbours."""
+    return _in_shares(unit, worker, workers, _dies(unit)) if unit.target.die_units else worker
+
+
 def _dies(unit: Unit) -> IndexLike:
     dies = ceildiv(UNITS, unit.target.die_units or 1)
     return maximum(dies, 1) if unit.expects(equal(equal(dies, DIES), 0)) else DIES

@@ -26,9 +26,9 @@ def names_used(root: Operation) -> set[str]:
 
 
 def name_declared(operation: Operation) -> str | None:
-    """The name that a `tk.define` or `tk.let` gives."""
-    if ops.Define.matches(operation):
-        return ops.Define.of(operation).name
+    """The name that a `tk.define`, `tk.tally` or `tk.let` gives."""
+    if ops.Define.matches(operation) or ops.Tally.matches(operation):
+        return str(operation.attributes["name"].value)
     return ops.Bind.of(children(operation)[-1]).name if ops.Let.matches(operation) else None
 
 

@@ -165,6 +165,20 @@ class Define(Op):
         site.declare(self.name, Number())
 
 
+class Tally(Op, stages=Stage.FROM_TILES):
+    """Names the sum of `value` over the earlier iterations of the `tk.for` that it stands in, modulo `bound`.
+
+    `value` lies from 0 to below `bound`, which is at most 2^30.
+    """
+
+    name: str
+    value: Index
+    bound: Index
+
+    def verify(self, site: Site) -> None:
+        site.declare(self.name, Number())
+
+
 class Let(Op, regions=("body",), body=Within.MAP):
     """Names a scalar that the workgroup shares. The body is that of a map with no axes, and ends in `tk.bind`."""
 

@@ -13,7 +13,7 @@ from tilekernel.passes.ir.unit import Unit, integer_range
 from tilekernel.passes.layout.blocks import CLUSTERED, THREAD, WAVE
 
 DEFAULT_BLOCK = 256
-_DECLARATIONS = (ops.For, ops.Pipeline, ops.Turn, ops.Define, ops.Bind, ops.Tile)
+_DECLARATIONS = (ops.For, ops.Pipeline, ops.Turn, ops.Define, ops.Tally, ops.Bind, ops.Tile)
 
 
 def block_size(grid: Operation) -> int:
@@ -55,7 +55,7 @@ class Scope:
                     scope.bounds |= {name: count, stage: Index.of(stages)}
                 case ops.Turn(slots=slots, stages=stages):
                     scope.bounds |= {slot.name: Index.of(stages) for slot in slots}
-                case ops.Bind(name=name, bound=Index() as bound):
+                case ops.Bind(name=name, bound=Index() as bound) | ops.Tally(name=name, bound=bound):
                     scope.bounds[name] = bound
                 case ops.Bind(name=name, reach=Index() as reach):
                     scope.reaches[name] = reach

@@ -3,6 +3,8 @@
 tk.ring {stages = 3} {                                       current = 0
   tk.turn {slots = [now: 0 ahead, fill: 2 ahead]}     ->     fill = current;  now = current = (current + 1) % 3
 }
+
+A `tk.tally` becomes such a counter too.
 """
 
 from tilekernel.core.elements import Element
@@ -21,15 +23,30 @@ def run(unit: Unit) -> None:
         with replacing(operation):
             _turn(chip, ops.Turn.of(operation))
     for operation in reversed(ops.Ring.within(unit.kernel)):
-        name = ops.Ring.of(operation).name
         with before(operation):
-            ops.Tile(name, "reg", Element.I32, (), thread_layout=ThreadLayout.dealt((), (), 1)).create()
-            chip.store(_counter(name), emit.i32(0))
+            _start_counter(chip, ops.Ring.of(operation).name)
         inline(operation)
+    for operation in ops.Tally.within(unit.kernel):
+        with before(operation.parent):
+            _start_counter(chip, name := unit.fresh("tally"))
+        with replacing(operation):
+            _tally(chip, ops.Tally.of(operation), _counter(name))
 
 
-def _counter(ring: str) -> Place:
-    return Place("reg", ring, Index.of(0), 4)
+def _start_counter(chip: Chip, name: str) -> None:
+    ops.Tile(name, "reg", Element.I32, (), thread_layout=ThreadLayout.dealt((), (), 1)).create()
+    chip.store(_counter(name), emit.i32(0))
+
+
+def _counter(name: str) -> Place:
+    return Place("reg", name, Index.of(0), 4)
+
+
+def _tally(chip: Chip, tally: ops.Tally, counter: Place) -> None:
+    earlier = chip.load(counter, emit.integer(32))
+    ops.Bind(tally.name, Element.I32, tally.bound).create([earlier])
+    total, bound = emit.binary("add", earlier, emit.index(tally.value)), emit.index(tally.bound)
+    chip.store(counter, emit.select(emit.compare("uge", total, bound), emit.binary("sub", total, bound), total))
 
 
 def _turn(chip: Chip, turn: ops.Turn) -> None:

@@ -95,8 +95,9 @@ class PipelineLoads:
 
     @cached_property
     def scalars(self) -> dict[str, Operation]:
-        """The grid's `tk.define`s and `tk.let`s, by name."""
-        return {str(name_declared(op)): op for op in find(self.grid, ops.Define.OP_NAME, ops.Let.OP_NAME)}
+        """The grid's `tk.define`s, `tk.tally`s and `tk.let`s, by name."""
+        found = find(self.grid, ops.Define.OP_NAME, ops.Tally.OP_NAME, ops.Let.OP_NAME)
+        return {str(name_declared(operation)): operation for operation in found}
 
     @cached_property
     def enclosing(self) -> list[Operation]:

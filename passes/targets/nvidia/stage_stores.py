@@ -3,12 +3,18 @@
     tk.map { c[i + m, j + n] = relu(acc[m, n]) }   ->   tk.staged_store {view = {buffer = "c", ...}} { tk.map ... }
 
 It takes only the LDS that is left over. Where there is none, or TMA cannot reach the target, the map stays as it is.
+TMA clips only at ends that the host knows, so a tile that an end from data cuts takes a branch with the plain map.
 """
 
+import itertools
+from dataclasses import replace
+
+from tilekernel.core import statements as st
 from tilekernel.core.elements import Element
+from tilekernel.core.index import Index, at_least, product, symbol
 from tilekernel.passes.ir import ops
-from tilekernel.passes.ir.dialect import Operation, before, move_into
-from tilekernel.passes.ir.maps import read_map
+from tilekernel.passes.ir.dialect import Operation, before, inside, move_into
+from tilekernel.passes.ir.maps import read_map, replace_map
 from tilekernel.passes.ir.scope import Scope, block_size
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.lds import LdsLayout
@@ -20,6 +26,7 @@ from tilekernel.passes.targets.nvidia.residency import residents_with_producer
 from tilekernel.passes.targets.nvidia.staging import SLOT_BYTES, cut_columns
 from tilekernel.passes.targets.nvidia.tensor_maps import describe_view
 from tilekernel.passes.targets.nvidia.wgmma import Warpgroups, Wgmma
+from tilekernel.passes.threads.copies.transfers import whole_box
 from tilekernel.passes.threads.matrix.matrix_unit import MatrixUnit
 from tilekernel.passes.tiles.residency import spare_lds
 
@@ -44,7 +51,11 @@ def _stage(unit: Unit, grid: Operation, roles: Operation) -> None:
     staging, slots = unit.fresh("staging"), 0
     for operation in ops.Map.within(roles) if room else ():
         groups = by_layout.get(ops.Map.of(operation).layout)
-        if groups and (store := _staged(scope, roles, operation, staging, groups)):
+        if groups is None:
+            continue
+        uncut = _Uncut(scope, read_map(operation))
+        if store := _staged(uncut.scope, roles, operation, uncut.statement, staging, groups):
+            operation = uncut.branch_from(operation)
             size = unit.tensor(store.view.buffer).element.whole_bytes
             slots = max(slots, min(room, groups.bands * len(cut_columns(groups.columns * size))))
             with before(operation):
@@ -57,10 +68,49 @@ def _stage(unit: Unit, grid: Operation, roles: Operation) -> None:
         ops.Roles.update(roles, owned=(staging, *ops.Roles.of(roles).owned))
 
 
+class _Uncut:
+    """A store where `wholes` are >= 0: no end from data cuts it, and it starts at `corners`, within its target."""
+
+    def __init__(self, scope: Scope, statement: st.Statement) -> None:
+        unit, axes, target = scope.unit, statement.axes, statement.target
+        self.scope, self.statement = scope.within(()), statement
+        self.wholes: list[Index] = []
+        self.corners: list[ops.Define] = []
+        if statement.gathers or unit.space(target.buffer) != "global":
+            return
+        at, limits = list(target.at), scope.within(axes).needed(target.limits)
+        for (number, extent), axis in itertools.product(enumerate(unit.tensor(target.buffer).shape), axes):
+            start, own = at[number] - symbol(axis.name), [limit for limit in limits if axis.name in limit.symbols]
+            wholes = [whole for limit in own if (whole := whole_box(limit, axes)) is not None]
+            is_box = len(wholes) == len(own) and start.symbols.isdisjoint(each.name for each in axes)
+            if is_box and not all(
+                unit.on_host(limit + at[number]) or unit.on_host(limit - at[number]) for limit in own
+            ):
+                self.wholes += wholes
+                self.corners.append(corner := ops.Define(unit.fresh("corner"), start, extent))
+                self.scope.bounds[corner.name], at[number] = extent, symbol(corner.name) + symbol(axis.name)
+                limits = (*(limit for limit in limits if limit not in own), extent - 1 - at[number])
+        if self.corners:
+            self.statement = replace(statement, target=replace(target, at=tuple(at), limits=limits))
+
+    def branch_from(self, operation: Operation) -> Operation:
+        """Gives the map for such tiles, and leaves `operation` the others."""
+        if not self.corners:
+            return operation
+        with before(operation):
+            branch = ops.If(product(at_least(whole, 0) for whole in self.wholes)).create()
+            with inside(branch):
+                for corner in self.corners:
+                    corner.create()
+                uncut = replace_map(operation.clone().operation, self.statement)
+        move_into([operation], branch, 1)
+        return uncut
+
+
 def _staged(
-    scope: Scope, roles: Operation, operation: Operation, staging: str, groups: Warpgroups
+    scope: Scope, roles: Operation, operation: Operation, statement: st.Statement, staging: str, groups: Warpgroups
 ) -> StagedStore | None:
-    statement, head = read_map(operation), ops.Map.of(operation)
+    head = ops.Map.of(operation)
     target, own_reads = statement.target, ops.Read.within(operation)
     if (
         scope.unit.space(target.buffer) != "global"

@@ -38,6 +38,23 @@ def fuse_reductions(block: Block) -> None:
             operation.erase()
 
 
+def fusion_of_products(unit: Unit, statement: st.Statement) -> Fusion | None:
+    """For a statement that has not been taken apart, if its reductions are all products that can share a loop."""
+    dots = list(dict.fromkeys(statement.reductions()))
+    inner = st.walk(*statement.roots()[:-1], *(factor for dot in dots for factor in st.children(dot)))
+    if statement.into or len(dots) > _MOST_PRODUCTS or any(map(st.is_reduction, inner)):
+        return None
+    results: dict[st.Expr, st.Access] = {dot: st.Access(unit.fresh("product"), (), (), dot.type) for dot in dots}
+    producers: list[st.Statement] = []
+    for dot in dots:
+        own = replace(statement, target=results[dot], value=dot, combine=None).without_unused_gathers()
+        if not isinstance(dot, st.Dot) or not (aligned := _in_step_with(producers[0], own) if producers else own):
+            return None
+        producers.append(aligned)
+    consumer = statement.transform(lambda node: results.get(node, node)).without_unused_gathers()
+    return Fusion(tuple(producers), (consumer,)) if _gather_alike(producers) else None
+
+
 def _sole_read(block: Block, numbers: list[int], following: int) -> st.Access | None:
     """A later statement's read of a result, if nothing else reads one and that statement can be fused."""
     producer = block.statements[numbers[0]]

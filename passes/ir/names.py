@@ -52,6 +52,6 @@ def rename(root: Operation, names: dict[str, str]) -> None:
             replace(op, name=names[op.name]).store(operation)
 
 
-def define(name: str, value: Index, bound: Index) -> Index:
-    ops.Define(name, value, bound).create()
+def define(name: str, value: Index, bound: Index, tabulated: bool = False) -> Index:
+    ops.Define(name, value, bound, tabulated).create()
     return symbol(name)

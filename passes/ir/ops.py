@@ -154,14 +154,20 @@ class If(Op, regions=("then", "otherwise")):
     likely: bool = False  # it is no rare path, so its index arithmetic may be shared with the code around it
 
 
+MOST_TABULATED = 31  # the bits of a positive i32
+
+
 class Define(Op):
     """Names an index. Wherever it is used, it lies from 0 to below `bound`."""
 
     name: str
     value: Index
     bound: Index
+    tabulated: bool = False  # a loop goes round and round its few values, so limits on it are tested for all at once
 
     def verify(self, site: Site) -> None:
+        few = 0 < (self.bound.constant or 0) <= MOST_TABULATED
+        require(few or not self.tabulated, f"to be tabulated, its bound must be a number up to {MOST_TABULATED}")
         site.declare(self.name, Number())
 
 

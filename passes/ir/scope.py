@@ -3,7 +3,19 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping
 
-from tilekernel.core.index import Atom, Index, IndexLike, Monomial, at_least, call, equal, maximum, product, total
+from tilekernel.core.index import (
+    Atom,
+    Index,
+    IndexLike,
+    Monomial,
+    at_least,
+    call,
+    equal,
+    maximum,
+    minimum,
+    product,
+    total,
+)
 from tilekernel.core.intervals import UNBOUNDED, Interval, interval
 from tilekernel.core.proofs import Variable, proves_nonnegative
 from tilekernel.core.statements import Axis
@@ -154,6 +166,17 @@ class Scope:
             device = tuple(atom for atom in monomial if not self.unit.on_host(atom))
             parts.setdefault(device, {})[tuple(atom for atom in monomial if atom not in device)] = factor
         return {device: Index(terms) for device, terms in parts.items()}
+
+    def span(self, index: Index) -> tuple[Index, Index] | None:
+        """The least and the greatest value, for the host, of a sum of multiples of bounded names."""
+        parts = self.split_host(index)
+        low = high = parts.pop((), Index.of(0))
+        for (name, *others), factor in parts.items():
+            if others or name not in self.bounds or not self.unit.on_host(self.bounds[name]):
+                return None
+            reach = factor * (self.bounds[name] - 1)
+            low, high = low + minimum(reach, 0), high + maximum(reach, 0)
+        return self.simplify(low), self.simplify(high)
 
     def divides(self, divisor: int, *indices: Index) -> bool:
         """Whether all of `indices` are always multiples of `divisor`. May add guards."""

@@ -31,6 +31,7 @@ from tilekernel.passes.tensors.gemm.partial_sums import REDUCTIONS, SharedTile, 
 from tilekernel.passes.tensors.gemm.plans import choose_plan
 from tilekernel.passes.tensors.gemm.problem import Corner, Problem, Sums
 from tilekernel.passes.tensors.gemm.scaled_products import all_narrowed
+from tilekernel.passes.tensors.gemm.windows import pin_filter_sizes
 
 _GRID_KEYS = ("groups", "occupancy", "order", "cluster")
 _SUMMED_BY = {"last": "the last workgroup to arrive", "launch": "a second launch", "atomic": "atomics"}
@@ -38,6 +39,7 @@ _SUMMED_BY = {"last": "the last workgroup to arrive", "launch": "a second launch
 
 def run(unit: Unit) -> None:
     for operation in fusions_of(ops.Dot, unit.steps(ops.Fusion)):
+        pin_filter_sizes(unit, Contraction.all_of(read_fusion(operation)))
         problem = Problem.of(unit, all_narrowed(unit, Contraction.all_of(read_fusion(operation))))
         found = problem.found
         # A thread's sums are neighbours along N, so that is the axis to store along, unless a tile is given.
@@ -84,7 +86,7 @@ class _Tiler:
     def _sum(self, corner: Corner, count: Index, first: Index) -> Sums:
         """Builds the main loop, over `count` of the tile's iterations from `first` on."""
         sums = self.problem.zeros(self.unit, "acc", (self.tiling.m, self.tiling.n))
-        turn = self.unit.fresh("k")
+        turn, corner = self.unit.fresh("k"), self.problem.named(corner, self.tiling.m, self.tiling.n)
         with ops.For(turn, count, {"stages": self.tiling.stages}).build():
             self.problem.multiply(sums, corner, self.plan.k, first + symbol(turn))
         return sums

@@ -238,6 +238,8 @@ class _Outliner:
 
     def _define(self, op: ops.Define, operation: Operation) -> None:
         self.code.define(op.name, self.code.value(op.value, self.code.width(op.bound)), signed=False)
+        if op.tabulated:
+            self.code.tabulated[op.name] = op.bound.offset
 
     def _named(self, op: ops.Named, operation: Operation) -> Value:
         if (value := self.code.named(op.name)) is not None:

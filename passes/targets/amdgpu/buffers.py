@@ -16,6 +16,7 @@ from tilekernel.passes.threads.code import emit
 from tilekernel.passes.threads.code.lanes import raw_type
 from tilekernel.passes.threads.code.memory_access import MemoryAccess
 from tilekernel.passes.threads.code.runs import Run
+from tilekernel.passes.threads.copies.transfers import is_affine
 
 # Every offset that is meant stays below the range, whether or not the chip's check counts the scalar offset.
 RANGE = 2**31 - 1
@@ -37,6 +38,7 @@ class BufferRange:
     origin: Index
     reach: Index
     rows_alike: bool = False  # a lane is masked in all of its rows or in none, so they can share its offset
+    is_window: bool = False  # its masks change in a loop, and even a masked lane's offset is within reach
 
     @staticmethod
     def over(
@@ -48,6 +50,17 @@ class BufferRange:
         truths = [*(at_least(stride, 0) for _, stride in axes), at_least(RANGE, tensor.element.nbytes(reach))]
         return BufferRange(scope, tensor, origin, reach) if scope.unit.holds(*truths) else None
 
+    @staticmethod
+    def around(scope: Scope, tensor: ops.Tensor, access: st.Access, statement: st.Statement) -> "BufferRange | None":
+        """For an access that is no box. Its origin is what no axis of the statement moves, such as a tap."""
+        names, inner = {axis.name for axis in statement.axes}, scope.within(statement.axes)
+        offset = inner.simplify(tensor.offset(access.at))
+        within = Index({m: f for m, f in offset.terms.items() if any(names & atom.symbols for atom in m)})
+        if any(gather.name in offset.symbols for gather in statement.gathers) or not _never_negative(inner, within):
+            return None
+        covered = BufferRange.over(scope, tensor, offset - within, [(inner.magnitude(within) + 1, Index.of(1))])
+        return covered and replace(covered, is_window=True)
+
     def operands(self, offset: Index, limits: Sequence[Index]) -> tuple[Value, Value, Value]:
         """The descriptor, the lane's offset and the scalar offset. Where a limit is negative, a load gives zeros."""
         size, base = self.tensor.element.whole_bytes, emit.address("global", self.tensor.name, 0)
@@ -57,22 +70,32 @@ class BufferRange:
             if all(factor > 0 for factor in rows.terms.values()) and self.scope.is_nonnegative(within - rows):
                 within, origin = within - rows, origin + rows
         lane = emit.index(within * size)
-        if limits:
+        if limits and self.is_window:  # two instructions with a tabulated test, where a choice takes four
+            outside = emit.resize(emit.binary("xor", emit.test(limits), 1), 32)
+            lane = emit.binary("or", lane, emit.binary("shl", outside, RANGE.bit_length()))
+        elif limits:
             lane = emit.select(emit.test(limits), lane, _OUT_OF_RANGE)
-        if self._origin_is_small():
-            return descriptor(self.scope.unit.target, base), lane, emit.index(origin * size)
-        return (
-            descriptor(self.scope.unit.target, emit.byte_offset(base, emit.index(origin * size, 64))),
-            lane,
-            emit.i32(0),
-        )
+        floor = self._floor()
+        start = origin if floor is None else floor
+        base = emit.byte_offset(base, emit.index(start * size, 64)) if start != 0 else base
+        return descriptor(self.scope.unit.target, base), lane, emit.index((origin - start) * size)
 
-    def _origin_is_small(self) -> bool:
-        parts = self.scope.split_host(self.origin)
-        top = self.tensor.element.nbytes(self.scope.magnitude(self.origin) + self.reach)
-        return all(self.scope.is_nonnegative(Index({part: 1})) for part in parts) and self.scope.unit.holds(
-            *(at_least(factor, 0) for factor in parts.values()), at_least(RANGE, top)
-        )
+    def _floor(self) -> Index | None:
+        """Where a descriptor can start that serves every origin: at 0, or before it for a window's padding."""
+        falling = Index({monomial: factor for monomial, factor in self.origin.terms.items() if factor < 0})
+        if (span := self.scope.span(falling)) is None:
+            falling, span = Index.of(0), (Index.of(0), Index.of(0))
+        rising, (low, high) = self.origin - falling, span
+        top = self.tensor.element.nbytes(self.scope.magnitude(rising) + high - low + self.reach)
+        return low if _never_negative(self.scope, rising) and self.scope.unit.at_most(top, RANGE) else None
+
+
+def _never_negative(scope: Scope, index: Index) -> bool:
+    """May add guards."""
+    parts = scope.split_host(index)
+    return all(scope.is_nonnegative(Index({part: 1})) for part in parts) and scope.unit.holds(
+        *(at_least(factor, 0) for factor in parts.values())
+    )
 
 
 @dataclass(frozen=True)
@@ -91,17 +114,23 @@ class BufferAccess(MemoryAccess):
 
     @classmethod
     def masking(cls, memory: MemoryAccess, access: st.Access, statement: st.Statement) -> MemoryAccess:
-        """`memory`, loading through a descriptor if the access is a box that one can cover."""
+        """`memory`, loading through a descriptor if one can cover the access."""
         tensor, axes = memory.buffer, statement.axes
         if not isinstance(tensor, ops.Tensor):
             return memory
         offset = memory.scope.within(axes).simplify(tensor.offset(access.at))
         origin = offset.substitute(dict.fromkeys((axis.name for axis in axes), 0))
         steps = [(axis.extent, stride) for axis in axes if (stride := offset.coefficient(axis.name)) is not None]
-        if len(steps) < len(axes) or any(gather.name in origin.symbols for gather in statement.gathers):
+        if any(gather.name in origin.symbols for gather in statement.gathers):
+            return memory
+        limits, names = memory.scope.within(axes).needed(access.limits), [axis.name for axis in axes]
+        is_box = all(is_affine(index, names) for index in (offset, *limits))
+        if not is_box and (covered := BufferRange.around(memory.scope, tensor, access, statement)):
+            return cls(memory.chip, memory.scope, tensor, memory.place, memory.widest, covered)
+        if len(steps) < len(axes):
             return memory
         covered = BufferRange.over(memory.scope, tensor, origin, steps)
-        masked = {name for limit in memory.scope.within(axes).needed(access.limits) for name in limit.symbols}
+        masked = {name for limit in limits for name in limit.symbols}
         if covered and all(stride == 1 or axis.name not in masked for axis, (_, stride) in zip(axes, steps)):
             covered = replace(covered, rows_alike=True)
         return cls(memory.chip, memory.scope, tensor, memory.place, memory.widest, covered)

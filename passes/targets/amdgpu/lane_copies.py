@@ -65,6 +65,10 @@ class BufferLoads(DirectLoads):
     masks = True
 
     def _range(self, transfer: Transfer) -> BufferRange | None:
+        if transfer.rows and (
+            covered := BufferRange.around(self.scope, transfer.tensor, transfer.access, transfer.statement)
+        ):
+            return covered
         lengths: list[IndexLike] = [transfer.rows.count if transfer.rows else transfer.shape[0], *transfer.shape[1:]]
         return BufferRange.over(self.scope, transfer.tensor, transfer.offset, zip(lengths, transfer.strides))
 

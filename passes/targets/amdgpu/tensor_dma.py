@@ -98,6 +98,8 @@ class TensorDma(CountedEngine):
         return by_row and layout.phases == 1 and layout.panel in (None, transfer.shape[-1])
 
     def pays(self, transfer: Transfer, pipelined: bool) -> bool:
+        if transfer.has_padded_rows:  # many instructions would have rows of both kinds
+            return False
         # A gather names only a few rows in each instruction.
         return transfer.tile.element.nbytes(transfer.shape[-1]) >= (
             CACHE_LINE_BYTES if transfer.rows else MAX_ACCESS_BYTES

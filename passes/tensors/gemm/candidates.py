@@ -29,6 +29,7 @@ _SLIVER = 32
 _MAX_SUM_BYTES = 512  # in one thread, unless a tiling has more with one product in f32
 _NARROWEST = 16
 _MOST_STAGES = 8
+_SHALLOWEST_BYTES = 32
 # Every matrix instruction, and every way of dealing terms to its lanes, repeats within this depth.
 _INVARIANT_DEPTH_BYTES = 128
 
@@ -206,6 +207,8 @@ class Candidates:
             tiling = replace(tiling, depth_bytes=_INVARIANT_DEPTH_BYTES, stages=min(max(in_flight, 1), _MOST_STAGES))
         if self.problem.found.scalings and may_shrink:
             tiling = replace(tiling, depth_bytes=self._scaled_depth(tiling.depth_bytes))
+        if self.problem.outer_depth and may_shrink:
+            tiling = self._no_deeper_than_needed(tiling)
         least = 1 if self.schedule.get("via", "auto") in ("auto", "vector") else 2
         tiling = replace(tiling, block=self.number("block") or tiling.block, stages=stages or max(tiling.stages, least))
         room = self.unit.target.lds_bytes
@@ -217,6 +220,16 @@ class Candidates:
             else:
                 break
         return replace(tiling, occupancy=max(min(tiling.occupancy, room // self.lds_bytes(tiling)), 1))
+
+    def _no_deeper_than_needed(self, tiling: Tiling) -> Tiling:
+        """Each turn of the outer axes ends in a ragged iteration. The depth is halved while that saves a quarter."""
+        terms, k = length(self.problem.found.depth), self.element.count_in(tiling.depth_bytes)
+        if self.small or self.problem.found.scalings or tiling.depth_bytes <= _SHALLOWEST_BYTES:
+            return tiling
+        if not self.unit.expects_at_most(2 * ceildiv(terms, k // 2), 3 * ceildiv(terms, k)):
+            return tiling
+        stages = min(2 * tiling.stages, _MOST_STAGES) if tiling.stages > 2 else tiling.stages
+        return self._no_deeper_than_needed(replace(tiling, depth_bytes=tiling.depth_bytes // 2, stages=stages))
 
     def _scaled_depth(self, depth_bytes: int) -> int:
         """At least a whole block-scaled instruction. Without one, at most a run of terms that share their scales."""

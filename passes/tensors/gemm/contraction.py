@@ -77,7 +77,8 @@ class Contraction:
         columns = columns or tuple(unused[-1:])
         rows = rows or tuple(axis for axis in unused if axis not in columns)[-1:]
         batch = tuple(axis for axis in axes if axis not in rows + columns)
-        return Contraction(statement, producer.target, dot.lhs, dot.rhs, batch, rows, columns, depth)
+        lhs, rhs = map(_without_zero_pad, (dot.lhs, dot.rhs))
+        return Contraction(statement, producer.target, lhs, rhs, batch, rows, columns, depth)
 
     @property
     def sum(self) -> Element:
@@ -207,6 +208,17 @@ class Contraction:
 def fusion_of(products: Sequence[Contraction]) -> Fusion:
     """Products and their common epilogue as statements again."""
     return Fusion(tuple(found.producer() for found in products), (products[0].statement.without_unused_gathers(),))
+
+
+def _without_zero_pad(node: st.Expr) -> st.Expr:
+    """An access is zero outside as it is, and a copy engine can fetch it. A scale's type has no zero."""
+    if isinstance(node, st.Convert):
+        return replace(node, operand=_without_zero_pad(node.operand))
+    if isinstance(node, st.Pad) and node.fill == st.Constant(0, node.type):
+        moved = node.operand.operand if isinstance(node.operand, st.Convert) else node.operand
+        if isinstance(moved, st.Access) and moved.type is not Element.F8E8M0FNU:
+            return restrict(node.operand, node.limits)
+    return node
 
 
 def _is_zero_past(node: st.Expr, limit: Index) -> bool:

@@ -68,7 +68,7 @@ class Costs:
             loads = self.rows + machine.outside_cycles * outside
             work += iterations * maximum(loads * (tiling.depth_bytes // COSTED_DEPTH_BYTES) - self.iteration, 0)
         if machine.memory_bytes:
-            terms = (rows * left + columns * right) * length(found.batch + found.depth + self.problem.outer_depth)
+            terms = self.problem.footprint(0) * left + self.problem.footprint(1) * right
             reading = terms * (tiling.depth_bytes // self.k) // (UNITS * machine.memory_bytes)
             # Over a whole sum, workgroups that read the same lines drift apart. The two limits overlap imperfectly.
             whole = iterations == self.iterations

@@ -5,23 +5,22 @@ from dataclasses import dataclass, replace
 
 from tilekernel.core import statements as st
 from tilekernel.core.elements import Element
-from tilekernel.core.index import Index, IndexLike, ceildiv, symbol
+from tilekernel.core.index import Index, IndexLike, ceildiv, equal, symbol
 from tilekernel.core.schedule import LOAD_KEYS
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dependences import writes_each_place_once
 from tilekernel.passes.ir.limits import restrict
 from tilekernel.passes.ir.maps import build_map
+from tilekernel.passes.ir.names import define
 from tilekernel.passes.ir.tiles import clear, whole
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.layout.radix import digits
 from tilekernel.passes.targets.tilings import Tiling
-from tilekernel.passes.tensors.axes import Axes, is_dense, length, offset_of, unflattened
+from tilekernel.passes.tensors.axes import Axes, length, unflattened
 from tilekernel.passes.tensors.gemm.contraction import Contraction, End, cut_off
+from tilekernel.passes.tensors.gemm.flattening import flatten_depth, flatten_side
+from tilekernel.passes.tensors.gemm.windows import Window, window_of
 from tilekernel.passes.threads.matrix.matrix_unit import Factor, Product
 
-# From these lengths on, an axis fills tiles well enough without the axes that do not continue it in memory.
-_LONG_SIDE = 64
-_LONG_DEPTH = 32
 _STORE_KEYS = ("load_cache", "store_cache", "scope", "reduce")
 
 Sums = tuple[ops.Tile, ...]  # a register tile for each product
@@ -47,16 +46,22 @@ class Problem:
     outer_depth: Axes
     k_last: Mapping[st.Expr, bool]  # for each factor
     overwritten: frozenset[str]  # the target, and the tensors that may be the target under another name
+    unit: Unit
+    windows: Mapping[st.Expr, Window]  # for the factors that slide
 
     @staticmethod
     def of(unit: Unit, products: Sequence[Contraction]) -> "Problem":
         found, target = products[0], products[0].statement.target
         lhs, rhs = ([read for each in products for read in each.reads(each.factors[side])] for side in range(2))
-        outer_rows, rows = _flattened(unit, found.rows, lhs, _LONG_SIDE)
-        outer_columns, columns = _flattened(unit, found.columns, [*rhs, target], _LONG_SIDE)
+        left, right = (
+            {each.factors[side]: window for each in products if (window := window_of(unit, each, side))}
+            for side in range(2)
+        )
+        outer_rows, rows = flatten_side(unit, found.rows, lhs, [*left.values()])
+        outer_columns, columns = flatten_side(unit, found.columns, [*rhs, target], [*right.values()])
         # Strides, which may differ with the batch, must not decide the order of an invariant sum.
-        fixed = _is_invariant(found)
-        outer_depth, depth = ((), found.depth) if fixed else _flattened(unit, found.depth, lhs + rhs, _LONG_DEPTH)
+        fixed, windows = _is_invariant(found), left | right
+        outer_depth, depth = ((), found.depth) if fixed else flatten_depth(unit, found, lhs, rhs, [*windows.values()])
         batch = found.batch + outer_rows + outer_columns
         products = tuple(replace(each, batch=batch, rows=rows, columns=columns, depth=depth) for each in products)
         k_last = {
@@ -65,7 +70,7 @@ class Problem:
             for factor, axes in zip(each.factors, (rows, columns))
         }
         volatile = (read.buffer for read in found.statement.reads() if unit.tensor(read.buffer).volatile)
-        return Problem(products, outer_depth, k_last, frozenset((target.buffer, *volatile)))
+        return Problem(products, outer_depth, k_last, frozenset((target.buffer, *volatile)), unit, windows)
 
     @property
     def found(self) -> Contraction:
@@ -93,6 +98,12 @@ class Problem:
     def rows(self, tiling: Tiling) -> int:
         """How many a tile loads, of all the factors."""
         return tiling.m * len(self.factors(0)) + tiling.n * len(self.factors(1))
+
+    def footprint(self, side: int) -> Index:
+        """About how many elements of memory one of a side's factors takes. The taps of a window share theirs."""
+        found, window = self.found, self.windows.get(self.found.factors[side])
+        axes = found.batch + (found.rows, found.columns)[side] + self.outer_depth + found.depth
+        return length(axis for axis in axes if not (window and axis in window.taps))
 
     def sum_bytes(self, points: int) -> int:
         return self.found.sum.nbytes(points) * len(self.products)
@@ -128,30 +139,74 @@ class Problem:
             clear(tile)
         return sums
 
+    def named(self, corner: Corner, m: int, n: int) -> Corner:
+        """Builds a name for the first pixel of a window, so that no constant size blurs how pixels are numbered."""
+        if not self.windows:
+            return corner
+        sides = (corner.row, self.found.rows, m), (corner.column, self.found.columns, n)
+        row, column = (
+            define(self.unit.fresh("pixel"), start, length(axes) + size) if self._are_pixels(axes) else start
+            for start, axes, size in sides
+        )
+        return replace(corner, row=row, column=column)
+
+    def _are_pixels(self, axes: Axes) -> bool:
+        return len(axes) > 1 and any(window.pixels == axes for window in self.windows.values())
+
     def multiply(self, sums: Sums, corner: Corner, k: int, iteration: Index) -> None:
         """Builds `acc += lhs @ rhs` for one iteration of each product."""
+        unit, depth, term = self.unit, self.found.depth, st.Axis("axis.k", Index.of(k))
+        step, outer = self._position(iteration, ceildiv(length(depth), k))
+        first = step * k
+        if self._are_pixels(depth):
+            first = define(unit.fresh("pixel"), first, length(depth) + k)
+        elif outer and len(depth) == 1 and unit.holds(equal(length(depth) % k, 0)):
+            # Its end then provably cuts nothing off, where a mask would change in every iteration.
+            depth = (replace(depth[0], extent=ceildiv(length(depth), k) * k),)
         for found, acc in zip(self.products, sums):
-            self._multiply(found, acc, corner, k, iteration)
+            self._multiply(found, acc, corner, {**corner.batch, **outer}, term, End(depth, first + symbol(term.name)))
 
-    def _multiply(self, found: Contraction, acc: ops.Tile, corner: Corner, k: int, iteration: Index) -> None:
-        (axes, target), term = whole(acc), st.Axis("axis.k", Index.of(k))
-        counts = [*(axis.extent for axis in self.outer_depth), ceildiv(length(found.depth), k)]
-        *outer, step = digits(iteration, counts)
-        depth = step * k + symbol(term.name)
-        shared = {**corner.batch, **dict(zip([axis.name for axis in self.outer_depth], outer))}
-        shared |= unflattened(depth, found.depth)
+    def _position(self, iteration: Index, steps: Index) -> tuple[Index, dict[str, Index]]:
+        """Builds names for an iteration's step along the flattened axes, and for its place on each outer one.
+
+        A window's few taps change fastest: they load the same lines, and take only constants to count.
+        """
+        if not self.outer_depth:
+            return iteration, {}
+        taps = tuple(filter(self._is_few_taps, self.outer_depth))
+        step, tap = st.Axis("step.k", steps), st.Axis("tap.k", length(taps))
+        loops = (*(axis for axis in self.outer_depth if axis not in taps), step, *[tap] * bool(taps))
+
+        def named(number: Index, axes: Axes, tabulated: bool = False) -> dict[str, Index]:
+            at = unflattened(number, axes)
+            return {a.name: define(self.unit.fresh(a.name), at[a.name], a.extent, tabulated) for a in axes}
+
+        at = named(iteration, loops)
+        at |= named(at.pop(tap.name), taps, tabulated=True) if taps else {}
+        return at.pop(step.name), at
+
+    def _is_few_taps(self, axis: st.Axis) -> bool:
+        few = 0 < (axis.extent.constant or 0) <= ops.MOST_TABULATED
+        return few and any(axis in window.taps for window in self.windows.values())
+
+    def _multiply(
+        self, found: Contraction, acc: ops.Tile, corner: Corner, outer: Mapping[str, Index], term: st.Axis, depth: End
+    ) -> None:
+        (axes, target), shared = whole(acc), {**outer, **unflattened(depth.position, depth.axes)}
         operands: list[st.Expr] = []
         gathers: dict[str, st.Gather] = {}
         for side, (rows, start) in enumerate(((found.rows, corner.row), (found.columns, corner.column))):
             row = target.at[side]
             positions = shared | unflattened(start + row, rows)
-            value, needed = found.scaled_part(side, positions, End(rows, start + row), End(found.depth, depth))
+            value, needed = found.scaled_part(side, positions, End(rows, start + row), depth)
             operands.append(value)
             gathers |= {gather.name: gather for gather in needed}
         total = st.Apply("add", (target, st.Dot(operands[0], operands[1], (term,), found.sum)), found.sum)
         schedule = {key: value for key, value in found.statement.schedule.items() if key in (*LOAD_KEYS, "precision")}
         if found.scalings and self.is_invariant:
             schedule["reduce"] = "invariant"
+        if self.windows:  # the taps load the same lines again, so they must not be streamed
+            schedule.setdefault("load_cache", "default")
         build_map(st.Statement(axes, target, total, tuple(gathers.values()), schedule=schedule))
 
     def finish(self, sums: Sums, corner: Corner, combine: str | None = None) -> None:
@@ -185,26 +240,3 @@ class Problem:
 
 def _is_invariant(found: Contraction) -> bool:
     return found.statement.schedule.get("reduce") == "invariant"
-
-
-def _flattened(unit: Unit, axes: Axes, accesses: Sequence[st.Access], long: int) -> tuple[Axes, Axes]:
-    """The axes to loop over, and those to flatten into one, slowest first."""
-
-    def density(axis: st.Axis) -> list[bool]:
-        return [is_dense(unit, access, axis) for access in accesses]
-
-    if len(axes) < 2:
-        return (), axes
-    outer, offsets = sorted(axes, key=density), [offset_of(unit, access) for access in accesses]
-    inner = [outer.pop()]
-
-    def continues(axis: st.Axis) -> bool:
-        slopes = [(offset.coefficient(axis.name), offset.coefficient(inner[0].name)) for offset in offsets]
-        return all(step is not None and slope == step * inner[0].extent for slope, step in slopes)
-
-    while following := next(filter(continues, outer), None):
-        outer.remove(following)
-        inner.insert(0, following)
-    if outer and not unit.expects_at_most(long, length(inner)):
-        return (), (*outer, *inner)
-    return tuple(outer), tuple(inner)

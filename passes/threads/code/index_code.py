@@ -15,6 +15,7 @@ from tilekernel.passes.ir.dialect import Operation, Value
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.layout.blocks import THREAD
 from tilekernel.passes.threads.code import emit
+from tilekernel.passes.threads.code.limit_tables import LimitTable, tabulate
 
 _SMALL = 1 << 20
 _INSTRUCTIONS = {"min": "intr.smin", "max": "intr.smax", "and": "and", "or": "or", "xor": "xor"}
@@ -37,6 +38,7 @@ class IndexCode:
         self._argument = argument
         self._blocks: list[_Block] = []
         self._symbols: dict[str, tuple[int, Value, bool]] = {}
+        self.tabulated: dict[str, int] = {}  # see `ops.Define`; each name has its bound
 
     @contextmanager
     def block(self, conditional: bool) -> Iterator[_Block]:
@@ -135,8 +137,23 @@ class IndexCode:
         return emit.resize(value, bits, signed=self.scope.interval(atom.as_index)[0] < 0)
 
     def all_nonnegative(self, limits: Sequence[Index]) -> Value:
-        tests = [self._compare("sge", limit) for limit in limits] or [emit.constant(emit.integer(1), 1)]
-        return reduce(lambda a, b: emit.binary("and", a, b), tests)
+        tables, left = self._tables(limits)
+        tests = [*map(self._look_up, tables), *(self._compare("sge", limit) for limit in left)]
+        return reduce(lambda a, b: emit.binary("and", a, b), tests or [emit.constant(emit.integer(1), 1)])
+
+    def _tables(self, limits: Sequence[Index]) -> tuple[list[LimitTable], Sequence[Index]]:
+        """For the limits whose other symbols are all known further out, if some differ between the threads."""
+        used = {name for limit in limits if THREAD in limit.symbols for name in limit.symbols}
+        if not (counts := {name: count for name, count in self.tabulated.items() if name in used}):
+            return [], limits
+        depth, zeros = min(self._symbols[name][0] for name in counts), dict.fromkeys(counts, 0)
+        early = [limit for limit in limits if self._depth(limit.substitute(zeros)) < depth]
+        tables, left = tabulate(self.scope, early, counts)
+        return tables, [*left, *(limit for limit in limits if limit not in early)]
+
+    def _look_up(self, table: LimitTable) -> Value:
+        bits = emit.binary("lshr", self.value(table.failures, 32), self.value(table.position, 32))
+        return emit.binary("xor", emit.resize(bits, 1), 1)
 
     def nonzero(self, index: Index) -> Value:
         return self._compare("ne", index)

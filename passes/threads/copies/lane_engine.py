@@ -65,6 +65,8 @@ class LaneEngine(CountedEngine):
         return f"its rows do not fall into aligned pieces of {' or '.join(map(str, self.target.lane_bytes))} bytes"
 
     def pays(self, transfer: Transfer, pipelined: bool) -> bool:
+        if transfer.has_padded_rows and not self.masks:
+            return False
         # Narrower pieces take more instructions than a trip through registers, unless a row has only one or two.
         width = self.width(transfer)
         is_widest, nbytes = 2 * width >= transfer.shape[-1], transfer.tile.element.nbytes(width)

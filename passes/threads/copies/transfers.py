@@ -66,6 +66,13 @@ class Transfer:
         return access
 
     @property
+    def has_padded_rows(self) -> bool:
+        """Whether rows that are outside lie among the others as a rule, as they do in a convolution's window."""
+        if self.rows is None or self.statement.gathers:
+            return False
+        return any(whole_box(limit, self.statement.axes) is None for limit in self.rows.limits)
+
+    @property
     def policy(self) -> tuple[str, str | None]:
         """The `cache` of its side, and the `scope`."""
         schedule = self.statement.schedule
@@ -139,7 +146,10 @@ def as_transfer(scope: Scope, operation: Operation) -> Transfer | str:
     if head.unordered:
         return "it may write one place twice"
     rows, at = None, far.at
-    if statement.gathers or not is_affine(scope.simplify(tensor.offset(at)), names):
+    is_box = is_affine(scope.simplify(tensor.offset(at)), names) and all(
+        _edge(x, statement.axes, names) for x in limits
+    )
+    if statement.gathers or not is_box:
         statement = _with_gathers_by_row(statement, names[-1])
         if not loads or (rows := _rows(scope, statement, limits, names)) is None:
             return "it is neither a box of the tensor nor a load of whole rows"

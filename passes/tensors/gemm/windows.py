@@ -1,0 +1,53 @@
+"""Finds the operands that are sliding windows over a tensor, as a convolution's image is.
+
+    x[n, 2*h + r - 1, v + s - 1, c]
+
+Each of the middle subscripts moves with an axis of the result and with a summed one: a *slide*. The operand is a matrix
+with a row for each pixel (n, h, v), in which one tap (r, s) has dense channels c. For the gradient of the filter the
+pixels are summed, and the taps are among the result's axes.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tilekernel.core import statements as st
+from tilekernel.passes.ir import ops
+from tilekernel.passes.ir.unit import Unit
+from tilekernel.passes.tensors.axes import Axes, is_dense, pin_sizes
+from tilekernel.passes.tensors.gemm.contraction import Contraction
+
+
+@dataclass(frozen=True)
+class Window:
+    pixels: Axes  # in the order of the tensor's axes
+    taps: frozenset[st.Axis]
+    channel: st.Axis
+
+
+def sliding_axes(found: Contraction, side: int, read: st.Access) -> set[st.Axis]:
+    """Both axes of each slide of a read, which is a part of the left (0) or the right (1) factor."""
+    groups = (found.rows, found.columns)[side], found.depth
+    moving = ([[axis for axis in group if axis.name in position.symbols] for group in groups] for position in read.at)
+    return {axis for own, summed in moving if len(own) == len(summed) == 1 for axis in own + summed}
+
+
+def window_of(unit: Unit, found: Contraction, side: int) -> Window | None:
+    """`None` unless the operand slides, and is dense along an axis that does not."""
+    own = (found.rows, found.columns)[side]
+    for read in found.reads(found.factors[side]):
+        sliding = sliding_axes(found, side, read)
+        for across, pixels in ((found.depth, own), (own, found.depth)) if sliding else ():
+            for channel in (axis for axis in across if axis not in sliding and is_dense(unit, read, axis)):
+                places = {axis: [axis.name not in position.symbols for position in read.at] for axis in pixels}
+                ordered = tuple(sorted(pixels, key=places.__getitem__))
+                return Window(ordered, frozenset(sliding.intersection(across)), channel)
+    return None
+
+
+def pin_filter_sizes(unit: Unit, products: Sequence[Contraction]) -> None:
+    """A program has few sizes of filter, and a loop over constant ones needs little arithmetic."""
+    windows = [window for found in products for side in range(2) if (window := window_of(unit, found, side))]
+    taps = [axis for axis in products[0].depth if any(axis in window.taps for window in windows)]
+    sizes = [axis.extent for axis in taps if axis.extent.atom in ops.Kernel.of(unit.kernel).sizes]
+    if few := {str(size) for size in sizes if unit.expects_at_most(size, ops.MOST_TABULATED)}:
+        pin_sizes(unit, few)

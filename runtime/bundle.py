@@ -16,6 +16,7 @@ from tilekernel.core.records import (
     Snapshot,
     TensorMapArgument,
     Variant,
+    WindowMapArgument,
     formulas_in,
 )
 from tilekernel.runtime import storage
@@ -140,9 +141,17 @@ def _check_variant(interface: Interface, variant: Variant) -> None:
                         argument.buffer in buffers
                         and argument.element_size in (1, 2, 4, 8)
                         and argument.swizzle in (0, 32, 64, 128)
-                        and len(argument.extents) == len(argument.box) == len(argument.strides) + 1
+                        and _ranks_agree(argument)
                         and all(0 < extent <= 256 for extent in argument.box)
                     )
             _require(
                 sane, f"{step.symbol if isinstance(step, Launch) else step.name} has an impossible argument, {argument}"
             )
+
+
+def _ranks_agree(argument: TensorMapArgument) -> bool:
+    rank = len(argument.extents)
+    if isinstance(argument, WindowMapArgument):
+        spatial = {len(argument.lower), len(argument.upper), len(argument.steps)}
+        return len(argument.box) == 2 and spatial == {rank - 2} and 3 <= rank == len(argument.strides) + 1 <= 5
+    return rank == len(argument.box) == len(argument.strides) + 1

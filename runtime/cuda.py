@@ -247,18 +247,23 @@ class CudaDevice(Gpu):
         strides: Sequence[int],
         box: Sequence[int],
         swizzle: int,
+        window: Sequence[Sequence[int]] = (),
     ) -> bytes:
         cu = self._cu
+        if window:
+            lower, upper, steps = map(list, window)
+            shape = [lower, upper, *box, [cu.cuuint32_t(step) for step in (1, *steps, 1)]]
+        else:
+            shape = [[cu.cuuint32_t(extent) for extent in box], [cu.cuuint32_t(1) for _ in box]]
         result = self._in_context(
-            cu.cuTensorMapEncodeTiled,
+            cu.cuTensorMapEncodeIm2col if window else cu.cuTensorMapEncodeTiled,
             getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{_TENSOR_MAP_TYPES[element_size]}"),
             len(extents),
             address,
             [cu.cuuint64_t(extent) for extent in extents],
             # The driver wants a list even at rank 1, where it reads none of it.
             [cu.cuuint64_t(stride) for stride in strides or (0,)],
-            [cu.cuuint32_t(extent) for extent in box],
-            [cu.cuuint32_t(1) for _ in box],
+            *shape,
             cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
             getattr(cu.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{f'{swizzle}B' if swizzle else 'NONE'}"),
             cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B,

@@ -58,8 +58,9 @@ class Gpu(Device):
         strides: Sequence[int],
         box: Sequence[int],
         swizzle: int,
+        window: Sequence[Sequence[int]] = (),
     ) -> bytes:
-        """The bytes of a `TensorMapArgument`. `strides` count bytes."""
+        """The bytes of a `TensorMapArgument`. `strides` count bytes. A `window` is two corners and the steps."""
         raise LaunchError(f"{self.name} has no tensor maps")
 
     def require_usable(self) -> None:

@@ -25,6 +25,7 @@ from tilekernel.core.records import (
     Snapshot,
     TensorMapArgument,
     Variant,
+    WindowMapArgument,
 )
 from tilekernel.runtime.arguments import TENSOR_MAP_BYTES, place_arguments, size_of, write_scalar
 from tilekernel.runtime.arrays.library import Layout
@@ -260,9 +261,12 @@ class Plan:
             self._value(stride) * size if extent > 1 else _TENSOR_MAP_STRIDE_UNIT
             for stride, extent in zip(argument.strides, extents[1:])
         ]
+        box, window = argument.box, list[Sequence[int]]()
+        if isinstance(argument, WindowMapArgument):
+            window = [list(map(self._value, each)) for each in (argument.lower, argument.upper, argument.steps)]
 
         @lru_cache(maxsize=_TENSOR_MAPS_KEPT)
         def encode(address: int) -> bytes:
-            return device.encode_tensor_map(address + offset, size, extents, strides, argument.box, argument.swizzle)
+            return device.encode_tensor_map(address + offset, size, extents, strides, box, argument.swizzle, window)
 
         return encode

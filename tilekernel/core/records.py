@@ -130,8 +130,17 @@ class TensorMapArgument:
     swizzle: int  # in bytes: 0, 32, 64 or 128
 
 
+@dataclass(frozen=True)
+class WindowMapArgument(TensorMapArgument):
+    """One for TMA's im2col mode. Its axes are channels, spatial ones and images, and its `box` channels and pixels."""
+
+    lower: tuple[Index, ...]  # for each spatial axis, the first pixel's position
+    upper: tuple[Index, ...]  # and how far the last lies past the axis's last position
+    steps: tuple[Index, ...]
+
+
 # Packed in order, each at its natural alignment; a tensor map's is 64.
-Argument = PointerArgument | IndexArgument | ScalarArgument | TensorMapArgument
+Argument = PointerArgument | IndexArgument | ScalarArgument | TensorMapArgument | WindowMapArgument
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ from tilekernel.core.records import (
     Snapshot,
     Step,
     Variant,
+    WindowMapArgument,
 )
 from tilekernel.header.formulas import BoxScope, Nodes, Scope
 from tilekernel.header.names import table_name
@@ -218,7 +219,9 @@ class _KernelRows:
             return "TK_SCALAR_ARGUMENT", *place, self._numbers[argument.name], 0
         lists = self._list(scope, argument.extents), self._list(scope, argument.strides)
         fields = argument.element_size, argument.swizzle, scope.formula(argument.offset), *lists
-        tensor_map = self._tables.add_row("maps", *fields, self._tables.add("lists", argument.box))
+        window = (*argument.lower, *argument.upper, *argument.steps) if isinstance(argument, WindowMapArgument) else ()
+        box = self._tables.add("lists", argument.box)
+        tensor_map = self._tables.add_row("maps", *fields, box, self._list(scope, window))
         return "TK_TENSOR_MAP_ARGUMENT", *place, buffers[argument.buffer], tensor_map
 
 

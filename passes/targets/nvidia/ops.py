@@ -9,8 +9,21 @@ from tilekernel.passes.targets.nvidia.wgmma import Warpgroups
 
 
 @dataclass(frozen=True)
+class Walk:
+    """Along each spatial axis, `counts` pixels lie `steps` apart, from `lower` to `upper` past the last position."""
+
+    counts: tuple[Index, ...]
+    steps: tuple[Index, ...]
+    lower: tuple[Index, ...]
+    upper: tuple[Index, ...]
+
+
+@dataclass(frozen=True)
 class TensorView:
-    """A tensor as TMA sees it, and the place in it where a copy starts. Axes run innermost first."""
+    """A tensor as TMA sees it, and the place in it where a copy starts. Axes run innermost first.
+
+    With a `walk`, the rows of the copy are pixels, and `start` is a channel, a pixel's number and a tap's offsets.
+    """
 
     buffer: str
     offset: Index
@@ -18,6 +31,7 @@ class TensorView:
     strides: tuple[Index, ...]  # for each axis but the innermost, whose stride is 1
     start: tuple[Index, ...]
     cache: str | None = None  # the policy, if the schedule has one
+    walk: Walk | None = None
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,14 @@ from dataclasses import dataclass, replace
 from tilekernel.core import statements as st
 from tilekernel.core.elements import Element
 from tilekernel.core.index import Index, at_least, equal, maximum, minimum, product, select, symbol, total
-from tilekernel.core.records import TensorMapArgument
+from tilekernel.core.records import TensorMapArgument, WindowMapArgument
 from tilekernel.core.schedule import ScheduleValue
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.layout.lds import LdsLayout
 from tilekernel.passes.targets.nvidia import swizzles
 from tilekernel.passes.targets.nvidia.ops import Copy, TensorView
+from tilekernel.passes.targets.nvidia.windows import describe_pixels
 
 _MAX_RANK = 5
 _MAX_BOX = 256
@@ -55,6 +56,8 @@ def describe_copy(scope: Scope, statement: st.Statement) -> Copy | None:
         return None
     cache = statement.schedule.get("store_cache" if store else "load_cache")
     view = describe_view(scope, far, axes, store, cache)
+    if view is None and not store and len(axes) == 2:
+        view = describe_window(scope, far, axes, cache)
     return None if view is None else Copy(view, tile.name, near.at[: -len(axes)])
 
 
@@ -93,16 +96,8 @@ def describe_view(
     if len(dimensions) > _MAX_RANK or not unit.on_host(base) or not unit.holds(equal(inner.stride, 1)):
         return None
     # A store is clipped in whole units, and may not start before the tensor.
-    steps = [each.stride for each in outer if each.extent != 1]
-    aligned = [tensor.misalignment + base, inner.start, *steps, *[inner.extent] * store]
-    in_range = [
-        *(at_least(each.extent, 1) * at_least(_MAX_EXTENT, each.extent) for each in dimensions),
-        *(at_least(step, 1) * at_least(_MAX_STRIDE_BYTES // size, step) for step in steps),
-    ]
     if not (
-        scope.divides(_UNIT_BYTES // size, *aligned)
-        and unit.holds(*in_range)
-        and scope.fits_i32(inner.start)
+        _is_encodable(scope, tensor, base, dimensions, [inner.extent] * store)
         and all(scope.is_nonnegative(each.start) for each in dimensions[: len(axes) * store])
     ):
         return None
@@ -115,6 +110,48 @@ def describe_view(
     start = (*middle, select(inside, last.start, beyond))
     extents, strides = tuple(each.extent for each in dimensions), tuple(each.stride for each in outer)
     return TensorView(tensor.name, base, extents, strides, start, str(cache) if cache else None)
+
+
+def describe_window(
+    scope: Scope, access: st.Access, axes: Sequence[st.Axis], cache: ScheduleValue | None = None
+) -> TensorView | None:
+    """For a load whose two `axes` are pixels and channels. May add guards."""
+    unit, tensor, (row, column) = scope.unit, scope.unit.tensor(access.buffer), (axis.name for axis in axes)
+    limits, at = scope.needed(access.limits), [scope.simplify(position) for position in access.at]
+    if tensor.element.whole_bytes > 8 or tensor.packed or any({row, column} <= x.symbols for x in (*at, *limits)):
+        return None
+    offset = scope.simplify(total(p * stride for p, stride in zip(at, tensor.strides) if row not in p.symbols))
+    channels = _along(scope, access, column, offset, limits)
+    pixels = describe_pixels(scope, access, row, [limit for limit in limits if column not in limit.symbols])
+    if channels is None or pixels is None:
+        return None
+    base = scope.simplify(offset.substitute({column: 0}) - channels.start + pixels.origin)
+    outer = [_Dimension(Index.of(0), *each) for each in zip(pixels.extents, pixels.strides)]
+    if not (
+        unit.on_host(base)
+        and unit.holds(equal(channels.stride, 1))
+        and _is_encodable(scope, tensor, base, [channels, *outer], ())
+    ):
+        return None
+    extents, start = (channels.extent, *pixels.extents), (channels.start, pixels.first, *pixels.offsets)
+    return TensorView(tensor.name, base, extents, pixels.strides, start, str(cache) if cache else None, pixels.walk)
+
+
+def _is_encodable(
+    scope: Scope, tensor: ops.Tensor, base: Index, dimensions: Sequence[_Dimension], aligned: Sequence[Index]
+) -> bool:
+    """Whether a tensor map's fields take the dimensions, with whole units wherever they must be and in `aligned`."""
+    size, (inner, *outer) = tensor.element.whole_bytes, dimensions
+    steps = [each.stride for each in outer if each.extent != 1]
+    in_range = [
+        *(at_least(each.extent, 1) * at_least(_MAX_EXTENT, each.extent) for each in dimensions),
+        *(at_least(step, 1) * at_least(_MAX_STRIDE_BYTES // size, step) for step in steps),
+    ]
+    return (
+        scope.divides(_UNIT_BYTES // size, tensor.misalignment + base, inner.start, *steps, *aligned)
+        and scope.unit.holds(*in_range)
+        and scope.fits_i32(inner.start)
+    )
 
 
 def _along(scope: Scope, access: st.Access, axis: str, offset: Index, limits: Sequence[Index]) -> _Dimension | None:
@@ -188,4 +225,7 @@ def tensor_map(view: TensorView, element: Element, box: Sequence[int], layout: L
     """`box` runs outermost first, as a tile's axes do."""
     whole = (*reversed(box), *[1] * (len(view.extents) - len(box)))
     swizzle = swizzles.swizzle_bytes(layout)
-    return TensorMapArgument(view.buffer, element.whole_bytes, view.offset, view.extents, view.strides, whole, swizzle)
+    fields = view.buffer, element.whole_bytes, view.offset, view.extents, view.strides
+    if walk := view.walk:
+        return WindowMapArgument(*fields, whole[:2], swizzle, walk.lower, walk.upper, walk.steps)
+    return TensorMapArgument(*fields, whole, swizzle)

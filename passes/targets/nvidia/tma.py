@@ -16,7 +16,14 @@ from tilekernel.passes.layout.lds import LdsLayout
 from tilekernel.passes.layout.radix import digits
 from tilekernel.passes.targets.nvidia import ptx, swizzles
 from tilekernel.passes.targets.nvidia.ops import Copy
-from tilekernel.passes.targets.nvidia.tensor_maps import cut_boxes, describe_copy, describe_view, tensor_map
+from tilekernel.passes.targets.nvidia.tensor_maps import (
+    cut_boxes,
+    describe_copy,
+    describe_view,
+    describe_window,
+    tensor_map,
+)
+from tilekernel.passes.targets.nvidia.windows import coordinates
 from tilekernel.passes.threads.code import emit
 from tilekernel.passes.threads.copies.engines import Engine
 from tilekernel.passes.threads.copies.transfers import Transfer
@@ -44,7 +51,7 @@ class Tma(Engine):
         return pipelined and transfer.tile.lds_layout is not None
 
     def fetches(self, access: st.Access, outer: Sequence[st.Axis], inner: Sequence[st.Axis]) -> bool:
-        """A tensor map must describe the operand as one matrix."""
+        """A tensor map must describe the operand as one matrix, or as a window."""
         flat, positions = [], dict[str, Index]()
         for name, axes in (("outer.id", outer), ("inner.id", inner)):
             extents = [axis.extent for axis in axes]
@@ -55,7 +62,7 @@ class Tma(Engine):
         # The limits that tiles will have. A scope that knew the extents would drop them.
         moved = replace(moved, limits=(*moved.limits, *(axis.extent - 1 - symbol(axis.name) for axis in flat)))
         scope = self.scope.within(st.Axis(axis.name, axis.extent + 1) for axis in flat)
-        return describe_view(scope, moved, flat, store=False) is not None
+        return describe_view(scope, moved, flat, store=False) is not None or bool(describe_window(scope, moved, flat))
 
 
 def declare_barriers(unit: Unit) -> str:
@@ -87,7 +94,11 @@ def issue_copy(unit: Unit, copy: Copy, barrier: Value | None, when: Value | None
         steps = [*reversed(at), *[0] * (len(start) - len(at))]
         position = [first + step for first, step in zip(start, steps)]
         lds = ptx.lds_address(tile.name, base + offset)
-        issue_box(described, position, lds, view.cache, barrier, copy.shares, when)
+        tap: list[Index] = []
+        if view.walk:
+            channel, pixel, *tap = position
+            position = [channel, *coordinates(view.walk, pixel)]
+        issue_box(described, position, lds, view.cache, barrier, copy.shares, when, tap)
 
 
 def issue_box(
@@ -98,14 +109,20 @@ def issue_box(
     barrier: Value | None = None,
     shares: int = 1,
     when: Value | None = None,
+    tap: Sequence[Index] = (),
 ) -> None:
+    """A load with the offsets of a `tap` is in im2col mode."""
     operands = [lds, ops.Argument(described).create(result=emit.pointer(0)).result, *map(emit.index, position)]
     name, far = f"cp.async.bulk.tensor.{len(position)}d", f"[$1, {{{ptx.numbered(2, len(position))}}}]"
     if barrier is None:
         name, text = f"{name}.global.shared::cta.bulk_group", f"{far}, [$0]"
     else:
-        name, text = f"{name}.shared::cluster.global.mbarrier::complete_tx::bytes", f"[$0], {far}, [${len(operands)}]"
+        name = f"{name}.shared::cluster.global{'.im2col' * bool(tap)}.mbarrier::complete_tx::bytes"
+        text = f"[$0], {far}, [${len(operands)}]"
         operands.append(barrier)
+    if tap:
+        text = f"{text}, {{{ptx.numbered(len(operands), len(tap))}}}"
+        operands += [emit.resize(emit.index(offset), 16) for offset in tap]
     if shares > 1:
         name, text = f"{name}.multicast::cluster", f"{text}, ${len(operands)}"
         operands.append(emit.constant(emit.integer(16), (1 << shares) - 1))

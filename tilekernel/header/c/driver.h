@@ -41,7 +41,9 @@ typedef struct {
   uintptr_t address;
   int rank, bytes, swizzle;
   uint64_t extents[TK_TENSOR_MAP_AXES], strides[TK_TENSOR_MAP_AXES];
-  uint32_t box[TK_TENSOR_MAP_AXES];
+  uint32_t box[TK_TENSOR_MAP_AXES], steps[TK_TENSOR_MAP_AXES];
+  bool is_window; /* then `box` is channels and pixels, and the corners are for the axes between the first and last */
+  int lower[TK_TENSOR_MAP_AXES], upper[TK_TENSOR_MAP_AXES];
 } tk_box_copy;
 
 /* A launch's arguments, in the two forms that drivers take. */

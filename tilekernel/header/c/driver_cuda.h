@@ -206,7 +206,6 @@ static bool tk_load_function(tilekernel_status *status, void *module, const tk_l
 }
 
 static bool tk_encode_tensor_map(tilekernel_status *status, const tk_box_copy *copy, void *encoded) {
-  const cuuint32_t every[TK_TENSOR_MAP_AXES] = {1, 1, 1, 1, 1};
   CUtensorMap map __attribute__((aligned(128)));
   CUtensorMapDataType type = copy->bytes == 1   ? CU_TENSOR_MAP_DATA_TYPE_UINT8
                              : copy->bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
@@ -216,12 +215,16 @@ static bool tk_encode_tensor_map(tilekernel_status *status, const tk_box_copy *c
                                : copy->swizzle == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
                                : copy->swizzle == 32 ? CU_TENSOR_MAP_SWIZZLE_32B
                                                      : CU_TENSOR_MAP_SWIZZLE_NONE;
-  if (!TK_CUDA(status, cuTensorMapEncodeTiled, &map, type, (cuuint32_t)copy->rank, (void *)copy->address, copy->extents,
-               copy->strides + 1, copy->box, every, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
-               CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE))
-    return false;
-  memcpy(encoded, &map, TK_TENSOR_MAP_BYTES);
-  return true;
+  bool done = copy->is_window
+                  ? TK_CUDA(status, cuTensorMapEncodeIm2col, &map, type, (cuuint32_t)copy->rank, (void *)copy->address,
+                            copy->extents, copy->strides + 1, copy->lower, copy->upper, copy->box[0], copy->box[1],
+                            copy->steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+                            CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE)
+                  : TK_CUDA(status, cuTensorMapEncodeTiled, &map, type, (cuuint32_t)copy->rank, (void *)copy->address,
+                            copy->extents, copy->strides + 1, copy->box, copy->steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+                            swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  if (done) memcpy(encoded, &map, TK_TENSOR_MAP_BYTES);
+  return done;
 }
 
 static int64_t tk_most_groups(int block) { return (void)block, INT32_MAX; }

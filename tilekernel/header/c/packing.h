@@ -26,9 +26,16 @@ static bool tk_pack_tensor_map(const tk_call *call, const tk_tensor_map *map, ui
   for (int axis = 0; axis < copy.rank; axis++) {
     tk_int extent = tk_listed(call, map->extents, axis);
     if (extent <= 0) return true; /* no driver encodes an empty one, and no tile lies in it */
-    copy.extents[axis] = (uint64_t)extent, copy.box[axis] = (uint32_t)call->tables->lists[map->box.first + axis];
+    copy.extents[axis] = (uint64_t)extent, copy.steps[axis] = 1;
+    if (axis < map->box.count) copy.box[axis] = (uint32_t)call->tables->lists[map->box.first + axis];
     copy.strides[axis] = TK_TENSOR_MAP_STRIDE_UNIT;
     if (axis && extent > 1) copy.strides[axis] = (uint64_t)(tk_listed(call, map->strides, axis - 1) * map->bytes);
+  }
+  copy.is_window = map->window.count > 0;
+  for (int axis = 0, spatial = map->window.count / 3; axis < spatial; axis++) {
+    copy.lower[axis] = (int)tk_listed(call, map->window, axis);
+    copy.upper[axis] = (int)tk_listed(call, map->window, spatial + axis);
+    copy.steps[axis + 1] = (uint32_t)tk_listed(call, map->window, 2 * spatial + axis);
   }
   return tk_encode_tensor_map(call->status, &copy, to);
 }

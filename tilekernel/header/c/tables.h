@@ -97,6 +97,7 @@ typedef struct {
   int bytes, swizzle;
   tk_formula offset;
   tk_range extents, strides, box; /* of `lists`; those of `box` are plain numbers */
+  tk_range window;                /* if it is one: the lower corner, the upper corner, and the steps */
 } tk_tensor_map;
 
 enum { TK_POINTER_ARGUMENT, TK_INDEX_ARGUMENT, TK_SCALAR_ARGUMENT, TK_TENSOR_MAP_ARGUMENT };

@@ -18,6 +18,7 @@ class Tiling:
     stages: int
     occupancy: int = 1  # workgroups that a compute unit runs together
     cycles: int | None = None  # by default, what `Machine.multiply_adds` and `Machine.bytes` allow
+    scaling_cycles: int | None = None  # take their place in a loop that scales its partial sums
     swapped: bool = False  # `m` runs along the result's columns
     tight: bool = False  # it has registers, or time, only for aligned operands with no gather or conversion
     narrowest: "Tiling | None" = None  # `n` is fitted to the result, down to this one's, and the cycles go with it

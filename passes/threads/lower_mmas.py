@@ -3,7 +3,8 @@
 tk.load_operand {result = "a", source = ...}        %a = llvm.load ... : vector<4xi32>
 tk.mma {acc = "acc", lhs = {tile = "a"}, ...}   ->   %d = llvm.call_intrinsic "llvm.amdgcn.mfma..."(%b, %a, %c, ...)
 
-Between neighbouring ops, operands and sums stay values, which spares LLVM most of their loads and stores.
+Between neighbouring ops, operands and sums stay values, which spares LLVM most of their loads and stores. A product
+that scales its sums ends only after a `tk.hand_over` that follows it, so the other wave's instructions hide that end.
 """
 
 from collections.abc import Sequence
@@ -21,6 +22,7 @@ from tilekernel.passes.threads.matrix.matrix_unit import MatrixUnit
 from tilekernel.passes.threads.matrix.operand_reads import OperandLoad, OperandReader
 
 _NAMES = (ops.LoadOperand.OP_NAME, ops.Mma.OP_NAME)
+_HANDING_OVER = (ops.PinOrder.OP_NAME, ops.Priority.OP_NAME, ops.HandOver.OP_NAME)
 
 
 def run(unit: Unit) -> None:
@@ -37,11 +39,16 @@ def _stretches(grid: Operation) -> list[list[Operation]]:
         for region in range(len(parent.regions)):
             stretches.append([])
             for operation in children(parent, region):
-                if operation.name in _NAMES:
+                if operation.name in _NAMES or (operation.name in _HANDING_OVER and _is_unfinished(stretches[-1])):
                     stretches[-1].append(operation)
                 elif not ops.Tile.matches(operation):
                     stretches.append([])
     return list(filter(None, stretches))
+
+
+def _is_unfinished(stretch: list[Operation]) -> bool:
+    last = next((each for each in reversed(stretch) if each.name in (*_NAMES, ops.HandOver.OP_NAME)), None)
+    return last is not None and ops.Mma.matches(last) and bool(ops.Mma.of(last).sum_scales)
 
 
 def _used_only_where_loaded(grid: Operation, stretches: list[list[Operation]]) -> set[str]:
@@ -64,11 +71,17 @@ def _lower(scope: Scope, dead: set[str], stretch: Sequence[Operation]) -> None:
     readers: dict[tuple[ops.Operand, Blocks], OperandReader] = {}
     for operation in stretch:
         with operation.location:
+            if operation.name in _HANDING_OVER:
+                operation.clone()
+                continue
+            fragments.catch_up()
             match op := read(operation):
                 case ops.Mma():
                     MatrixUnit.of(unit, op).lower(scope, op, fragments)
-                    for sums in fragments.read(op.acc) if op.anchored else ():
-                        fragments.chip.anchor(sums)
+                    if op.anchored:
+                        fragments.catch_up()
+                        for sums in fragments.read(op.acc):
+                            fragments.chip.anchor(sums)
                 case ops.LoadOperand():
                     load = OperandLoad.of(unit, op)
                     if (key := (replace(op.source, first_term=0, part=0), load.blocks())) not in readers:

@@ -28,13 +28,30 @@ def ping_pong_block(unit: Unit) -> int:
     return 2 * unit.target.compute_unit.simds * unit.target.wave
 
 
+def counted_products(unit: Unit, mma: ops.Mma) -> int:
+    """Its fragments of sums, for each 16 bytes that a lane has of an operand's row if it then scales them."""
+    steps, rhs = unit.tile(mma.acc).layout.steps, unit.tile(mma.rhs.tile)
+    return steps * max(tile_registers(unit, [rhs.name]) // (4 * operand_rows(rhs)), 1) if mma.sum_scales else steps
+
+
 def only_multiplies(work: Sequence[Operation]) -> bool:
-    """Whether it is nothing but products, each of whose operands it reads from LDS for one side alone."""
-    body = list(map(read, work))
+    """Whether it is nothing but products and their scales, and reads each operand from LDS for one side alone."""
+    scaling = _for_sum_scales(work)
+    body = [read(operation) for operation in work if operation not in scaling]
     products = [op for op in body if isinstance(op, ops.Mma)]
     loaded = sorted(op.result for op in body if isinstance(op, ops.LoadOperand))
     plain = all(isinstance(op, ops.LoadOperand | ops.Mma | ops.Define | ops.Tile) for op in body)
     return plain and bool(products) and loaded == sorted(name for side in _sides(products) for name in side)
+
+
+def _for_sum_scales(work: Sequence[Operation]) -> list[Operation]:
+    """The ops that pass round the scales of sums, and those that fetch them an iteration ahead."""
+    scales = {each.tile for op in filter(ops.Mma.matches, work) for each in ops.Mma.of(op).sum_scales}
+    found = [op for op in filter(ops.ConvertLayout.matches, work) if ops.ConvertLayout.of(op).result in scales]
+    waiting = {ops.ConvertLayout.of(operation).source for operation in found}
+    maps = {op: uses_within(op) for op in filter(ops.Map.matches, work)} if found else {}
+    waiting |= {name for uses in maps.values() if uses[-1][0] in waiting for name, _ in uses}
+    return found + [operation for operation, uses in maps.items() if uses[-1][0] in waiting]
 
 
 def _sides(products: Sequence[ops.Mma]) -> list[set[str]]:
@@ -68,7 +85,7 @@ class PingPong:
         parts = phases // math.gcd(phases, len(products))
         held = tile_registers(unit, whole | {op.acc for op in products}) + tile_registers(unit, parted) // 2
         if (
-            sum(unit.tile(op.acc).layout.steps for op in products) >= phases * _LEAST_PRODUCTS
+            sum(counted_products(unit, op) for op in products) >= phases * _LEAST_PRODUCTS
             and all(operand_rows(unit.tile(name)) % parts == 0 for name in parted)
             and all(unit.tile(op.acc).layout.threads == block for op in products)
             and held + waiting // (4 * block) + SPARE_REGISTERS <= unit.target.register_limit(block)
@@ -80,18 +97,32 @@ class PingPong:
         self, unit: Unit, ring: str, loads: Sequence[Operation], work: Sequence[Operation], stores: Sequence[Operation]
     ) -> Iterator[Operation | Op]:
         """The ops of an iteration. The reads and products of `work` are replaced by their parts."""
-        yield from (op for op in (*loads, *work) if not isinstance(read(op), ops.Map | ops.LoadOperand | ops.Mma))
-        copies = self._phases_of_copies(unit, list(filter(ops.Map.matches, loads)), stores)
+        placed = ops.Map | ops.LoadOperand | ops.Mma | ops.ConvertLayout
+        yield from (op for op in (*loads, *work) if not isinstance(read(op), placed))
+        scaling = _for_sum_scales([*work, *loads, *stores])
+        maps = [op for op in loads if ops.Map.matches(op) and op not in scaling]
+        copies = self._phases_of_copies(unit, maps, [op for op in stores if op not in scaling])
+        # Products that scale their sums have vector work of their own, which the other wave's must not hold up.
+        urgent = any(ops.Mma.of(operation).sum_scales for operation in filter(ops.Mma.matches, work))
         reads, products = self._cut(work)
+        # Loads end in order, so a wait for the scales must not take in the copies that have longer to go.
+        yield from (op for op in scaling if op not in stores)
         for phase in range(self.phases):
             due = [copy for copy, when in copies.items() if when == phase]
             # Stores go first, as they free registers. The products wait for the reads, and not for the loads.
             yield from (*(copy for copy in due if copy in stores), ops.PinOrder())
             yield from (*reads[phase], ops.PinOrder(), *(copy for copy in due if copy not in stores))
-            yield from (ops.PinOrder(), ops.Priority(0))
+            yield from (ops.PinOrder(), ops.Priority(int(urgent)))
             yield ops.Barrier(before_turn=ring if phase == self.phases - 1 else None)
             yield from (ops.PinOrder(), *products[phase], ops.PinOrder())
-            yield from (ops.Priority(1), ops.HandOver(), ops.PinOrder())
+            yield from (ops.Priority(int(not urgent)), ops.HandOver(), ops.PinOrder())
+        yield from (op for op in scaling if op in stores)
+
+    def in_shares(self, work: Sequence[Operation]) -> list[Operation | Op]:
+        """Each phase's reads and then its products, for a plain iteration that has no more registers."""
+        others = [op for op in work if not isinstance(read(op), ops.LoadOperand | ops.Mma)]
+        shares = ((*reads, *products, ops.PinOrder()) for reads, products in zip(*self._cut(work)))
+        return [*others, *itertools.chain.from_iterable(shares)]
 
     def _cut(self, work: Sequence[Operation]) -> tuple[list[list[Operation]], list[list[Operation]]]:
         """Gives each phase's reads and products. A read is as late as its slot allows, to spare registers."""

@@ -75,9 +75,9 @@ def _prefetch(unit: Unit, pipeline: Operation, load: Operation) -> None:
 def _shared_out(tile: ops.Tile, wave: int) -> ThreadLayout:
     """The tile's layout, with its registers dealt to the lanes of a wave that hold copies of them."""
     layout = tile.layout
-    points, threads, registers = layout.separated.inputs if layout.separated else ((), (), ())
+    points, threads, steps = layout.separated.inputs if layout.separated else ((), (), ())
     lanes, waves = cut(threads, 1, wave), cut(threads, wave, layout.threads // wave)
-    if points or not registers or lanes is None or waves is None:
+    if not (registers := points + steps) or lanes is None or waves is None:
         return layout
     dealt: list[Digit] = []
     for digit in lanes:

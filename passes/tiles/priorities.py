@@ -11,7 +11,7 @@ from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Op, Operation, read
 from tilekernel.passes.ir.scope import block_size
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.tiles.ping_pong import only_multiplies
+from tilekernel.passes.tiles.ping_pong import counted_products, only_multiplies
 from tilekernel.passes.tiles.residency import residents, tile_registers
 
 _LEAST_PRODUCTS = 32  # fragments of sums in an iteration. A shorter one waits for its loads, which should go first
@@ -26,7 +26,7 @@ def by_priority(
     products = list(filter(ops.Mma.matches, work))
     declared = {op.name for op in map(read, (*loads, *work)) if isinstance(op, ops.Tile) and op.space == "reg"}
     registers = tile_registers(unit, declared | {ops.Mma.of(operation).acc for operation in products})
-    fragments = sum(unit.tile(ops.Mma.of(operation).acc).layout.steps for operation in products)
+    fragments = sum(counted_products(unit, ops.Mma.of(operation)) for operation in products)
     if fragments < _LEAST_PRODUCTS or residents(unit, grid, block_size(grid), registers) == 1:
         return None
     scalars = [operation for operation in loads if not isinstance(read(operation), ops.Map | ops.If)]

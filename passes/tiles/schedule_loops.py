@@ -70,9 +70,9 @@ def _schedule_together(unit: Unit, grid: Operation, turn: Operation, iteration: 
     """With all waves in the same phase."""
     groups = iteration.loads, iteration.work, iteration.stores
     order = ops.Turn.of(turn).stages == 1 and staggered(unit, *groups)
-    _arrange(turn, order or by_priority(unit, grid, *groups) or _loads_first(iteration))
+    _arrange(turn, order or by_priority(unit, grid, *groups) or _loads_first(unit, grid, turn, iteration))
     if any(_has_idle_threads(block_size(grid), store) for store in iteration.stores):
-        for last in {ops.Mma.of(each).acc: each for each in iteration.work if ops.Mma.matches(each)}.values():
+        for last in {ops.Mma.of(each).acc: each for each in children(turn.parent) if ops.Mma.matches(each)}.values():
             ops.Mma.update(last, anchored=True)
     if order:
         with before(turn.parent):
@@ -85,11 +85,16 @@ def _has_idle_threads(block: int, store: Operation) -> bool:
     return any(head.layout and head.layout.registers * block > length(head.axes).offset for head in heads)
 
 
-def _loads_first(iteration: _Iteration) -> list[Operation | Op]:
+def _loads_first(unit: Unit, grid: Operation, turn: Operation, iteration: _Iteration) -> list[Operation | Op]:
     """One phase, whose loads have all of its work to hide behind."""
     # Left to itself, LLVM waits for loads into registers ahead of the arithmetic that should hide them.
     pin = [ops.PinOrder()] if iteration.stores else []
-    return [ops.Barrier(), *iteration.loads, *pin, *iteration.work, *pin, *iteration.stores]
+    work: Sequence[Operation | Op] = iteration.work
+    # The order of products that scale their sums is pinned, so LLVM cannot spare registers by reading late.
+    if any(ops.Mma.of(each).sum_scales for each in filter(ops.Mma.matches, iteration.work)):
+        plan = PingPong.of(unit, block_size(grid), ops.Turn.of(turn).stages, iteration.work)
+        work = plan.in_shares(iteration.work) if plan else work
+    return [ops.Barrier(), *iteration.loads, *pin, *work, *pin, *iteration.stores]
 
 
 def _play_ping_pong(unit: Unit, turn: Operation, iteration: _Iteration) -> None:

@@ -10,9 +10,11 @@ from tilekernel.core.index import product, total
 from tilekernel.core.launch_facts import UNITS
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Operation
+from tilekernel.passes.ir.scope import block_size
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.targets.target import GridShaping
 from tilekernel.passes.tiles.pipeline_loads import PipelineLoads
+from tilekernel.passes.tiles.residency import sum_registers
 
 
 def run(unit: Unit) -> None:
@@ -64,5 +66,13 @@ def _persistence_pays(unit: Unit, shaping: GridShaping, found: PipelineLoads) ->
     """Where data decides how long a point takes, the hardware deals the points out better."""
     if shaping.persistent_iterations == 0 or found.residents() > 1 or found.is_uneven:
         return False
+    if shaping.persistent_iterations and _is_short_of_registers(unit, found.grid):
+        return False
     counts = (ops.Pipeline.of(pipeline).count for pipeline in found.pipelines)
     return shaping.persistent_iterations is None or unit.expects_at_most(total(counts), shaping.persistent_iterations)
+
+
+def _is_short_of_registers(unit: Unit, grid: Operation) -> bool:
+    """Whether it scales sums that take half of them. What a loop over tiles keeps would then be spilled."""
+    scaling = [operation for operation in ops.Mma.within(grid) if ops.Mma.of(operation).sum_scales]
+    return 2 * sum_registers(unit, scaling) >= unit.target.register_limit(block_size(grid))

@@ -82,6 +82,10 @@ class AmdChip(Chip):
     def pin_order(self) -> None:
         rocdl.SchedBarrier(0)
 
+    def idle(self, slots: int) -> None:
+        if self.target.generation == 9:
+            emit.intrinsic("amdgcn.s.nop", None, emit.constant(emit.integer(16), slots - 1))
+
     def set_priority(self, level: int) -> None:
         rocdl.SetPrioOp(level)
 

@@ -83,10 +83,10 @@ CDNA3 = replace(
     gemm=Machine(
         (
             *_CDNA_TILINGS,
-            Tiling(256, 256, 128, 512, 1, cycles=4100, tight=True),
+            Tiling(256, 256, 128, 512, 1, cycles=4100, scaling_cycles=4200, tight=True),
             *(Tiling(m, n, 128, 512, 1, cycles=3230, tight=True) for m, n in ((192, 256), (256, 192))),
-            Tiling(128, 256, 128, 512, 1, cycles=2300, tight=True),
-            Tiling(128, 128, 256, 512, 1, cycles=1325, tight=True),
+            Tiling(128, 256, 128, 512, 1, cycles=2300, scaling_cycles=2900, tight=True),
+            Tiling(128, 128, 256, 512, 1, cycles=1325, scaling_cycles=1950, tight=True),
             *_thin(256, 2),
         ),
         Tiling(64, 64, 64, 256, 2),
@@ -118,11 +118,11 @@ CDNA4 = replace(
     transposing_reads=instructions.CDNA4_READS,
     gemm=Machine(
         (
-            Tiling(128, 128, 128, 256, 2, 2),
+            Tiling(128, 128, 128, 256, 2, 2, scaling_cycles=1100),
             Tiling(256, 256, 128, 512, 2, cycles=2050, tight=True),
             *(Tiling(m, n, 128, 512, 2, cycles=1620, tight=True) for m, n in ((192, 256), (256, 192))),
-            Tiling(128, 256, 128, 512, 3, cycles=1240, tight=True),
-            Tiling(128, 128, 128, 512, 4, cycles=750, tight=True),
+            Tiling(128, 256, 128, 512, 3, cycles=1240, scaling_cycles=1540, tight=True),
+            Tiling(128, 128, 128, 512, 4, cycles=750, scaling_cycles=1040, tight=True),
             Tiling(64, 64, 128, 256, 3, 2),
             Tiling(16, 128, 256, 256, 2, 2),
             Tiling(128, 16, 256, 256, 2, 2),

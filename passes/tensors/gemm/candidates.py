@@ -16,6 +16,7 @@ from tilekernel.passes.tensors.gemm.contraction import Contraction
 from tilekernel.passes.tensors.gemm.costs import at_width
 from tilekernel.passes.tensors.gemm.problem import Problem
 from tilekernel.passes.tensors.gemm.scaled_products import has_room_for_partial_sums, is_plain_scale
+from tilekernel.passes.tensors.gemm.scaling import run_along
 from tilekernel.passes.threads.copies.transfers import is_affine
 from tilekernel.passes.threads.matrix.matrix_unit import MatrixUnit, Product, fit_product
 from tilekernel.passes.threads.matrix.multiply_add import MultiplyAdd
@@ -28,6 +29,7 @@ _FINEST_STEP = 8
 _SLIVER = 32
 _MAX_SUM_BYTES = 512  # in one thread, unless a tiling has more with one product in f32
 _NARROWEST = 16
+_ROWS_OF_THREAD = 4  # that it holds sums of, in a large tile
 _MOST_STAGES = 8
 _SHALLOWEST_BYTES = 32
 # Every matrix instruction, and every way of dealing terms to its lanes, repeats within this depth.
@@ -47,6 +49,7 @@ class Candidates:
         # Depths in bytes are those of the wider operand.
         self.element = max((factor.element for factor in fitted.factors), key=lambda element: element.bits)
         self._least_scaled_depth = fitted.k
+        self._scales_sums = bool(found.scalings) and not found.has_coded_scales
         self.terms = length(found.statement.axes + found.depth + problem.outer_depth)
         # A thin result takes the small tiling as long as one that fills its tiles.
         rows, columns = (maximum(length(axes), THIN) for axes in (found.rows, found.columns))
@@ -62,6 +65,8 @@ class Candidates:
             return [self._scheduled(self._given(*tile), may_shrink=False)]
         block = self.number("block")
         table = [] if self.small else [each for each in self.machine.tilings if (block or each.block) == each.block]
+        if self._scales_sums:
+            table = [replace(each, cycles=each.scaling_cycles or each.cycles) for each in table]
         shared = (self._shared_out(tiling) for tiling in table if self._suits_shape(tiling))
         tilings = [self._scheduled(tiling, may_shrink=True) for tiling in shared if tiling]
         fitting = [tiling for tiling in tilings if self.lds_bytes(tiling) <= self.unit.target.lds_bytes]
@@ -95,9 +100,15 @@ class Candidates:
         return None
 
     def _has_room_to_scale(self, tiling: Tiling) -> bool:
-        found, sum_bytes = self.problem.found, self.problem.sum_bytes(tiling.area)
-        scales_sums = found.scalings and not found.has_coded_scales
-        return not scales_sums or has_room_for_partial_sums(self.unit.target, sum_bytes, tiling.block)
+        found, held = self.oriented(tiling).found, self.problem.sum_bytes(tiling.area)
+        if not self._scales_sums:
+            return True
+        if (scale := found.scalings[1].scale) and run_along(scale, found.statement.gathers, found.columns) < THIN:
+            # A thread then has a scale for each of its columns, and two operations for each sum.
+            held += held // _ROWS_OF_THREAD
+            if tiling.tight:
+                return False
+        return has_room_for_partial_sums(self.unit.target, held, tiling.block)
 
     def _is_filled(self, tiling: Tiling) -> bool:
         """Whether the matrix instructions take it with no padding, and have work for every wave."""
@@ -206,7 +217,9 @@ class Candidates:
             in_flight = tiling.stages * tiling.depth_bytes // _INVARIANT_DEPTH_BYTES
             tiling = replace(tiling, depth_bytes=_INVARIANT_DEPTH_BYTES, stages=min(max(in_flight, 1), _MOST_STAGES))
         if self.problem.found.scalings and may_shrink:
-            tiling = replace(tiling, depth_bytes=self._scaled_depth(tiling.depth_bytes))
+            depth_bytes = self._scaled_depth(tiling.depth_bytes)
+            shallower = max(tiling.depth_bytes // depth_bytes, 1) if tiling.stages > 1 else 1
+            tiling = replace(tiling, depth_bytes=depth_bytes, stages=min(tiling.stages * shallower, _MOST_STAGES))
         if self.problem.outer_depth and may_shrink:
             tiling = self._no_deeper_than_needed(tiling)
         least = 1 if self.schedule.get("via", "auto") in ("auto", "vector") else 2

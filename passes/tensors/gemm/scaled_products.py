@@ -24,7 +24,7 @@ F16, BF16, F32, FP4 = Element.F16, Element.BF16, Element.F32, Element.F4E2M1FN
 _BLOCK = "scale.block"
 _SHORTEST_RUN = 16
 _LONG_RUN = 128  # from here on, scaling the sums costs less than the 8-bit instructions save
-_SHARE_OF_REGISTERS = 0.3  # that the sums may take, beside a few of one run's and the scales
+_SHARE_OF_REGISTERS = 0.6  # that the sums may take, beside a few of one run's and the scales
 # Other types have numbers that are subnormal in f16, which some chips flush.
 _IN_F16 = (F16, FP4, Element.F8E4M3FN, Element.F8E4M3FNUZ)
 _FLOAT_DIGITS = {F16: 11, BF16: 8, FP4: 2, Element.F8E4M3FN: 4, Element.F8E4M3FNUZ: 4}

@@ -85,6 +85,9 @@ class Chip(ABC):
     def pin_order(self) -> None:  # noqa: B027 (optional)
         """Keeps the instruction scheduler from moving anything across this place, if it can be told."""
 
+    def idle(self, slots: int) -> None:  # noqa: B027 (optional)
+        """Passes the time of so many instructions, if only a count of them keeps a result from being read too soon."""
+
     def hand_over(self) -> None:
         """A barrier that need wait for no access."""
         self.barrier(global_memory=False)

@@ -1,6 +1,6 @@
 """A thread's share of a register tile. It is kept in *fragments*: one vector variable for each step of its layout."""
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 
 from tilekernel.core.index import Index
 from tilekernel.passes.ir import ops
@@ -29,6 +29,11 @@ class Fragments:
         self.unit, self.chip = unit, Chip.of(unit)
         self._values: dict[tuple[str, int], Value] = {}
         self._written: dict[tuple[str, int], None] = {}
+        self.postponed: list[Callable[[], None]] = []  # the ends of products, which `catch_up` builds
+
+    def catch_up(self) -> None:
+        while self.postponed:
+            self.postponed.pop(0)()
 
     def _place(self, name: str, step: int, start: int = 0) -> Place:
         tile = self.unit.tile(name)
@@ -95,6 +100,7 @@ class Fragments:
 
     def store(self, dead: Container[str] = ()) -> None:
         """Builds the stores of what was written, but for the tiles that are `dead`."""
+        self.catch_up()
         for name, step in self._written:
             if name not in dead:
                 value, halves = self._values[name, step], self._halves(name, step)

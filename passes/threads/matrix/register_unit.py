@@ -14,7 +14,6 @@ Registers are in the order that `lower` takes them: one instruction's, then alon
 import itertools
 import math
 from abc import abstractmethod
-from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -31,11 +30,10 @@ from tilekernel.passes.threads.code import emit
 from tilekernel.passes.threads.code.fragments import Fragments
 from tilekernel.passes.threads.matrix.complex_products import add_complex_products
 from tilekernel.passes.threads.matrix.matrix_unit import Arrangement, Factor, Feed, MatrixUnit, Product
-from tilekernel.passes.threads.matrix.promotion import Promoter
+from tilekernel.passes.threads.matrix.promotion import LaggingPromoter
 
 _MOST_INTERLEAVED = 4
 _PROMOTED_BYTES = 128  # of the terms that are summed before a promotion, at most. All are in registers together
-_PROMOTION_LAG = 3  # the instructions that follow a sum's last before it is read, so that nothing waits for it
 
 
 @dataclass(frozen=True)
@@ -183,34 +181,21 @@ class RegisterUnit(MatrixUnit):
 
     def _lower_promoted(self, instruction: MatrixInstruction, mma: ops.Mma, fragments: Fragments) -> None:
         """One fragment of sums after another, each promoted between the instructions of a later one."""
-        multiply, promoter, k = self.builder(instruction), Promoter(mma, fragments), instruction.k
+        multiply, k = self.builder(instruction), instruction.k
         slabs = [
             list(itertools.product(*(fragments.of_terms(operand, term, k) for operand in (mma.lhs, mma.rhs))))
             for term in range(0, self.unit.tile(mma.rhs.tile).shape[TERM], k)
         ]
-        count, kind = instruction.c.sizes[REGISTER], Element.I32 if instruction.elements[0].is_integer else Element.F32
-        zero, totals = emit.constant(emit.vector(count, emit.storage(kind)), 0), fragments.read_sums(mma)
-        steps, issued = fragments.steps_of_sums(mma), 0
-        sums = [emit.elements(fragment) for fragment in totals]
-        waiting: deque[tuple[int, int, int, Value]] = deque()  # when it is due, its fragment and place, and the sum
-
-        def promote(most: int) -> None:
-            for _ in range(most):
-                if waiting and waiting[0][0] <= issued:
-                    _, number, n, part = waiting.popleft()
-                    sums[number][n] = promoter.add(steps[number] * count + n, sums[number][n], part)
-
+        kind = emit.storage(Element.I32 if instruction.elements[0].is_integer else Element.F32)
+        zero = emit.constant(emit.vector(instruction.c.sizes[REGISTER], kind), 0)
+        promoter = LaggingPromoter(mma, fragments, len(slabs))
         for number, pairs in enumerate(zip(*slabs)):
-            part = zero
+            sums = zero
             for pair in pairs:
-                part, issued = multiply(*pair[:: instruction.order], part), issued + 1
-                fragments.chip.pin_order()
-                promote(-(-count // len(slabs)))
-                fragments.chip.pin_order()
-            waiting += [(issued + _PROMOTION_LAG, number, n, each) for n, each in enumerate(emit.elements(part))]
-        issued += _PROMOTION_LAG
-        promote(len(waiting))
-        fragments.write_sums(mma, map(emit.from_elements, sums))
+                promoter.step()
+                sums = multiply(*pair[:: instruction.order], sums)
+            promoter.take(number, sums)
+        fragments.postponed.append(promoter.finish)
 
     def _lower_scaled(self, instruction: MatrixInstruction, mma: ops.Mma, fragments: Fragments) -> None:
         def rows(operand: ops.Operand) -> list[tuple[Value, Value | None]]:

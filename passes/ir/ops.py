@@ -20,6 +20,7 @@ from tilekernel.core.streamk import Partition
 from tilekernel.passes.ir.dialect import Op
 from tilekernel.passes.ir.rules import Number, Site, Stage, Storage, Within, check_schedule, require
 from tilekernel.passes.layout.blocks import CLUSTERED, GROUP, STEP, THREAD, WAVE
+from tilekernel.passes.layout.codings import Coding
 from tilekernel.passes.layout.folds import Reach
 from tilekernel.passes.layout.lds import LdsLayout
 from tilekernel.passes.layout.registers import ThreadLayout
@@ -56,6 +57,11 @@ class Tensor(Op, within=Within.KERNEL | Within.GRID):
     @property
     def space(self) -> str:
         return "local" if self.local else "global"
+
+    @property
+    def memory(self) -> str:
+        """The name that the launch knows its memory by."""
+        return self.view_of or self.name
 
     def verify(self, site: Site) -> None:
         if site.within is Within.GRID:
@@ -335,16 +341,39 @@ class Operand:
 
 
 class LoadOperand(Op, stages=Stage.FROM_TILES):
-    """Fills the register tile `result`, of rows by terms, from LDS: by plain reads, or by one of the chip's record."""
+    """Fills the register tile `result`, of rows by terms, from LDS: by plain reads, or by one of the chip's record.
+
+    With a `coding`, the source is that one's box, in LDS or registers, and each term is `(code - zero) * scale`.
+    """
 
     result: str
     source: Operand
     transposing: str | None = None
+    coding: Coding | None = None
+    zeros: str | None = None  # a register tile, by row and by group of terms
+    scales: str | None = None  # likewise
 
     def uses(self) -> list[tuple[str, str]]:
-        return [(self.source.tile, "read"), (self.result, "write")]
+        return [
+            *((name, "read") for name in (self.source.tile, self.zeros, self.scales) if name),
+            (self.result, "write"),
+        ]
+
+    def _verify_coded(self, site: Site, coding: Coding) -> None:
+        source, (rows, terms) = site.buffer(self.source.tile, "lds", "reg"), coding.order.sizes
+        site.types_are(coding.element, source.element)
+        require(source.shape[len(self.source.at) :] == coding.shape, f"{self.source.tile} is not the coding's box")
+        require(0 <= self.source.first_term < terms, f"{self.source.tile} has no term {self.source.first_term}")
+        require(site.buffer(self.result, "reg").shape[:1] == (rows,), f"{self.result} must have {rows} rows")
+        for name in filter(None, (self.zeros, self.scales)):
+            fits = coding.group and site.buffer(name, "reg").shape == (rows, terms // coding.group)
+            require(fits, f"{name} must have an element for each row and group")
 
     def verify(self, site: Site) -> None:
+        if self.coding:
+            self._verify_coded(site, self.coding)
+            return
+        require(not (self.zeros or self.scales), "zeros and scales need a coding")
         (rows, _), result = self.source.verify(site, "lds"), site.buffer(self.result, "reg")
         site.types_are(site.buffer(self.source.tile).element, result.element)
         fits = len(result.shape) == 2 and Index.of(result.shape[0]).offset <= Index.of(rows).offset
@@ -361,7 +390,7 @@ class SumScale:
 
 
 class Mma(Op, stages=Stage.FROM_TILES):
-    """`acc[m, n] += sum(lhs[m, k] * rhs[n, k])`, into a whole register tile, over as many terms as `rhs` has.
+    """`acc[m, n] += sum(lhs[m, k] * rhs[n, k])`, into a whole register tile, over the terms that both have.
 
     `instruction` names a row of the chip's record. The operands are in registers, or in LDS where that row says so.
     """

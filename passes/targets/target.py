@@ -47,6 +47,7 @@ class Packing:
     matrix_unit: str  # the one that is fast enough for loads to hold it up
     least_uses: int
     least_terms: int
+    least_uses_of_weights: int = 8192  # in the place of `least_uses`, for those that threads can unpack in registers
 
 
 @dataclass(frozen=True)
@@ -97,6 +98,7 @@ class Target:
     packs_fp4: bool = False  # it has an instruction that converts f32s to f4e2m1fn
     unpacks_fp4: bool = False  # and one for the way back, which needs no other lane to be active
     rounds_to_bf16: bool = False  # by an instruction
+    multiplies_bf16: bool = False  # it has arithmetic on pairs of them
     extremes_keep_nan: bool = False  # it has an f32 `min` and `max` that pass NaN on
     max_block: int = 1024
     clusters: Clustering | None = None

@@ -1,12 +1,13 @@
 """A chip's tilings of a product, and the figures that the cost model compares them by, in cycles of one unit."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tilekernel.core.elements import Element
 
 COSTED_DEPTH_BYTES = 128  # the depth of the iteration that `Tiling.cycles` is for
 THIN = 64  # a tile with a shorter side is only for a result that is as thin
+_UNPACKING_CYCLES = 3  # for a row of weights in such an iteration
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,8 @@ class Machine:
     launch_cycles: int = 8000  # for a further launch, with something for the host's time, which a short product feels
     split_margin: int = 15  # the percentage by which a split must beat whole tiles
     block_granule: int = 64  # the fewest threads that its matrix instructions take
+    quantised: tuple[Tiling, ...] = ()  # in the place of `tilings` if threads unpack weights, which `m` runs along
+    weights_left: bool = False  # only the left factor can be unpacked in registers
     by_operand: Mapping[Element, "Machine"] = field(default_factory=dict)  # what takes its place for some types
 
     def cycles(self, tiling: Tiling) -> int:
@@ -49,6 +52,23 @@ class Machine:
         arithmetic = tiling.m * tiling.n * (COSTED_DEPTH_BYTES // 2) // self.multiply_adds
         loads = (tiling.m + tiling.n) * COSTED_DEPTH_BYTES // self.bytes
         return tiling.cycles or max(arithmetic, loads) + min(arithmetic, loads) // 4
+
+    def with_weights_on(self, side: int) -> "Machine":
+        """For a product whose left (0) or right (1) factor threads unpack."""
+
+        def turned(tiling: Tiling) -> Tiling:
+            if self.weights_left or not side:
+                return replace(tiling, swapped=bool(side))
+            return replace(tiling, m=tiling.n, n=tiling.m)
+
+        timed = (replace(tiling, cycles=self._unpacking_cycles(tiling)) for tiling in self.quantised)
+        return replace(self, tilings=tuple(map(turned, timed)), small=turned(self.small))
+
+    def _unpacking_cycles(self, tiling: Tiling) -> int:
+        """The vector work overlaps the matrix instructions, but not perfectly."""
+        unpacking, rest = _UNPACKING_CYCLES * tiling.m, self.cycles(replace(tiling, m=tiling.m // 4))
+        rest = max(rest, tiling.area * (COSTED_DEPTH_BYTES // 2) // self.multiply_adds)
+        return tiling.cycles or max(unpacking, rest) + min(unpacking, rest) // 2
 
 
 # For a type that the chip has no matrix instruction for.

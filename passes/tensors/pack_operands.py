@@ -24,6 +24,7 @@ from tilekernel.passes.targets.instructions import SCALE_BLOCK
 from tilekernel.passes.targets.target import CACHE_LINE_BYTES, Packing
 from tilekernel.passes.tensors.axes import Axes, length
 from tilekernel.passes.tensors.gemm.contraction import Contraction, fusion_of
+from tilekernel.passes.tensors.gemm.problem import Problem
 from tilekernel.passes.tensors.gemm.scaled_products import all_narrowed, is_plain_scale
 from tilekernel.passes.threads.copies.engines import CountedEngine, Engine
 from tilekernel.passes.threads.matrix.matrix_unit import Factor, MatrixUnit, Product, fit_product
@@ -31,6 +32,7 @@ from tilekernel.passes.threads.matrix.matrix_unit import Factor, MatrixUnit, Pro
 _TYPICAL_SIDE, _TYPICAL_DEPTH = 128, 64  # of a tile, which shows the type and the order that its operands take in LDS
 _WIDEST_BITS = 16  # wider types multiply so slowly that their loads keep up anyway
 _MOST_BYTES = 1 << 31
+_SOONER_FOR_WEIGHTS = 4  # unpacking them in the loop costs more than loading an operand by threads
 _SOONER_FOR_SCALES = 8  # their copy is small, and fetching them a byte at a time halves the speed
 
 
@@ -57,7 +59,10 @@ def _pack(unit: Unit, packing: Packing, operation: Operation, products: Sequence
     matrix_unit, fitted = _fit(unit, found)
     is_fast = matrix_unit.name == packing.matrix_unit and fitted.lhs.element.bits <= _WIDEST_BITS
     terms = length(statement.axes + found.depth)
-    if not (is_fast and found.rows and found.columns and unit.expects_at_most(packing.least_terms, terms)):
+    if not (is_fast and found.rows and found.columns):
+        return
+    problem = Problem.of(unit, products)
+    if not unit.expects_at_most(packing.least_terms // (1 if problem.weights is None else _SOONER_FOR_WEIGHTS), terms):
         return
     engine = Engine.of_grid(Scope(unit).within(found.batch), DEFAULT_BLOCK).get(packing.engine)
     factors = {
@@ -66,17 +71,21 @@ def _pack(unit: Unit, packing: Packing, operation: Operation, products: Sequence
         for side, (operand, factor) in enumerate(zip(each.factors, _fit(unit, each)[1].factors))
     }
     copies: dict[tuple[int, st.Expr], tuple[st.Statement, ops.Tensor, Index]] = {}
+    widens = _widening_pays(unit, packing, problem)
     for (side, operand), factor in factors.items():
         rows = (found.rows, found.columns)[side]
         outer, inner = (rows, found.depth) if factor.k_last else (found.depth, rows)
         only_moved = operand.type is factor.element and not st.gathers_for(statement.gathers, operand)
         if only_moved and isinstance(operand, st.Access) and (not engine or engine.fetches(operand, outer, inner)):
             continue
+        is_coded = found.factors[side] in problem.coded
+        if is_coded and not widens:
+            continue
         used = st.symbols_through(statement.gathers, operand)
         batch = tuple(axis for axis in found.batch if axis.name in used)
         tensor, nbytes = _aligned_tensor(unit, factor.element, batch + outer, inner)
         uses = length(axis for axis in statement.axes if axis not in batch + rows)
-        if not (unit.expects_at_most(packing.least_uses, uses) and unit.at_most(nbytes, _MOST_BYTES)):
+        if not ((is_coded or unit.expects_at_most(packing.least_uses, uses)) and unit.at_most(nbytes, _MOST_BYTES)):
             if not engine or isinstance(engine, CountedEngine):
                 continue
             return  # it feeds a pipeline only if it can fetch both
@@ -95,10 +104,22 @@ def _pack(unit: Unit, packing: Packing, operation: Operation, products: Sequence
             build_map(copy)
             which = ("left", "right")[side]
             unit.note(f"the {which} operand is first copied to aligned scratch memory, for via = {packing.engine}")
-    packed = {key: copy.target for key, (copy, _, _) in copies.items()}
+    packed: dict[tuple[int, st.Expr], st.Expr] = {
+        (side, operand): operand if operand.type is factor.element else st.Convert(operand, factor.element)
+        for (side, operand), factor in factors.items()
+    }
+    packed |= {key: copy.target for key, (copy, _, _) in copies.items()}
     with replacing(operation):
-        changed = [replace(p, lhs=packed.get((0, p.lhs), p.lhs), rhs=packed.get((1, p.rhs), p.rhs)) for p in products]
+        changed = [replace(p, lhs=packed[0, p.lhs], rhs=packed[1, p.rhs]) for p in products]
         build_fusion(fusion_of(changed))
+
+
+def _widening_pays(unit: Unit, packing: Packing, problem: Problem) -> bool:
+    """Whether quantised weights are used so often that unpacking them once beats unpacking them in every tile."""
+    if problem.weights is None:
+        return False
+    uses = length((problem.found.columns, problem.found.rows)[problem.weights])
+    return unit.expects_at_most(packing.least_uses_of_weights, uses)
 
 
 def _pack_scales(unit: Unit, packing: Packing, operation: Operation) -> None:

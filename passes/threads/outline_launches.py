@@ -257,7 +257,7 @@ class _Outliner:
             (base, start), bits = self._lds_base(buffer, operation.result.type), 32
             offset += start
         else:
-            base, bits = self._argument(records.PointerArgument(buffer.view_of or op.buffer)), self._offset_bits(buffer)
+            base, bits = self._argument(records.PointerArgument(buffer.memory)), self._offset_bits(buffer)
         # The constant goes last, where it becomes the instruction's immediate offset.
         immediate = offset.offset if abs(offset.offset) < _MAX_IMMEDIATE else 0
         variable = offset - immediate

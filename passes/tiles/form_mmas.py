@@ -8,7 +8,8 @@
 An operand that is a whole LDS tile is used in place, and so is the accumulator of `acc += a @ b`, or of
 `acc = acc * x + a @ b`. One that comes from an earlier product stays in registers. The others are staged in LDS, in the
 type, orientation and padded shape that the matrix unit asks for. One that a loop does not change is staged ahead of it.
-The scales of a block-scaled instruction pass through LDS beside their factors.
+The scales of a block-scaled instruction pass through LDS beside their factors. Quantised and shuffled weights are not
+staged, but travel as they are stored: see `coded_operands.py`.
 """
 
 from contextlib import ExitStack, nullcontext
@@ -18,9 +19,9 @@ from functools import partial
 from tilekernel.core import statements as st
 from tilekernel.core.elements import Element
 from tilekernel.core.index import Index, ceildiv, symbol
-from tilekernel.core.schedule import LOAD_KEYS
+from tilekernel.core.schedule import LOAD_KEYS, Schedule
 from tilekernel.passes.ir import ops
-from tilekernel.passes.ir.dialect import Operation, before, replacing
+from tilekernel.passes.ir.dialect import Operation, before, replacing, uses_within
 from tilekernel.passes.ir.fusions import fusions_of, read_fusion
 from tilekernel.passes.ir.maps import build_map, read_map
 from tilekernel.passes.ir.scope import Scope, block_size
@@ -31,9 +32,12 @@ from tilekernel.passes.layout.registers import ThreadLayout
 from tilekernel.passes.targets.instructions import SCALE_BLOCK, TERM
 from tilekernel.passes.tensors.axes import Axes, is_dense, length, unflattened
 from tilekernel.passes.tensors.gemm.contraction import Contraction, End
+from tilekernel.passes.tensors.gemm.quantised import Quantised
 from tilekernel.passes.tensors.gemm.scaled_products import on_scaled_instructions
 from tilekernel.passes.tensors.gemm.scaling import paired
+from tilekernel.passes.tensors.gemm.weights import CodedProduct
 from tilekernel.passes.threads.matrix.matrix_unit import Factor, Product, fit_product
+from tilekernel.passes.tiles.coded_operands import CodedOperand, route_of
 from tilekernel.passes.tiles.invariant_operands import Invariants
 from tilekernel.passes.tiles.product_chains import Chains
 from tilekernel.passes.tiles.promotions import Promotion
@@ -145,9 +149,35 @@ class _Former:
                 self.ahead_of[side] = None
         self.chunked = not self.depth.constant or self._staged_bytes() > self.unit.target.lds_bytes // 2
         self.chunked &= "stages" not in self._loop_schedule() or not self.depth.constant
+        self.start = Index.of(0)  # of the terms that are staged together
         if self.chunked:
-            self.ahead_of = [None, None]
-            self._fit(replace(plain, k=lhs.element.count_in(_CHUNK_BYTES), whole_rows=self.product.whole_rows))
+            self.ahead_of, self.chunk = [None, None], self.unit.fresh("chunk")
+            plain = replace(plain, k=lhs.element.count_in(_CHUNK_BYTES), whole_rows=self.product.whole_rows)
+            self._fit(plain)
+            self.start = symbol(self.chunk) * self.product.k
+            self.scope.bounds[self.chunk] = ceildiv(self.depth, self.product.k)
+        self.coded = None if self.product.whole_rows else self._fit_codings(plain)
+
+    def _fit_codings(self, plain: Product) -> CodedProduct | None:
+        """Lets the factors that each iteration loads travel as they are stored, if they can."""
+        if plain.k != self.product.k or any(loop is not None for loop in self.ahead_of):
+            return None
+        written = {name for name, how in uses_within(self.grid.invariants.grid) if how != "read"}
+
+        def part(side: int, row: Index, term: Index) -> tuple[st.Expr, tuple[st.Gather, ...]]:
+            return self._part(side, row, plain.factors[side].rows, self.found.factors[side], self.start + term)
+
+        reads = [read for factor in self.found.factors for read in self.found.reads(factor)]
+        if any(read.buffer in written and self.unit.space(read.buffer) == "global" for read in reads):
+            return None  # later passes would not order a write against reads under another name
+        invariant = self.found.statement.schedule.get("reduce") == "invariant"
+        coded = CodedProduct.of(self.scope, replace(plain, invariant=invariant), part)
+        if any(factor.coding for factor in coded.product.factors):
+            self._fit(coded.product)
+        for side, found in enumerate(coded.factors):
+            if found:
+                self.unit.note(route_of(self.found, side, found, self.product, self.arrangement))
+        return coded
 
     def _factor(self, operand: st.Expr, rows: Axes, element: Element) -> Factor:
         k_last, reads = element.is_packed or self.found.is_k_last(self.unit, operand, rows), self.found.reads(operand)
@@ -255,16 +285,25 @@ class _Former:
 
     def _multiply(self, acc: str, sum_scales: tuple[ops.SumScale, ...] = ()) -> None:
         with ExitStack() as stack:
-            start, loop = Index.of(0), self.operation.parent if "stages" in self._loop_schedule() else None
+            start, loop = self.start, self.operation.parent if "stages" in self._loop_schedule() else None
             if self.chunked:
-                chunk = self.unit.fresh("chunk")
-                loop = stack.enter_context(ops.For(chunk, ceildiv(self.depth, self.product.k)).build())
-                start = symbol(chunk) * self.product.k
-            sources = [self._source(side, start, loop) for side in range(2)]
+                loop = stack.enter_context(ops.For(self.chunk, self.scope.bounds[self.chunk]).build())
+            sources = [self._coded(side, loop) or self._source(side, start, loop) for side in range(2)]
             scales = [self._staged_scales(side, start, loop) for side in range(2)]
             for term in range(0, self.product.k, self.arrangement.depth):
                 lhs, rhs = (self._operand(side, sources[side], scales[side], term) for side in range(2))
                 ops.Mma(self.arrangement.instruction, acc, lhs, rhs, sum_scales=sum_scales).create()
+
+    def _coded(self, side: int, loop: Operation | None) -> CodedOperand | None:
+        if not (self.coded and isinstance(found := self.coded.factors[side], Quantised)):
+            return None
+        like = replace(
+            self.found.statement, gathers=self.coded.gathers[side], combine=None, schedule=self._load_schedule()
+        )
+        return CodedOperand(self.scope, found, self.arrangement.feeds[side], like, loop)
+
+    def _load_schedule(self) -> Schedule:
+        return {key: setting for key, setting in self.found.statement.schedule.items() if key in (*LOAD_KEYS, "math")}
 
     def _source(self, side: int, start: Index, loop: Operation | None) -> ops.Operand:
         """A tile that holds all of a factor. One in LDS is declared outside `loop`, so that it can become a ring."""
@@ -301,13 +340,20 @@ class _Former:
         self._store(tile, *self._part(side, row, shape[0], scale, start + block * SCALE_BLOCK))
         return ops.Operand(tile.name)
 
-    def _operand(self, side: int, source: ops.Operand, scales: ops.Operand | None, term: int) -> ops.Operand:
+    def _operand(
+        self, side: int, source: ops.Operand | CodedOperand, scales: ops.Operand | None, term: int
+    ) -> ops.Operand:
         """The slab of a factor from `term` on, where the instruction wants it."""
         factor, feed = self.product.factors[side], self.arrangement.feeds[side]
-        source = replace(source, first_term=replace(factor, k_last=True).shape(term)[TERM])
-        if factor.in_registers or feed.layout is None:
-            return source
-        slab = ops.Operand(self._load(_STEMS[side], source, feed.layout, feed.transposing))
+        first = replace(factor, k_last=True).shape(term)[TERM]
+        if isinstance(source, CodedOperand):
+            slab = ops.Operand(source.load(_STEMS[side], factor.stored, first))
+        elif factor.in_registers or feed.layout is None:
+            return replace(source, first_term=first)
+        else:
+            slab = ops.Operand(
+                self._load(_STEMS[side], replace(source, first_term=first), feed.layout, feed.transposing)
+            )
         if scales is None:
             return slab
         scales = replace(scales, first_term=term // SCALE_BLOCK)
@@ -342,5 +388,4 @@ class _Former:
         found, (axes, target) = self.found, whole(tile)
         if value.type is not tile.element:
             value = st.Convert(value, tile.element)
-        schedule = {key: setting for key, setting in found.statement.schedule.items() if key in (*LOAD_KEYS, "math")}
-        build_map(st.Statement(axes, target, value, gathers, None, schedule, found.statement.span))
+        build_map(st.Statement(axes, target, value, gathers, None, self._load_schedule(), found.statement.span))

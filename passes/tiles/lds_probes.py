@@ -18,6 +18,7 @@ from tilekernel.passes.layout.blocks import STEP, THREAD, Blocks
 from tilekernel.passes.threads.code.points import Points
 from tilekernel.passes.threads.matrix.matrix_unit import MatrixUnit
 from tilekernel.passes.threads.matrix.operand_reads import AXES, OperandLoad, operand_position
+from tilekernel.passes.threads.matrix.unpacking import reads_of_codes
 
 
 def probe(unit: Unit, at: Sequence[Index], axes: Sequence[str], layout: Blocks, lanes: int) -> Probe:
@@ -56,8 +57,8 @@ def _mma_probes(unit: Unit, operation: Operation, lanes: int) -> Iterator[tuple[
 def _operand_probes(unit: Unit, operation: Operation, lanes: int) -> Iterator[tuple[str, Probe]]:
     """The load of a tile's first terms stands for those of all."""
     load = ops.LoadOperand.of(operation)
-    if load.source.first_term == 0:
-        blocks = OperandLoad.of(unit, load).blocks()
+    if load.source.first_term == 0 and unit.space(load.source.tile) == "lds":
+        blocks = reads_of_codes(unit, load, load.coding) if load.coding else OperandLoad.of(unit, load).blocks()
         yield load.source.tile, probe(unit, operand_position(load.source), AXES, blocks, lanes)
 
 

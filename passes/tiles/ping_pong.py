@@ -36,7 +36,7 @@ def counted_products(unit: Unit, mma: ops.Mma) -> int:
 
 def only_multiplies(work: Sequence[Operation]) -> bool:
     """Whether it is nothing but products and their scales, and reads each operand from LDS for one side alone."""
-    scaling = _for_sum_scales(work)
+    scaling = _for_scales(work)
     body = [read(operation) for operation in work if operation not in scaling]
     products = [op for op in body if isinstance(op, ops.Mma)]
     loaded = sorted(op.result for op in body if isinstance(op, ops.LoadOperand))
@@ -44,9 +44,16 @@ def only_multiplies(work: Sequence[Operation]) -> bool:
     return plain and bool(products) and loaded == sorted(name for side in _sides(products) for name in side)
 
 
-def _for_sum_scales(work: Sequence[Operation]) -> list[Operation]:
-    """The ops that pass round the scales of sums, and those that fetch them an iteration ahead."""
+def fetched_to_registers(work: Sequence[Operation]) -> set[str]:
+    """The tiles that products may have loaded past LDS: the scales of sums, and all that operands are unpacked from."""
+    loads = map(ops.LoadOperand.of, filter(ops.LoadOperand.matches, work))
     scales = {each.tile for op in filter(ops.Mma.matches, work) for each in ops.Mma.of(op).sum_scales}
+    return scales | {name for load in loads if load.coding for name, how in load.uses() if how == "read"}
+
+
+def _for_scales(work: Sequence[Operation]) -> list[Operation]:
+    """The ops that pass those tiles round, and the ops that fetch them an iteration ahead."""
+    scales = fetched_to_registers(work)
     found = [op for op in filter(ops.ConvertLayout.matches, work) if ops.ConvertLayout.of(op).result in scales]
     waiting = {ops.ConvertLayout.of(operation).source for operation in found}
     maps = {op: uses_within(op) for op in filter(ops.Map.matches, work)} if found else {}
@@ -99,7 +106,7 @@ class PingPong:
         """The ops of an iteration. The reads and products of `work` are replaced by their parts."""
         placed = ops.Map | ops.LoadOperand | ops.Mma | ops.ConvertLayout
         yield from (op for op in (*loads, *work) if not isinstance(read(op), placed))
-        scaling = _for_sum_scales([*work, *loads, *stores])
+        scaling = _for_scales([*work, *loads, *stores])
         maps = [op for op in loads if ops.Map.matches(op) and op not in scaling]
         copies = self._phases_of_copies(unit, maps, [op for op in stores if op not in scaling])
         # Products that scale their sums have vector work of their own, which the other wave's must not hold up.

@@ -1,4 +1,4 @@
-"""Loads the scales of a pipeline's partial sums into registers one iteration ahead.
+"""Loads the scales of a pipeline's partial sums or weights, and weights that skip LDS, one iteration ahead.
 
     tk.pipeline {                          reg waiting = s[0]
       reg scale = s[k]             ->      tk.pipeline {
@@ -23,13 +23,14 @@ from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.algebra import Digit, Layout, count, cut
 from tilekernel.passes.layout.conversions import is_convertible
 from tilekernel.passes.layout.registers import ThreadLayout
+from tilekernel.passes.tiles.ping_pong import fetched_to_registers
 
 
 def run(unit: Unit) -> None:
     for grid in unit.steps(ops.Grid):
         for pipeline in ops.Pipeline.within(grid):
             body = children(pipeline, 1)
-            scales = {each.tile for op in filter(ops.Mma.matches, body) for each in ops.Mma.of(op).sum_scales}
+            scales = fetched_to_registers(body)
             for load in [op for op in filter(ops.Map.matches, body) if uses_within(op)[-1][0] in scales]:
                 if _can_run_ahead(unit, pipeline, load):
                     _prefetch(unit, pipeline, load)
@@ -77,7 +78,8 @@ def _shared_out(tile: ops.Tile, wave: int) -> ThreadLayout:
     layout = tile.layout
     points, threads, steps = layout.separated.inputs if layout.separated else ((), (), ())
     lanes, waves = cut(threads, 1, wave), cut(threads, wave, layout.threads // wave)
-    if not (registers := points + steps) or lanes is None or waves is None:
+    is_vector = len(tile.shape) > 1 and layout.per_step > 1  # which one load fetches as it is
+    if is_vector or not (registers := points + steps) or lanes is None or waves is None:
         return layout
     dealt: list[Digit] = []
     for digit in lanes:
@@ -87,5 +89,5 @@ def _shared_out(tile: ops.Tile, wave: int) -> ThreadLayout:
             return layout
         dealt += [*taken, replace(digit, size=digit.size // size)]
         registers = left
-    shared = ThreadLayout(Layout(1, ((), (*dealt, *waves, *registers))), layout.threads)
+    shared = ThreadLayout(Layout(len(tile.shape), ((), (*dealt, *waves, *registers))), layout.threads)
     return shared if is_convertible(shared, layout, tile.shape, tile.element.bits, wave) else layout

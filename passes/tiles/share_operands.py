@@ -37,12 +37,15 @@ def _stretches(unit: Unit, body: Sequence[Operation]) -> list[list[Operation]]:
     """Runs of ops that multiply, or that copy from tensors to a tile in LDS which the run has not used yet."""
     stretches: list[list[Operation]] = [[]]
     used: set[str] = set()
+    unpacked = {name for each in filter(ops.LoadOperand.matches, body) for name, _ in uses_within(each)}
     for operation in body:
         belongs = isinstance(read(operation), ops.Tile | ops.LoadOperand | ops.Mma | ops.Map)
         names = [name for name, _ in uses_within(operation)] if belongs else []
         if ops.Map.matches(operation):
             *sources, target = map(unit.space, names)
-            belongs = target == "lds" and set(sources) <= {"global"} and names[-1] not in used
+            belongs = (
+                (target == "lds" or names[-1] in unpacked) and set(sources) <= {"global"} and names[-1] not in used
+            )
         if belongs:
             stretches[-1].append(operation)
             used.update(names)
@@ -62,6 +65,7 @@ def _has_several_sums(stretch: Sequence[Operation]) -> bool:
 def _share(unit: Unit, stretch: list[Operation], everywhere: Counter[str]) -> None:
     private = {name for name, count in _count_uses(stretch).items() if count == everywhere[name]}
     fills = [each for each in filter(ops.Map.matches, stretch) if uses_within(each)[-1][0] in private]
+    fills = [each for each in fills if unit.space(uses_within(each)[-1][0]) == "lds"]
     loads, products = (list(filter(kind.matches, stretch)) for kind in (ops.LoadOperand, ops.Mma))
     spare = _merge(unit, fills, loads + products)
     spare_loads = _merge(unit, loads, products)

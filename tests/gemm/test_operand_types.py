@@ -30,6 +30,7 @@ def test_every_instruction(device):
     if target.vendor != "amdgpu":
         pytest.skip("the table is of AMD's instructions")
     table = [row for row in target.matrix_instructions if not (row.elements[0].is_fp8 and len(set(row.elements)) == 1)]
+    table = [row for row in table if not row.scales]
     parameters, bodies, arguments = [], [], {}
     for n, instruction in enumerate(table):
         (b, a), k = instruction.elements, instruction.k

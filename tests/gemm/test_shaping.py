@@ -41,7 +41,8 @@ def run(monkeypatch, source, target, *arguments):
 
 @pytest.mark.parametrize("chip", ["gfx942", "gfx950", "gfx1250"])
 def test_packed_operands(monkeypatch, chip):
-    target = replace(TARGETS[chip], packing=replace(TARGETS[chip].packing, least_uses=1, least_terms=1))
+    packing = replace(TARGETS[chip].packing, least_uses=1, least_terms=1, least_uses_of_weights=1)
+    target = replace(TARGETS[chip], packing=packing)
     a, w, rows = integers((9, 77), "f2"), integers((40, 77), "i1"), np.arange(70, dtype="i4") % 11 - 1
     got, notes = run(monkeypatch, PACKED, target, a, rows, w)
     assert_array_equal(got, np.pad(a, [(0, 1), (0, 0)])[rows].astype("f4") @ w.T.astype("f4"))

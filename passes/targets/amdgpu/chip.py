@@ -140,9 +140,11 @@ class AmdChip(Chip):
     def syncscope(self, scope: str) -> str | None:
         return None if scope == "system" else scope
 
-    def permute_bytes(self, low: Value, high: Value, picks: Sequence[int]) -> Value:
-        selector = sum(pick << 8 * byte for byte, pick in enumerate(picks))
-        return emit.intrinsic("amdgcn.perm", low.type, high, low, emit.i32(selector))
+    def permute_bytes(self, low: Value, high: Value, picks: Sequence[int], skew: Value | None = None) -> Value:
+        selector = emit.i32(sum(pick << 8 * byte for byte, pick in enumerate(picks)))
+        if skew is not None:
+            selector = emit.binary("add", selector, emit.binary("mul", skew, 0x01010101))
+        return emit.intrinsic("amdgcn.perm", low.type, high, low, selector)
 
     def declare_lds(self, name: str, nbytes: int, alignment: int) -> None:
         kind, linkage = ir.Type.parse(f"!llvm.array<{nbytes} x i8>"), ir.Attribute.parse("#llvm.linkage<internal>")

@@ -28,7 +28,7 @@ _TH_NT, _TH_HT, _TH_LU, _DEVICE, _SYSTEM = 1, 2, 3, 2 << 3, 3 << 3
 _ORDER_OF_32_BANKS, _ORDER_OF_64_BANKS = (0, 5, 1, 4, 2, 7, 3, 6), (0, 3, 5, 6, 1, 2, 4, 7)
 
 # An estimate, which docs/gemm.md works out.
-_PACKING = Packing("buffer", "amdgcn", least_uses=4096, least_terms=1 << 37)
+_PACKING = Packing("buffer", "amdgcn", least_uses=4096, least_terms=1 << 37, least_uses_of_weights=1024)
 
 # `cycles` are the timing model's, with more for the load on the caches, which it does not see: a tenth for 128 x 256,
 # and a twentieth for 192 x 256.
@@ -51,6 +51,18 @@ def _thin(depth_bytes: int, stages: int) -> tuple[Tiling, ...]:
     return tuple(Tiling(m, n, depth_bytes, 256, stages) for rows in (16, 32) for m, n in ((rows, 64), (64, rows)))
 
 
+def _quantised(block: int, stages: int, occupancy: int, *shapes: tuple[int, int, int]) -> tuple[Tiling, ...]:
+    """Each shape is the rows of weights, those of the other factor, and the terms."""
+    return tuple(Tiling(m, n, 2 * k, block, stages, occupancy) for m, n, k in shapes)
+
+
+_THIN_QUANTISED = (128, 64, 128), (128, 32, 256), (128, 16, 256), (64, 16, 256)
+_CDNA_QUANTISED = _quantised(256, 1, 2, (128, 128, 64), *_THIN_QUANTISED)
+_RDNA_QUANTISED = (
+    *_quantised(256, 1, 2, (128, 128, 64)),
+    *_quantised(128, 1, 4, (64, 64, 128), (64, 32, 256), (64, 16, 256)),
+)
+
 CDNA2 = Target(
     name="gfx90a",
     vendor="amdgpu",
@@ -63,7 +75,7 @@ CDNA2 = Target(
     typical_units=104,
     compute_unit=ComputeUnit(registers=512, granule=8, addressable=512, waves=8, lds_bytes=64 * KIB),
     matrix_instructions=instructions.CDNA2,
-    gemm=Machine(_CDNA_TILINGS, Tiling(64, 64, 64, 256, 2), 512),
+    gemm=Machine(_CDNA_TILINGS, Tiling(64, 64, 64, 256, 2), 512, quantised=_CDNA_QUANTISED),
     ping_pong=True,
     preloaded_dwords=14,
     lane_bytes=(4,),
@@ -92,6 +104,7 @@ CDNA3 = replace(
         Tiling(64, 64, 64, 256, 2),
         1024,
         bytes=30,
+        quantised=_CDNA_QUANTISED,
     ),
     cache_bits=CacheBits(
         {"stream": _NT, "bypass": _SC0 | _SC1 | _NT},
@@ -131,6 +144,7 @@ CDNA4 = replace(
         Tiling(64, 64, 64, 256, 2),
         2048,
         bytes=44,
+        quantised=_quantised(256, 2, 2, (128, 128, 128), *_THIN_QUANTISED),
     ),
     packing=_PACKING,
     lane_bytes=(16, 4),
@@ -151,7 +165,7 @@ RDNA3 = Target(
         registers=1536, granule=24, addressable=256, waves=16, lds_bytes=128 * KIB, lds_granule=KIB
     ),
     matrix_instructions=instructions.RDNA3,
-    gemm=Machine(_RDNA_TILINGS, Tiling(64, 64, 64, 128, 2), 512, block_granule=32),
+    gemm=Machine(_RDNA_TILINGS, Tiling(64, 64, 64, 128, 2), 512, block_granule=32, quantised=_RDNA_QUANTISED),
     cache_bits=CacheBits(
         {"stream": _SLC | _DLC, "bypass": _GLC | _DLC}, {"stream": _GLC | _SLC | _DLC, "bypass": _GLC | _DLC}
     ),
@@ -167,7 +181,7 @@ RDNA4 = replace(
     wide_read_order=tuple(range(8)),
     typical_units=32,
     matrix_instructions=instructions.RDNA4,
-    gemm=Machine(_RDNA_TILINGS, Tiling(64, 64, 64, 128, 2), 1024, block_granule=32),
+    gemm=Machine(_RDNA_TILINGS, Tiling(64, 64, 64, 128, 2), 1024, block_granule=32, quantised=_RDNA_QUANTISED),
     cache_bits=CacheBits(
         {"stream": _TH_NT, "keep": _TH_HT, "last_use": _TH_LU, "bypass": _TH_LU | _SYSTEM},
         {"stream": _TH_NT, "keep": _TH_HT, "bypass": _TH_LU | _SYSTEM},
@@ -205,6 +219,7 @@ CDNA5 = Target(
         4096,
         bytes=64,
         block_granule=32,
+        quantised=_quantised(128, 3, 2, (128, 128, 128), *_THIN_QUANTISED),
     ),
     packing=replace(_PACKING, engine="tdm"),
     grid_shaping=GridShaping(cached_bytes=96 << 20, persistent_iterations=32),

@@ -48,9 +48,16 @@ class NvidiaChip(Chip):
     def syncscope(self, scope: str) -> str | None:
         return {"workgroup": "block", "agent": "device", "system": None}[scope]
 
-    def permute_bytes(self, low: Value, high: Value, picks: Sequence[int]) -> Value:
-        selector = sum(pick << 4 * byte for byte, pick in enumerate(picks))
-        return emit.intrinsic("nvvm.prmt", low.type, low, high, emit.i32(selector))
+    def permute_bytes(self, low: Value, high: Value, picks: Sequence[int], skew: Value | None = None) -> Value:
+        selector = emit.i32(sum(pick << 4 * byte for byte, pick in enumerate(picks)))
+        if skew is not None:
+            selector = emit.binary("add", selector, emit.binary("mul", skew, 0x1111))
+        return emit.intrinsic("nvvm.prmt", low.type, low, high, selector)
+
+    def mask_and_flip(self, word: Value, mask: int, flips: int) -> Value:
+        """Given two constants, the assembler would take two instructions."""
+        text, operands = f"lop3.b32 $0, $1, {mask:#x}, {flips:#x}, {0xF0 & 0xCC ^ 0xAA:#x};", [word]
+        return llvm.InlineAsmOp(word.type, operands, text, "=r,r").result
 
     def declare_lds(self, name: str, nbytes: int, alignment: int) -> None:
         # Only dynamic shared memory may pass 48 KiB, so the launch gives the size.

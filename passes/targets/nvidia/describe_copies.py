@@ -14,7 +14,7 @@ from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.targets.nvidia import swizzles
 from tilekernel.passes.targets.nvidia.ops import Copy, TensorLoad, TensorStore
-from tilekernel.passes.targets.nvidia.tensor_maps import describe_copy, preferred_layout
+from tilekernel.passes.targets.nvidia.tensor_maps import describe_copy
 from tilekernel.passes.targets.nvidia.tma import copied_shape, declare_barriers
 from tilekernel.passes.threads.copies.transfers import transfer_of
 
@@ -28,7 +28,7 @@ def run(unit: Unit) -> None:
             copy = describe_copy(scope, transfer.statement)
             assert copy is not None
             tile = unit.tile(copy.tile)
-            layout = tile.lds_layout or preferred_layout(copied_shape(unit, copy), tile.element)
+            layout = tile.lds_layout or swizzles.preferred_layout(copied_shape(unit, copy), tile.element)
             unit.update_buffer(tile.name, lds_layout=layout, alignment=max(tile.alignment, swizzles.alignment(layout)))
             earlier = _load_to_join(operation, copy) if transfer.loads else None
             with replacing(operation):

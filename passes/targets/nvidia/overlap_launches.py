@@ -25,7 +25,8 @@ def run(unit: Unit) -> None:
         _start_early(unit, grids[0], {name for name, _ in uses_within(grids[0]) if unit.space(name) == "global"})
     for first, second in itertools.pairwise(grids) if scratch else ():
         written = {name for name, how in uses_within(first) if how != "read" and unit.space(name) == "global"}
-        shared = written & {name for name, how in uses_within(second) if how == "read"}
+        read = {name for name, how in uses_within(second) if how == "read" and unit.space(name) == "global"}
+        shared = {name for name in read if unit.tensor(name).memory in written}
         if shared and shared <= scratch and not unit.may_alias():
             _start_early(unit, second, shared)
     for grid, following in itertools.zip_longest(grids, grids[1:]):

@@ -4,6 +4,8 @@ A plane is cut into strips 32, 64 or 128 bytes wide. The hardware XORs address b
 of them as a strip's row has, so the pattern repeats every eight rows and a strip must start at such a boundary.
 """
 
+from collections.abc import Sequence
+
 from tilekernel.core.elements import Element
 from tilekernel.passes.layout.lds import LdsLayout
 
@@ -24,6 +26,14 @@ def swizzled(strip_bytes: int, element: Element) -> LdsLayout:
         rows_per_phase=WIDTHS[0] // strip_bytes,
         phases=strip_bytes // GRANULE,
     )
+
+
+def preferred_layout(shape: Sequence[int], element: Element) -> LdsLayout:
+    """For a tile that TMA moves in parts of `shape`."""
+    strip = widest_strip(element.nbytes(shape[-1]))
+    if strip is None or len(shape) == 1 or shape[-2] % PATTERN_ROWS:
+        return LdsLayout()
+    return swizzled(strip, element)
 
 
 def swizzle_bytes(layout: LdsLayout) -> int:

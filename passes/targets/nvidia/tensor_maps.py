@@ -52,7 +52,7 @@ def describe_copy(scope: Scope, statement: st.Statement) -> Copy | None:
     if axes is None or set(scope.needed(near.limits)) - set(scope.needed(far.limits) if store else ()):
         return None
     shape = tile.shape[-len(axes) :]
-    if cut_boxes(shape, tile.element, tile.lds_layout or preferred_layout(shape, tile.element)) is None:
+    if cut_boxes(shape, tile.element, tile.lds_layout or swizzles.preferred_layout(shape, tile.element)) is None:
         return None
     cache = statement.schedule.get("store_cache" if store else "load_cache")
     view = describe_view(scope, far, axes, store, cache)
@@ -178,14 +178,6 @@ def _along(scope: Scope, access: st.Access, axis: str, offset: Index, limits: Se
     for end in ends[1:]:
         extent = minimum(extent, end)
     return _Dimension(position - symbol(axis), extent, stride)
-
-
-def preferred_layout(shape: Sequence[int], element: Element) -> LdsLayout:
-    """For a tile that TMA moves in parts of `shape`."""
-    strip = swizzles.widest_strip(element.nbytes(shape[-1]))
-    if strip is None or len(shape) == 1 or shape[-2] % swizzles.PATTERN_ROWS:
-        return LdsLayout()
-    return swizzles.swizzled(strip, element)
 
 
 @dataclass(frozen=True)

@@ -89,7 +89,9 @@ def issue_copy(unit: Unit, copy: Copy, barrier: Value | None, when: Value | None
     if copy.shares > 1:
         first_row = symbol(RANK) * (shape[-2] // copy.shares)
         base, start[1] = base + first_row * boxes.shape[-1], start[1] + first_row
-    described = tensor_map(view, tile.element, boxes.shape, tile.lds_layout)
+    described = tensor_map(
+        replace(view, buffer=unit.tensor(view.buffer).memory), tile.element, boxes.shape, tile.lds_layout
+    )
     for at, offset in boxes.places:
         steps = [*reversed(at), *[0] * (len(start) - len(at))]
         position = [first + step for first, step in zip(start, steps)]

@@ -45,6 +45,8 @@ class Candidates:
         matrix_unit, fitted = fit_product(unit, problem.product(64, 64, 64, machine.small.block))
         usual = VECTOR_UNITS if isinstance(matrix_unit, MultiplyAdd) else machine
         self.machine = machine.by_operand.get(fitted.lhs.element, usual)
+        if problem.weights is not None and self.machine.quantised:
+            self.machine = self.machine.with_weights_on(problem.weights)
         self._regular = [tiling for tiling in self.machine.tilings if not tiling.narrowest]
         # Depths in bytes are those of the wider operand.
         self.element = max((factor.element for factor in fitted.factors), key=lambda element: element.bits)
@@ -89,7 +91,11 @@ class Candidates:
         problem = self.oriented(tiling)
         parts, lhs, rhs = 1 << (len(problem.products) - 1).bit_length(), *(len(problem.factors(s)) for s in range(2))
         narrow = replace(tiling, m=tiling.m // parts) if lhs > rhs else replace(tiling, n=tiling.n // parts)
-        for each in (narrow, tiling) if parts > 1 and self._is_filled(narrow) else (tiling,):
+        choices = (narrow, tiling) if parts > 1 and self._is_filled(narrow) else (tiling,)
+        if problem.weights is not None and parts > 1:  # fewer rows of weights would make waves unpack the same ones
+            narrow = replace(tiling, m=tiling.m // parts) if problem.weights else replace(tiling, n=tiling.n // parts)
+            choices = (tiling, narrow) if self._is_filled(narrow) else (tiling,)
+        for each in choices:
             room = max(Element.F32.nbytes(tiling.area), _MAX_SUM_BYTES * tiling.block)
             if problem.sum_bytes(each.area) <= room and self._has_room_to_scale(each):
                 if tiling.narrowest is None:
@@ -172,7 +178,8 @@ class Candidates:
     def _has_plain_operands(self, found: Contraction) -> bool:
         if found.has_coded_scales:  # the scales leave no registers for an operand that no engine can fetch
             names = [axis.name for axis in found.rows + found.columns + found.depth]
-            offsets = [offset_of(self.unit, read) for factor in found.factors for read in found.reads(factor)]
+            staged = [factor for factor in found.factors if factor not in self.problem.coded]
+            offsets = [offset_of(self.unit, read) for factor in staged for read in found.reads(factor)]
             scales = [each.scale for each in found.scalings if each.scale]
             affine = all(is_affine(offset, names) for offset in offsets)
             if not (affine and all(is_plain_scale(self.unit, found, scale) for scale in scales)):
@@ -197,7 +204,8 @@ class Candidates:
 
     def _given(self, m: int, n: int, k: int) -> Tiling:
         """The block and the stages of the table's nearest tiling, scaled to this one."""
-        machine, m, n = self.machine, max(m, 2), max(n, 2)
+        machine, swapped = self.machine, self.machine.small.swapped
+        m, n = (max(n, 2), max(m, 2)) if swapped else (max(m, 2), max(n, 2))
         points = m * n * len(self.problem.products)
         nearest = min(self._regular, key=lambda tiling: abs(math.log(tiling.area / points)))
         block = nearest.block
@@ -208,7 +216,7 @@ class Candidates:
         cycles = nearest.cycles and max(nearest.cycles * points // nearest.area, 1)
         depth_bytes = self.element.nbytes(k)
         stages = max(nearest.stages, nearest.stages * nearest.depth_bytes // depth_bytes) if cycles else nearest.stages
-        return Tiling(m, n, depth_bytes, block, min(stages, _MOST_STAGES), nearest.occupancy, cycles)
+        return Tiling(m, n, depth_bytes, block, min(stages, _MOST_STAGES), nearest.occupancy, cycles, swapped)
 
     def _scheduled(self, tiling: Tiling, may_shrink: bool) -> Tiling:
         """With what the schedule says. What it leaves open gives way until the buffers fit in LDS."""
@@ -256,7 +264,7 @@ class Candidates:
 
     def lds_bytes(self, tiling: Tiling) -> int:
         problem, (_, fitted) = self.oriented(tiling), self._fit(tiling)
-        sizes = [factor.element.nbytes(factor.rows * fitted.k) for factor in fitted.factors]
+        sizes = [factor.nbytes(fitted.k) for factor in fitted.factors]
         for side in range(2) if fitted.scaled else ():
             sizes[side] += math.prod(fitted.shape_of_scales(side, self.unit.target))
         return tiling.stages * sum(size * len(problem.factors(side)) for side, size in enumerate(sizes))

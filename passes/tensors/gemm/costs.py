@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from tilekernel.core.index import Index, IndexLike, at_least, call, ceildiv, maximum, minimum, product
+from tilekernel.core.index import Index, IndexLike, at_least, call, ceildiv, maximum, minimum, product, total
 from tilekernel.core.launch_facts import UNITS
 from tilekernel.core.streamk import Partition, most_sharers, share_leftovers
 from tilekernel.passes.targets.tilings import COSTED_DEPTH_BYTES, THIN, Machine, Tiling
@@ -68,7 +68,7 @@ class Costs:
             loads = self.rows + machine.outside_cycles * outside
             work += iterations * maximum(loads * (tiling.depth_bytes // COSTED_DEPTH_BYTES) - self.iteration, 0)
         if machine.memory_bytes:
-            terms = self.problem.footprint(0) * left + self.problem.footprint(1) * right
+            terms = total(self.problem.loaded(side, self.problem.footprint(side)) for side in range(2))
             reading = terms * (tiling.depth_bytes // self.k) // (UNITS * machine.memory_bytes)
             # Over a whole sum, workgroups that read the same lines drift apart. The two limits overlap imperfectly.
             whole = iterations == self.iterations

@@ -1,7 +1,8 @@
 """A statement's products as matrices: which of their axes make up M, N and K, and which only repeat the work."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 from tilekernel.core import statements as st
 from tilekernel.core.elements import Element
@@ -12,17 +13,20 @@ from tilekernel.passes.ir.dependences import writes_each_place_once
 from tilekernel.passes.ir.limits import restrict
 from tilekernel.passes.ir.maps import build_map
 from tilekernel.passes.ir.names import define
+from tilekernel.passes.ir.scope import DEFAULT_BLOCK
 from tilekernel.passes.ir.tiles import clear, whole
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.targets.tilings import Tiling
 from tilekernel.passes.tensors.axes import Axes, length, unflattened
 from tilekernel.passes.tensors.gemm.contraction import Contraction, End, cut_off
 from tilekernel.passes.tensors.gemm.flattening import flatten_depth, flatten_side
+from tilekernel.passes.tensors.gemm.weights import TYPICAL_SIDE, coded_anywhere, coded_sides
 from tilekernel.passes.tensors.gemm.windows import Window, window_of
 from tilekernel.passes.threads.matrix.matrix_unit import Factor, Product
 
 _STORE_KEYS = ("load_cache", "store_cache", "scope", "reduce")
 
+_Count = TypeVar("_Count", int, Index)
 Sums = tuple[ops.Tile, ...]  # a register tile for each product
 
 
@@ -48,6 +52,8 @@ class Problem:
     overwritten: frozenset[str]  # the target, and the tensors that may be the target under another name
     unit: Unit
     windows: Mapping[st.Expr, Window]  # for the factors that slide
+    # The first product's factors that can travel as they are stored, the weights first.
+    coded: Mapping[st.Expr, Factor] = field(default_factory=dict)
 
     @staticmethod
     def of(unit: Unit, products: Sequence[Contraction]) -> "Problem":
@@ -70,7 +76,10 @@ class Problem:
             for factor, axes in zip(each.factors, (rows, columns))
         }
         volatile = (read.buffer for read in found.statement.reads() if unit.tensor(read.buffer).volatile)
-        return Problem(products, outer_depth, k_last, frozenset((target.buffer, *volatile)), unit, windows)
+        problem = Problem(products, outer_depth, k_last, frozenset((target.buffer, *volatile)), unit, windows)
+        typical = problem.product(TYPICAL_SIDE, TYPICAL_SIDE, TYPICAL_SIDE, DEFAULT_BLOCK)
+        sides = coded_sides(unit, problem.found, outer_depth, typical)
+        return replace(problem, coded={problem.found.factors[side]: factor for side, factor in sides.items()})
 
     @property
     def found(self) -> Contraction:
@@ -97,7 +106,18 @@ class Problem:
 
     def rows(self, tiling: Tiling) -> int:
         """How many a tile loads, of all the factors."""
-        return tiling.m * len(self.factors(0)) + tiling.n * len(self.factors(1))
+        return self.loaded(0, tiling.m) + self.loaded(1, tiling.n)
+
+    def loaded(self, side: int, rows: _Count) -> _Count:
+        """So many rows of each of a side's factors. Those that travel as narrow codes count for less."""
+        factor, count = self.coded.get(self.found.factors[side]), len(self.factors(side))
+        return rows * count * factor.nbytes(2) // replace(factor, coding=None).nbytes(2) if factor else rows * count
+
+    @property
+    def weights(self) -> int | None:
+        """The side whose factors threads unpack, if there is one."""
+        unpacked = (operand for operand, factor in self.coded.items() if factor.is_unpacked)
+        return next(map(self.found.factors.index, unpacked), None)
 
     def footprint(self, side: int) -> Index:
         """About how many elements of memory one of a side's factors takes. The taps of a window share theirs."""
@@ -117,7 +137,8 @@ class Problem:
         lhs, rhs = (Factor(element, rows, self.k_last[factor] or element.is_packed) for factor, element, rows in sides)
         total = Element.I32 if lhs.element is Element.I8 else found.sum
         plain = Product(lhs, rhs, k, total, block, scaled=found.has_coded_scales, native=found.is_native)
-        return replace(plain, promoted=bool(found.scalings) and not plain.scaled)
+        plain = replace(plain, promoted=bool(found.scalings) and not plain.scaled, invariant=self.is_invariant)
+        return coded_anywhere(self.unit, found, self.outer_depth, plain).product if self.coded else plain
 
     def tile_counts(self, m: int, n: IndexLike) -> list[Index]:
         """Along each axis of the batch, then along M and N."""
@@ -203,7 +224,7 @@ class Problem:
             gathers |= {gather.name: gather for gather in needed}
         total = st.Apply("add", (target, st.Dot(operands[0], operands[1], (term,), found.sum)), found.sum)
         schedule = {key: value for key, value in found.statement.schedule.items() if key in (*LOAD_KEYS, "precision")}
-        if found.scalings and self.is_invariant:
+        if (found.scalings or self.coded) and self.is_invariant:
             schedule["reduce"] = "invariant"
         if self.windows:  # the taps load the same lines again, so they must not be streamed
             schedule.setdefault("load_cache", "default")

@@ -103,7 +103,8 @@ def narrowed(unit: Unit, found: Contraction, block: int, may_scale_sums: bool = 
     stays_narrow = elements and elements[0].bits == 8 and run >= _LONG_RUN and may_scale_sums
     if all(operand.is_exact_in_bf16 for operand in operands) and not stays_narrow:
         unit.note("scaled operands are multiplied as bf16, which holds them exactly")
-        return replace(found, lhs=st.Convert(found.lhs, BF16), rhs=st.Convert(found.rhs, BF16))
+        lhs, rhs = (st.Convert(f, BF16) if each.scale else _as(each, BF16) for f, each in zip(found.factors, operands))
+        return replace(found, lhs=lhs, rhs=rhs)
     if not elements:
         obstacle = "no type of 16 bits holds both operands"
     elif run < _SHORTEST_RUN:

@@ -109,6 +109,10 @@ class Chip(ABC):
         """An i32 that a wave shares, moved to a scalar register if the chip has them."""
         return value
 
+    def mask_and_flip(self, word: Value, mask: int, flips: int) -> Value:
+        """`word & mask ^ flips`, which is one instruction on most chips."""
+        return emit.binary("xor" if mask & flips else "or", emit.binary("and", word, mask), flips)
+
     def read_lane(self, value: Value, lane: Value) -> Value:
         """Another lane's `value`, of any type. Every lane of the wave must run it."""
         return _from_words([self.read_word(word, lane) for word in _words(value)], value.type)
@@ -143,8 +147,8 @@ class Chip(ABC):
         """LLVM's name for `workgroup`, `agent` or `system`."""
 
     @abstractmethod
-    def permute_bytes(self, low: Value, high: Value, picks: Sequence[int]) -> Value:
-        """Four of the eight bytes of two i32s, lowest first; those of `low` are 0 to 3."""
+    def permute_bytes(self, low: Value, high: Value, picks: Sequence[int], skew: Value | None = None) -> Value:
+        """Four of the eight bytes of two i32s, lowest first; those of `low` are 0 to 3. `skew` is added to each."""
 
     @abstractmethod
     def declare_lds(self, name: str, nbytes: int, alignment: int) -> None:

@@ -1,6 +1,7 @@
 """What carries out a `tk.mma`: a vendor's matrix instructions, or plain multiply-adds."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -10,10 +11,12 @@ from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.blocks import Blocks
+from tilekernel.passes.layout.codings import Coding
 from tilekernel.passes.layout.lds import LdsLayout
 from tilekernel.passes.layout.registers import ThreadLayout
 from tilekernel.passes.targets.instructions import SCALE_BLOCK, MatrixInstruction
 from tilekernel.passes.targets.target import Target
+from tilekernel.passes.targets.tilings import THIN
 from tilekernel.passes.threads.code.fragments import Fragments
 
 
@@ -26,6 +29,18 @@ class Factor:
     k_last: bool
     in_registers: bool = False  # only ever the left one
     turned: bool = False  # it is transposed on its way to LDS
+    coding: Coding | None = None  # it travels as it is stored, and each thread takes its terms out of that
+
+    @property
+    def is_unpacked(self) -> bool:
+        """Whether threads work its terms out from narrower codes."""
+        return self.coding is not None and (self.coding.kind is not self.stored or self.coding.group > 0)
+
+    def nbytes(self, k: int) -> int:
+        return (self.coding.kind if self.coding else self.stored).nbytes(self.rows * self._terms(k))
+
+    def _terms(self, k: int) -> int:
+        return k * self.element.bits // self.stored.bits
 
     @property
     def stored(self) -> Element:
@@ -33,8 +48,7 @@ class Factor:
         return Element.U8 if self.element.is_packed else self.element
 
     def shape(self, k: int) -> tuple[int, int]:
-        k = k * self.element.bits // self.stored.bits
-        return (self.rows, k) if self.k_last else (k, self.rows)
+        return (self.rows, self._terms(k)) if self.k_last else (self._terms(k), self.rows)
 
 
 @dataclass(frozen=True)
@@ -51,6 +65,7 @@ class Product:
     scaled: bool = False  # the instruction applies block scales
     promoted: bool = False  # the instructions start from zero, and their sums are then added; see `tiles/promotions.py`
     native: bool = False  # `precision = native`
+    invariant: bool = False  # a coding may not change the order in which terms are summed
 
     @property
     def factors(self) -> tuple[Factor, Factor]:
@@ -90,6 +105,7 @@ class Feed:
     transposing: str | None = None  # the LDS read that fills the registers, if it is not a plain one
     lds_layout: LdsLayout | None = None  # with none, `layout-lds` chooses
     alignment: int = 16
+    past_lds: bool = False  # its codes are loaded straight into the registers that need them
 
 
 @dataclass(frozen=True)
@@ -108,6 +124,7 @@ class MatrixUnit(ABC):
     """Apart from `fit`, methods are given only products that `fit` has returned."""
 
     name: ClassVar[str]  # the `unit` of its rows in the chip's record
+    unpacks_both: ClassVar[bool] = False  # factors of a thin product, as converting one would cost the other its engine
 
     def __init__(self, unit: Unit) -> None:
         self.unit, self.target = unit, unit.target
@@ -148,6 +165,18 @@ class MatrixUnit(ABC):
     @abstractmethod
     def arrange(self, product: Product) -> Arrangement: ...
 
+    def refusal(self, product: Product, side: int) -> str:
+        """In a few words, why a factor cannot keep its coding. Empty if it can."""
+        factor, other = product.factors[side], product.factors[1 - side]
+        if factor.is_unpacked and other.is_unpacked:
+            is_thin = min(factor.rows, other.rows) <= THIN and not product.invariant
+            if not (is_thin and (self.unpacks_both or (factor.rows, side) > (other.rows, 1 - side))):
+                return "both operands are narrow, and several waves would unpack each term"
+        if (slab := self.arrange(product).feeds[side].layout) is None:
+            return f"{self.name} reads that operand from LDS"
+        assert factor.coding is not None
+        return "" if factor.coding.feeds(slab) else "this tile does not divide into whole words and whole instructions"
+
     def reads(self, mma: ops.Mma) -> tuple[Blocks, ...]:
         """How threads read the two operands, if the op has them read LDS themselves."""
         return ()
@@ -159,6 +188,20 @@ class MatrixUnit(ABC):
 
 def prefers_k_last(unit: Unit, element: Element) -> bool:
     return MatrixUnit.all_of(unit)[0].prefers_k_last(element)
+
+
+def with_codings(unit: Unit, plain: Product, codings: Sequence[Coding | None]) -> tuple[Product, list[str]]:
+    """With those of the factors' codings that the matrix unit takes. Also says why it refuses each of the others."""
+    refusals = ["", ""]
+    while any(codings):
+        lhs, rhs = (replace(f, coding=c, k_last=c.is_k_last) if c else f for f, c in zip(plain.factors, codings))
+        matrix_unit, fitted = fit_product(unit, coded := replace(plain, lhs=lhs, rhs=rhs))
+        further = [matrix_unit.refusal(fitted, side) if coding else "" for side, coding in enumerate(codings)]
+        if not any(further):
+            return coded, refusals
+        refusals = [old or new for old, new in zip(refusals, further)]
+        codings = [None if refusal else coding for refusal, coding in zip(refusals, codings)]
+    return plain, refusals
 
 
 def fit_product(unit: Unit, wanted: Product) -> tuple[MatrixUnit, Product]:

@@ -26,6 +26,7 @@ from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.layout.algebra import Digit, Layout
 from tilekernel.passes.layout.registers import LANE, REGISTER, ThreadLayout
 from tilekernel.passes.targets.instructions import COLUMN, ROW, TERM, MatrixInstruction, TransposingRead
+from tilekernel.passes.targets.tilings import THIN
 from tilekernel.passes.threads.code import emit
 from tilekernel.passes.threads.code.fragments import Fragments
 from tilekernel.passes.threads.matrix.complex_products import add_complex_products
@@ -34,6 +35,7 @@ from tilekernel.passes.threads.matrix.promotion import LaggingPromoter
 
 _MOST_INTERLEAVED = 4
 _PROMOTED_BYTES = 128  # of the terms that are summed before a promotion, at most. All are in registers together
+_UNPACKING = 4  # what it costs a wave to unpack a row, where reading one costs 1
 
 
 @dataclass(frozen=True)
@@ -90,9 +92,11 @@ class RegisterUnit(MatrixUnit):
         """Down and across the sums: the most waves, and then the least that each must read."""
         (m, n), (rows, columns) = (factor.rows for factor in product.factors), instruction.sums.extents
         pairs = itertools.product(_divisors(m // rows), [1] if whole_rows else _divisors(n // columns))
+        is_thin = min(m, n) <= THIN  # then weights that are stored in blocks can skip LDS, if no two waves share them
+        left, right = (f.rows * (_UNPACKING if f.is_unpacked or (f.coding and is_thin) else 1) for f in product.factors)
         return max(
             (pair for pair in pairs if math.prod(pair) * self.target.wave <= product.block),
-            key=lambda pair: (math.prod(pair), -(m // pair[0] + n // pair[1]), pair[0]),
+            key=lambda pair: (math.prod(pair), -(left // pair[0] + right // pair[1]), pair[0]),
         )
 
     def _transposing_read(self, element: Element) -> TransposingRead | None:
@@ -105,7 +109,7 @@ class RegisterUnit(MatrixUnit):
         instructions, read = factor.rows // rows // waves, self._transposing_read(factor.element)
         if factor.k_last:
             return _Side(waves, instructions, 1, None)
-        if read and run % read.terms == 0:
+        if read and run % read.terms == 0 and not factor.coding:
             return _Side(waves, instructions, 1, read)
         most = math.gcd(factor.element.count_in(MAX_ACCESS_BYTES), _MOST_INTERLEAVED) if may_interleave else 1
         return _Side(waves, instructions, math.gcd(instructions, most), None)
@@ -115,7 +119,7 @@ class RegisterUnit(MatrixUnit):
         assert instruction and instruction.a and instruction.b
         operands, sums = (instruction.a, instruction.b)[:: instruction.order], instruction.sums
         shares = _share(operands[1], TERM).sizes[LANE]
-        run = math.gcd(product.run or product.lhs.element.count_in(MAX_ACCESS_BYTES), product.k // shares)
+        run = math.gcd(product.run or _widest_run(product), product.k // shares)
         depth, waves = max(run * shares, instruction.k), self._waves(product, instruction, product.whole_rows)
         deeper = math.gcd(product.k, product.lhs.element.count_in(_PROMOTED_BYTES))
         depth = deeper if product.promoted and deeper % depth == 0 else depth
@@ -138,10 +142,11 @@ class RegisterUnit(MatrixUnit):
             read = side.transposing.name if side.transposing else None
             return Feed(ThreadLayout.of(held, layout.sizes[REGISTER]), read)
 
-        feeds = (
+        feeds: tuple[Feed, ...] = (
             feed(operands[0], lhs, ROW, product.k // depth if product.lhs.in_registers else 1),
             feed(operands[1], rhs, COLUMN, 1),
         )
+        feeds = tuple(self._route(each, factor) for each, factor in zip(feeds, product.factors))
         wave = lhs.spread(columns(sums, COLUMN), ROW)
         whole = ThreadLayout.of(wave.tiled(LANE, rhs.waves, COLUMN).tiled(LANE, lhs.waves, ROW), sums.sizes[REGISTER])
         rows, width = wave.extents
@@ -150,11 +155,18 @@ class RegisterUnit(MatrixUnit):
         scales = [feed(instruction.scales, *side, 1).layout for side in sides] if instruction.scales else []
         return Arrangement(instruction.name, description, whole, depth, feeds, tuple(filter(None, scales)))
 
+    def _route(self, feed: Feed, factor: Factor) -> Feed:
+        coding, slab = factor.coding, feed.layout
+        if coding and slab and coding.feeds(slab) and coding.suits_lanes(slab, self.target.wave):
+            return replace(feed, past_lds=True)
+        return feed
+
     def _columns(self, product: Product, sums: Layout, rhs: _Side) -> Callable[[Layout, int], Layout]:
         """What takes an axis from one instruction's columns to one wave's, renumbered for the stores of the result."""
         wave, run = _share(rhs.spread(sums, COLUMN), COLUMN), self.run_of_results
         narrow = product.rhs.element.bits <= 16 and product.rhs.k_last and not product.whole_rows
-        if run and narrow and rhs.interleaved == 1 and wave.sizes[REGISTER] % run == 0:
+        in_order = product.rhs.coding and product.rhs.coding.is_blocked  # lanes must take its rows as they are stored
+        if run and narrow and not in_order and rhs.interleaved == 1 and wave.sizes[REGISTER] % run == 0:
             return lambda layout, axis: rhs.spread(layout, axis).along(axis, _in_runs(wave, run))
         within = _in_runs(_share(sums, COLUMN), _run_of_sums(sums, rhs))
         return lambda layout, axis: rhs.spread(layout.along(axis, within), axis)
@@ -207,6 +219,12 @@ class RegisterUnit(MatrixUnit):
         pairs = (pair[:: instruction.order] for pair in itertools.product(rows(mma.lhs), rows(mma.rhs)))
         sums = [multiply(a, b, c, sa, sb) for ((a, sa), (b, sb)), c in zip(pairs, sums, strict=True)]
         fragments.write_sums(mma, sums)
+
+
+def _widest_run(product: Product) -> int:
+    """The terms that a lane gets from one access to the narrower factor."""
+    runs = (factor.coding.run for factor in product.factors if factor.coding and not product.invariant)
+    return max([product.lhs.element.count_in(MAX_ACCESS_BYTES), *runs])
 
 
 def _share(layout: Layout, axis: int) -> Layout:

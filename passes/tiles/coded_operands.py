@@ -1,0 +1,125 @@
+"""The tiles of a factor that travels as it is stored, for `form-mmas`.
+
+    acc += x @ f16(w * s)   ->   lds codes = w's bytes;  reg scales = s, for each row and group
+                                 for each slab of terms:  b = tk.load_operand {codes, coding, scales};  tk.mma
+
+The codes are in registers too, if they are stored in the order in which a wave's lanes need them.
+"""
+
+import math
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+
+from tilekernel.core import statements as st
+from tilekernel.core.elements import Element
+from tilekernel.core.index import Index, symbol
+from tilekernel.passes.ir import ops
+from tilekernel.passes.ir.dialect import Operation, before
+from tilekernel.passes.ir.maps import build_map
+from tilekernel.passes.ir.scope import Scope
+from tilekernel.passes.ir.tiles import whole
+from tilekernel.passes.layout.lds import LdsLayout
+from tilekernel.passes.tensors.axes import Axes, length
+from tilekernel.passes.tensors.gemm.contraction import Contraction
+from tilekernel.passes.tensors.gemm.quantised import ROW, TERM, Quantised
+from tilekernel.passes.tensors.gemm.stored_boxes import StoredBox
+from tilekernel.passes.threads.matrix.matrix_unit import Arrangement, Feed, Product
+
+_GROUP = "factor.group"
+_BOX_BYTES = 128  # every engine takes a ring whose slots are multiples of this
+
+
+class CodedOperand:
+    """Making one builds its tiles and fills them. `like` has the schedule, the span and the gathers for that."""
+
+    def __init__(self, scope: Scope, found: Quantised, feed: Feed, like: st.Statement, loop: Operation | None) -> None:
+        assert feed.layout is not None
+        self.scope, self.unit, self.found, self.like, self.loop = scope, scope.unit, found, like, loop
+        self.slab, self.layout, self.feed = feed.layout, found.coding.in_slabs(feed.layout), feed
+        coding, self.codes = found.coding, scope.unit.fresh("codes")
+        if feed.past_lds:
+            tile = ops.Tile(self.codes, "reg", coding.element, coding.shape, thread_layout=coding.words(self.layout))
+        else:
+            tile = ops.Tile(self.codes, "lds", coding.element, coding.shape, feed.lds_layout, alignment=feed.alignment)
+        self._build(tile, found.box.declared(self.unit))
+        self.zeros, self.scales = self._by_group("zeros", found.zero), self._by_group("scales", found.scale)
+
+    def _build(self, tile: ops.Tile, value: st.Expr) -> None:
+        """One in LDS is declared outside the loop, so that it can become a ring."""
+        with before(self.loop) if self.loop is not None and tile.space == "lds" else nullcontext():
+            tile.create()
+        (axes, target), gathers = whole(tile), st.gathers_for(self.like.gathers, value)
+        build_map(replace(self.like, axes=axes, target=target, value=value, gathers=gathers), layout=tile.thread_layout)
+
+    def _by_group(self, stem: str, value: st.Expr | None) -> str | None:
+        if value is None:
+            return None
+        coding = self.found.coding
+        rows, terms = coding.order.sizes
+        shape, layout = (rows, terms // coding.group), coding.groups(self.layout)
+        tile = ops.Tile(self.unit.fresh(stem), "reg", value.type, shape, thread_layout=layout)
+        axes = st.Axis(ROW, Index.of(rows)), st.Axis(_GROUP, Index.of(shape[1]))
+        scope, at = self.scope.within(axes), dict(zip((ROW, _GROUP), whole(tile)[1].at))
+
+        def by_group(node: st.Expr) -> st.Expr:
+            node = st.map_own_indices(
+                node, lambda index: scope.simplify(index.substitute({TERM: symbol(_GROUP) * coding.group}))
+            )
+            return (
+                self._fetched(replace(node, limits=scope.needed(_by_ones(node.limits, _GROUP))), axes)
+                if isinstance(node, st.Access)
+                else node
+            )
+
+        self._build(tile, st.substitute(st.transform(value, by_group), at))
+        return tile.name
+
+    def _fetched(self, access: st.Access, axes: Axes) -> st.Expr:
+        """A zero or a scale. It joins codes that a producer loads far ahead, or its load would queue behind them."""
+        tensor = self.unit.tensor(access.buffer)
+        if self.feed.lds_layout and (box := self._whole_lines(access, axes)):
+            tile = ops.Tile(self.unit.fresh(access.buffer), "lds", box.access.type, box.shape, LdsLayout())
+            self._build(tile, box.declared(self.unit))
+            return box.element_in(whole(tile)[1], access.type, axes)
+        box = StoredBox.of(self.scope.within(axes), access, axes) if tensor.packed else None
+        return box.element_in(box.declared(self.unit), access.type, axes) if box else access
+
+    def _whole_lines(self, access: st.Access, axes: Axes) -> StoredBox | None:
+        """A box that any engine can fetch, with further rows if it would be too small."""
+        bits = 4 if self.unit.tensor(access.buffer).packed else access.type.bits
+        times = 8 * _BOX_BYTES // math.gcd(8 * _BOX_BYTES, bits * length(axes).offset)
+        wide = replace(axes[0], extent=axes[0].extent * times), axes[1]
+        if times > 1 and not any(ROW in limit.symbols for limit in access.limits):
+            return None
+        box = StoredBox.of(self.scope.within(wide), access, wide)
+        return box if box and box.is_aligned(self.scope) else None
+
+    def load(self, stem: str, element: Element, first_term: int) -> str:
+        """Builds a register tile with a slab of the terms."""
+        name, source = self.unit.fresh(stem), ops.Operand(self.codes, first_term=first_term)
+        ops.Tile(name, "reg", element, self.slab.layout.extents, thread_layout=self.slab).create()
+        ops.LoadOperand(name, source, None, self.found.coding, self.zeros, self.scales).create()
+        return name
+
+
+def route_of(found: Contraction, side: int, coded: Quantised | str, product: Product, arrangement: Arrangement) -> str:
+    """The note on how a factor that is narrow, or stored in blocks, reaches the instruction."""
+    factor = product.factors[side]
+    if isinstance(coded, str):
+        name = found.reads(found.factors[side])[0].buffer.partition(".")[0]
+        return f"{name} passes through registers into LDS as {factor.element}, and not as it is stored: {coded}"
+    name, unpacked = coded.box.access.buffer.partition(".")[0], f", and is unpacked to {factor.element} in registers"
+    if arrangement.feeds[side].past_lds:
+        return f"{name} goes straight to registers, past LDS" + unpacked * factor.is_unpacked
+    route = f"{name} stays in LDS as it is stored" + unpacked * factor.is_unpacked
+    return route + "; it cannot skip LDS, as each wave's lanes do not need whole lines of their own" * (
+        coded.coding.is_blocked and coded.coding.is_k_last
+    )
+
+
+def _by_ones(limits: Sequence[Index], axis: str) -> list[Index]:
+    """The same limits, each moving by one at a step along the axis, so that a run of it can be loaded at once."""
+    steps = [abs((limit.coefficient(axis) or Index.of(0)).constant or 1) for limit in limits]
+    first = [limit.substitute({axis: 0}) for limit in limits]
+    return [start // step + (limit - start) // step for limit, start, step in zip(limits, first, steps)]

@@ -43,6 +43,8 @@ def consume_stages(unit: Unit, pipeline: Operation) -> tuple[Operation, list[Ten
     loop, loads = as_loop(pipeline), [load]
     if products and products == work and not any(ops.Mma.of(op).overwrites for op in products):
         _overlap_iterations(unit, loop, products, barriers)
+    elif _unpacks_slabs(unit, work, products):
+        _overlap_slabs(unit, loop, products, barriers)
     elif _is_chain(unit, work, products, TensorLoad.of(load)):
         loads.append(_overlap_chain(unit, loop, work, products, load))
     else:
@@ -86,6 +88,32 @@ def _overlap_iterations(unit: Unit, loop: Operation, products: list[Operation], 
     with inside(loop), loop.location:
         AwaitMma(len(products)).create()
         ReleaseStage(barriers, 1, (symbol(ops.For.of(loop).name) - 1,)).create()
+    _finish_after(unit, loop, tuple(dict.fromkeys(ops.Mma.of(op).acc for op in products)), barriers)
+
+
+def _unpacks_slabs(unit: Unit, work: list[Operation], products: list[Operation]) -> bool:
+    """Whether the products' left operands are unpacked one by one, and all else only loads their scales."""
+    loads = [op for op in work if ops.LoadOperand.matches(op) and ops.LoadOperand.of(op).coding]
+    unpacked, mmas = [ops.LoadOperand.of(op).result for op in loads], list(map(ops.Mma.of, products))
+    others = [op for op in work if op not in loads and op not in products]
+    return (
+        len(products) > 1
+        and unpacked == [mma.lhs.tile for mma in mmas]
+        and not any(mma.overwrites for mma in mmas)
+        and all(ops.Map.matches(op) or ops.ConvertLayout.matches(op) for op in others)
+        and all(unit.space(name) == "reg" or how == "read" for op in others for name, how in uses_within(op))
+        and _names(others).isdisjoint(_names(products))
+    )
+
+
+def _overlap_slabs(unit: Unit, loop: Operation, products: list[Operation], barriers: str) -> None:
+    """One product stays in flight while the next one's operand is unpacked, into the registers of the one before."""
+    for operation in products:
+        ops.Mma.update(operation, asynchronous=True)
+        with after(operation):
+            AwaitMma(1).create()
+            if operation == products[0]:
+                ReleaseStage(barriers, 1, (symbol(ops.For.of(loop).name) - 1,)).create()
     _finish_after(unit, loop, tuple(dict.fromkeys(ops.Mma.of(op).acc for op in products)), barriers)
 
 

@@ -23,6 +23,14 @@ def _fitted(m: int, least: int, most: int, swapped: bool) -> Tiling:
     return replace(_hopper(m, most, swapped=swapped), narrowest=_hopper(m, least))
 
 
+def _unpacking(m: int, n: int, k: int) -> Tiling:
+    """With `m` rows of 4-bit weights. A warpgroup unpacks 64 of them while the instructions of its last slab run."""
+    staging = min(2 * m * n, 16 << 10)
+    stages = min(((226 << 10) - staging) // (m * k // 2 + n * k * 2), 8)
+    arithmetic, unpacking = m * n // 32 + (256 - n) // 8, 5 * m // 4 + n // 2
+    return Tiling(m, n, 2 * k, min(2 * m, 256), stages, cycles=max(arithmetic, unpacking))
+
+
 def _wide(element: Element, *tilings: Tiling) -> Machine:
     """For a type that `wgmma` does not take. An SM does 128 real multiply-adds in a cycle, in f32 and in f64."""
     thin = (Tiling(16, 128, 128, 128, 4, 2), Tiling(128, 16, 128, 128, 4, 2))
@@ -76,6 +84,12 @@ HOPPER = Target(
         launch_cycles=3400,
         split_margin=3,
         block_granule=128,
+        quantised=(
+            *(_unpacking(128, n, 256) for n in (8, 16, 32, 64)),
+            *(_unpacking(64, n, 256) for n in (16, 64)),
+            *(_unpacking(m, n, k) for m, n, k in ((128, 128, 128), (256, 128, 128), (128, 256, 64))),
+        ),
+        weights_left=True,
         by_operand=_WIDE,
     ),
     # A copy pays from about three tiles' use of it, once the product takes much longer than the launch that it adds.
@@ -87,6 +101,7 @@ HOPPER = Target(
     clusters=Clustering(sizes=(2,), largest=8, most_receivers=8),  # larger ones leave some SMs unused
     fp8_types=OCP_FP8,
     rounds_to_bf16=True,
+    multiplies_bf16=True,
     extremes_keep_nan=True,
     argument_bytes=32764,
     lane_bytes=(16, 8, 4),

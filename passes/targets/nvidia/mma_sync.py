@@ -8,6 +8,7 @@ from tilekernel.core.elements import Element
 from tilekernel.passes.ir.dialect import Value
 from tilekernel.passes.targets.instructions import MatrixInstruction
 from tilekernel.passes.targets.nvidia import ptx, swizzles
+from tilekernel.passes.targets.nvidia.wgmma import from_codes
 from tilekernel.passes.threads.code import emit
 from tilekernel.passes.threads.matrix.matrix_unit import Arrangement, Product
 from tilekernel.passes.threads.matrix.register_unit import RegisterUnit
@@ -18,10 +19,13 @@ _STRIP_BYTES = {True: 64, False: 128}  # by whether the summed axis is last. Wit
 
 class MmaSync(RegisterUnit):
     name = "mma.sync"
+    unpacks_both = True
 
     def arrange(self, product: Product) -> Arrangement:
-        """Large tiles of f64 get layouts that TMA can fill. Its producer then spares the loop its barriers."""
+        """Codes and large tiles of f64 get layouts that TMA can fill. Its producer spares the loop its barriers."""
         plain, (lhs, rhs) = super().arrange(product), product.factors
+        if lhs.coding and rhs.coding:
+            return replace(plain, feeds=tuple(map(from_codes, plain.feeds, (lhs.coding, rhs.coding))))
         strips = [_STRIP_BYTES[factor.k_last] for factor in product.factors]
         whole = all(f.element.nbytes(f.shape(product.k)[1]) % strip == 0 for f, strip in zip(product.factors, strips))
         if lhs.element is not Element.F64 or lhs.rows * rhs.rows < _LARGE_SUMS or lhs.in_registers or not whole:

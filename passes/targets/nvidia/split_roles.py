@@ -123,6 +123,12 @@ def _split(unit: Unit, grid: Operation, producers: Producers, registers: tuple[i
 
 def _fence_releases(unit: Unit, loop: Operation, load: TensorLoad) -> None:
     readers = find(loop, ops.Read.OP_NAME, ops.LoadOperand.OP_NAME, ops.Mma.OP_NAME)
+    # A stage is released once its `wgmma`s have ended, and so have the reads that their operands were unpacked from.
+    operands = {ops.Mma.of(each).lhs.tile for each in readers if on_wgmma(unit, each)}
+    loads = [each for each in ops.LoadOperand.within(loop) if ops.LoadOperand.of(each).result in operands]
+    sources = {name for each in loads for name, _ in uses_within(each)}
+    fills = [each for each in ops.Map.within(loop) if uses_within(each)[-1][0] in sources]
+    readers = [each for each in readers if each not in loads and each.parent not in fills]
     by_threads = {name for each in readers if not on_wgmma(unit, each) for name, _ in uses_within(each)}
     if any(copy.tile in by_threads for copy in load.copies):
         for operation in ReleaseStage.within(loop.parent):

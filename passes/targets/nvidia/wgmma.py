@@ -4,6 +4,7 @@ The right operand is in LDS, and the left one there or in registers.
 """
 
 import itertools
+import math
 from dataclasses import dataclass, replace
 
 from tilekernel.core.elements import Element
@@ -12,6 +13,7 @@ from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Value
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.layout.blocks import WAVE
+from tilekernel.passes.layout.codings import Coding
 from tilekernel.passes.layout.radix import digits
 from tilekernel.passes.layout.registers import LANE, REGISTER, ThreadLayout
 from tilekernel.passes.targets.instructions import COARSE_TERMS, COLUMN, ROW, TERM, MatrixInstruction
@@ -28,6 +30,7 @@ WARP_ROWS = 16
 
 _PAIR = 2  # of neighbouring sums, which make a fragment
 _WORDS = 4  # of a left operand in registers, for one instruction
+_SLAB_WORDS = 16  # of a left operand that is unpacked, for one group of instructions
 _PART_REGISTERS = 32  # up to which all of a thread's sums are promoted together
 
 _SWIZZLE_CODES = {128: 1, 64: 2, 32: 3}
@@ -73,6 +76,8 @@ class Wgmma(MatrixUnit):
     name = "wgmma"
 
     def fit(self, wanted: Product) -> Product | None:
+        if all(factor.is_unpacked for factor in wanted.without_fp8().factors) and not wanted.native:
+            return None  # its right operand cannot come from registers
         choices = [wanted.without_fp8(), replace(wanted.without_fp8(), promoted=False)]
         if wanted.native and wanted.lhs.element.is_fp8:
             choices.insert(0, replace(wanted, promoted=True))
@@ -117,9 +122,17 @@ class Wgmma(MatrixUnit):
             assert row.a is not None
             held = row.a.tiled(REGISTER, groups.bands, ROW).tiled(LANE, groups.down, ROW)
             lhs = Feed(ThreadLayout.of(held.tiled(REGISTER, product.k // row.k, TERM), row.a.sizes[REGISTER]))
+        depth = product.k
+        if product.lhs.coding and row.a:
+            depth = _slab_depth(product, groups, row)
+            held = (
+                row.a.tiled(REGISTER, groups.bands, ROW).tiled(LANE, groups.across, None).tiled(LANE, groups.down, ROW)
+            )
+            slab = ThreadLayout.of(held.tiled(REGISTER, depth // row.k, TERM), row.a.sizes[REGISTER])
+            lhs = from_codes(Feed(slab), product.lhs.coding)
         sums = row.c.tiled(REGISTER, groups.bands, ROW).tiled(LANE, groups.across, COLUMN).tiled(LANE, groups.down, ROW)
         description = f"wgmma {row.name.partition('aligned.')[2]}, on {groups.down} x {groups.across} warpgroups"
-        return Arrangement(row.name, description, ThreadLayout.of(sums, _PAIR), product.k, (lhs, rhs))
+        return Arrangement(row.name, description, ThreadLayout.of(sums, _PAIR), depth, (lhs, rhs))
 
     def warpgroups(self, mma: ops.Mma) -> Warpgroups:
         layout, row = self.unit.tile(mma.acc).layout, self.instruction_of(mma)
@@ -154,7 +167,8 @@ class _Issuer:
         self.lhs = _Matrix(scope, mma.lhs, first_row) if scope.unit.space(mma.lhs.tile) == "lds" else None
         self.rhs = _Matrix(scope, mma.rhs, first_column)
         self.words = [] if self.lhs else _registers(fragments, mma.lhs.tile)
-        self.terms = range(0, self.rhs.tile.shape[-1 if mma.rhs.k_last else -2], row.k)
+        depth = self.rhs.tile.shape[-1 if mma.rhs.k_last else -2]
+        self.terms = range(0, min(depth, len(self.words) // (_WORDS * groups.bands) * row.k or depth), row.k)
 
     def issue(self, sums: list[Value], bands: range, terms: range, overwrites: bool) -> list[Value]:
         """One group, for some bands, whose `sums` these are. They may not be read before a wait."""
@@ -166,7 +180,7 @@ class _Issuer:
             first = (k // self.row.k * self.groups.bands + band) * _WORDS
             a = [self.lhs.descriptor(band * ROWS, k)] if self.lhs else self.words[first : first + _WORDS]
             text = _text(self.row, self.mma, bool(self.lhs), adds=k > terms[0] or not overwrites)
-            sums[part] = ptx.update(text, sums[part], *a, self.rhs.descriptor(0, k))
+            sums[part] = ptx.update(text, sums[part], *a, self.rhs.descriptor(0, self.mma.rhs.first_term + k))
         emit.intrinsic("nvvm.wgmma.commit_group.sync.aligned", None)
         return sums
 
@@ -183,6 +197,20 @@ class _Issuer:
             # Naming the totals keeps the additions ahead of the next band, which needs the registers.
             totals[own.start : own.stop] = ptx.update("", [promoter.add(n, totals[n], p) for n, p in zip(own, parts)])
         return totals
+
+
+def _slab_depth(product: Product, groups: Warpgroups, row: MatrixInstruction) -> int:
+    """The terms that are unpacked together. With two slabs or more, one is unpacked while another is multiplied."""
+    if product.promoted:
+        return product.k
+    steps = product.k // row.k
+    return row.k * math.gcd(steps // 2 if steps % 2 == 0 else 1, max(_SLAB_WORDS // _WORDS // groups.bands, 1))
+
+
+def from_codes(feed: Feed, coding: Coding) -> Feed:
+    """With a layout for the box that TMA can fill."""
+    layout = swizzles.preferred_layout(coding.shape, coding.element)
+    return replace(feed, lds_layout=layout, alignment=swizzles.alignment(layout), past_lds=False)
 
 
 def _from_lds(factor: Factor, k: int, rows: int) -> Feed:

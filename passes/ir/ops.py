@@ -77,6 +77,11 @@ class Tensor(Op, within=Within.KERNEL | Within.GRID):
         shape, strides = (*self.shape[:-1], self.shape[-1] // 2), (*(s // 2 for s in self.strides[:-1]), Index.of(1))
         return Tensor(self.name, Element.U8, shape, strides, self.misalignment // 2, self.volatile)
 
+    def region(self) -> records.Region:
+        """All of its memory."""
+        array = self.as_bytes()
+        return records.Region(array.name, Index.of(0), array.shape, array.strides)
+
     def offset(self, at: tuple[Index, ...]) -> Index:
         return total(position * stride for position, stride in zip(at, self.strides))
 

@@ -11,7 +11,6 @@ from collections import Counter
 from dataclasses import replace
 
 from tilekernel.core import statements as st
-from tilekernel.core.index import Index
 from tilekernel.core.records import Region, Snapshot
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dependences import is_only_write, is_read_across_parts, writes_each_place_once
@@ -80,7 +79,7 @@ def _protect(
                 once and unit.tensor(read.buffer).packed == unit.tensor(target.buffer).packed,
             )
         name, tensor = unit.fresh(read.buffer), unit.tensor(read.buffer)
-        regions = source or _whole(tensor), destination or _whole(unit.tensor(target.buffer))
+        regions = source or tensor.region(), destination or unit.tensor(target.buffer).region()
         with before(step):
             ops.HostStep(Snapshot(name, *regions, in_step, may_copy)).create()
             if may_copy:
@@ -91,11 +90,6 @@ def _protect(
         return replace(node, buffer=renamed[node]) if isinstance(node, st.Access) and node in renamed else node
 
     return replace_map(operation, statement.transform(rename)) if renamed else operation
-
-
-def _whole(tensor: ops.Tensor) -> Region:
-    array = tensor.as_bytes()
-    return Region(array.name, Index.of(0), array.shape, array.strides)
 
 
 def _region(unit: Unit, access: st.Access, axes: tuple[st.Axis, ...]) -> Region | None:

@@ -27,9 +27,10 @@ from tilekernel.passes.layout.radix import digits, row_major
 from tilekernel.passes.tensors.axes import is_dense
 from tilekernel.passes.tensors.gemm.contraction import Contraction
 from tilekernel.passes.tensors.gemm.costs import Plan
+from tilekernel.passes.tensors.gemm.main_loop import build_sums
 from tilekernel.passes.tensors.gemm.partial_sums import REDUCTIONS, SharedTile, Sharing
 from tilekernel.passes.tensors.gemm.plans import choose_plan
-from tilekernel.passes.tensors.gemm.problem import Corner, Problem, Sums
+from tilekernel.passes.tensors.gemm.problem import Corner, Problem
 from tilekernel.passes.tensors.gemm.scaled_products import all_narrowed
 from tilekernel.passes.tensors.gemm.windows import pin_filter_sizes
 
@@ -75,21 +76,13 @@ class _Tiler:
         else:
             with ops.Grid(self.axes, self.schedule, independent=True).build():
                 corner = self._corner([symbol(axis.name) for axis in self.axes])
-                self.problem.finish(self._sum(corner, self.problem.iterations(plan.k), Index.of(0)), corner)
+                self.problem.finish(build_sums(self.unit, plan, corner, self.problem.iterations(plan.k)), corner)
 
     def _corner(self, tile: Sequence[Index]) -> Corner:
         return self.problem.corner(tile, self.tiling.m, self.tiling.n)
 
     def _define(self, stem: str, value: Index, bound: Index) -> Index:
         return define(self.unit.fresh(stem), value, bound)
-
-    def _sum(self, corner: Corner, count: Index, first: Index) -> Sums:
-        """Builds the main loop, over `count` of the tile's iterations from `first` on."""
-        sums = self.problem.zeros(self.unit, "acc", (self.tiling.m, self.tiling.n))
-        turn, corner = self.unit.fresh("k"), self.problem.named(corner, self.tiling.m, self.tiling.n)
-        with ops.For(turn, count, {"stages": self.tiling.stages}).build():
-            self.problem.multiply(sums, corner, self.plan.k, first + symbol(turn))
-        return sums
 
     def _split_k(self, parts: Index) -> None:
         counts, iterations = [axis.extent for axis in self.axes], self.problem.iterations(self.plan.k)
@@ -110,7 +103,7 @@ class _Tiler:
             tile, number = shared([symbol(axis.name) for axis in self.axes]), symbol(part.name)
             first = self._define("first", number * iterations // parts, iterations + 1)
             count = self._define("count", (number + 1) * iterations // parts - first, iterations + 1)
-            sums = self._sum(tile.corner, count, first)
+            sums = build_sums(self.unit, self.plan, tile.corner, count, first)
             reduction.end_tile(sums, tile, tile.first + number, Index.of(1))
         reduction.conclude()
 
@@ -142,6 +135,6 @@ class _Tiler:
                 tile, base = locate(current), current * iterations
                 first = self._define("first", maximum(begin - base, 0), iterations)
                 count = self._define("count", minimum(last + 1 - base, iterations) - first, iterations + 1)
-                sums = self._sum(tile.corner, count, first)
+                sums = build_sums(self.unit, self.plan, tile.corner, count, first)
                 reduction.end_tile(sums, tile, share + current, at_least(shares - 1, number))
         reduction.conclude()

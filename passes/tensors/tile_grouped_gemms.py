@@ -14,9 +14,10 @@ from dataclasses import replace
 
 from tilekernel.core import statements as st
 from tilekernel.core.index import Index, ceildiv, maximum, symbol
+from tilekernel.core.records import Snapshot
 from tilekernel.core.schedule import ScheduleValue
 from tilekernel.passes.ir import ops
-from tilekernel.passes.ir.dialect import Operation, children, replacing, uses_within
+from tilekernel.passes.ir.dialect import Operation, before, children, inline, replacing, substitute, uses_within
 from tilekernel.passes.ir.fusions import Fusion, build_fusion
 from tilekernel.passes.ir.maps import read_map
 from tilekernel.passes.ir.names import define, names_used
@@ -27,6 +28,7 @@ from tilekernel.passes.tensors.axes import is_dense, length
 from tilekernel.passes.tensors.gemm.contraction import Contraction
 from tilekernel.passes.tensors.gemm.costs import Plan
 from tilekernel.passes.tensors.gemm.groups import Typical, Window
+from tilekernel.passes.tensors.gemm.main_loop import build_sums
 from tilekernel.passes.tensors.gemm.plans import choose_plan
 from tilekernel.passes.tensors.gemm.problem import Problem
 from tilekernel.passes.tensors.gemm.scaled_products import all_narrowed
@@ -43,22 +45,36 @@ def run(unit: Unit) -> None:
             if all(axis.extent.constant is not None for axis in statement.axes):
                 continue  # it is a tile already
             fusion = fusion_of_products(unit, statement)
-            if fusion and _has_matrices(fusion) and _may_share_out(unit, lets, statement):
+            if fusion and _has_matrices(fusion) and not _reads_own_results(lets, statement):
+                _snapshot_for_lets(unit, grid, lets, statement.target.buffer)
                 with replacing(last):
                     _Tiler(unit, grid, statement, fusion).run()
 
 
 def _has_matrices(fusion: Fusion) -> bool:
     found = Contraction.all_of(fusion)[0]
-    return bool(found.rows and found.columns) and all(axis.extent != 0 for axis in fusion.axes)
+    return bool(found.rows or found.columns) and all(axis.extent != 0 for axis in fusion.axes)
 
 
-def _may_share_out(unit: Unit, lets: list[Operation], statement: st.Statement) -> bool:
-    """Whether no tile could read what another writes."""
+def _reads_own_results(lets: list[Operation], statement: st.Statement) -> bool:
+    """Whether one tile could read what another writes. `snapshot-overlaps` has dealt with tensors of other names."""
     target, summed = statement.target, set(st.walk(*statement.reductions()))
     reads = {read.buffer for read in statement.reads() if read != target or read in summed}
-    reads |= {name for let in lets for name, _ in uses_within(let)}
-    return target.buffer not in reads and (reads <= unit.scratch_names() or not unit.may_alias())
+    return target.buffer in reads.union(name for let in lets for name, _ in uses_within(let))
+
+
+def _snapshot_for_lets(unit: Unit, grid: Operation, lets: list[Operation], target: str) -> None:
+    """Each of a point's workgroups will read them, and some only after others have written."""
+    reads, scratch = [read for let in lets for read in ops.Read.within(let)], unit.scratch_names()
+    for tensor in map(unit.tensor, dict.fromkeys(ops.Read.of(read).buffer for read in reads)):
+        if scratch.isdisjoint((tensor.name, target)) and unit.may_alias():
+            name = unit.fresh(tensor.name)
+            with before(grid):
+                ops.HostStep(Snapshot(name, tensor.region(), unit.tensor(target).region(), in_step=False)).create()
+                replace(tensor, name=name, volatile=True).create()
+            for read in reads:
+                if ops.Read.of(read).buffer == tensor.name:
+                    ops.Read.update(read, buffer=name)
 
 
 class _Tiler:
@@ -68,16 +84,17 @@ class _Tiler:
         schedule |= {key: value for key, value in self.head.schedule.items() if key == "block"}
         self.statement, self.fusion = statement, fusion.map_statements(lambda each: replace(each, schedule=schedule))
         self.means: dict[str, Index] = {}  # by uneven axis
+        self.clipped: dict[tuple[st.Axis, ...], tuple[Index, Index]] = {}  # where one starts, and on how long an axis
 
     def run(self) -> None:
         for axis in self.fusion.axes + self.fusion.reduction.axes:
             if not self.unit.on_host(axis.extent):
                 self._clip(axis)
         declaring = build_fusion(self.fusion)  # the planner looks up the products' results
-        problem, plan = self._plan()
+        plan = self._plan()
         tiling = plan.tiling
         self.unit.note(f"the grouped product has tile = [{tiling.m}, {tiling.n}, {plan.k}] and block = {tiling.block}")
-        self._build(problem, plan)
+        self._build(plan)
         declaring.erase()
 
     def _clip(self, axis: st.Axis) -> None:
@@ -89,33 +106,51 @@ class _Tiler:
         first = scope.simplify(window.first)
         if not unit.on_host(first):
             first = define(unit.fresh("first"), first, window.whole + 1)
-        count = define(unit.fresh("count"), scope.simplify(maximum(window.stop - first, 0)), window.whole + 1)
+        count = define(unit.fresh("count"), scope.simplify(window.stop) - first, window.whole + 1)
 
         def shortened(axes: tuple[st.Axis, ...]) -> tuple[st.Axis, ...]:
             return tuple(replace(each, extent=count) if each.name == axis.name else each for each in axes)
 
+        def within_count(node: st.Expr) -> st.Expr:
+            if not isinstance(node, st.Access):
+                return node
+            implied = window.whole - 1 - first - symbol(axis.name)
+            return replace(node, limits=tuple(each for each in node.limits if each != implied))
+
         def moved(statement: st.Statement) -> st.Statement:
             statement = statement.substitute({axis.name: symbol(axis.name) + first - window.start})
+            statement = statement.transform(within_count).with_writes(within_count)
             if isinstance(statement.value, st.Dot):
                 statement = replace(statement, value=replace(statement.value, axes=shortened(statement.value.axes)))
             return replace(statement, axes=shortened(statement.axes))
 
+        self.clipped[shortened((axis,))] = first, window.whole
         self.fusion = self.fusion.map_statements(moved)
         # Groups that start at different places divide the tensor between them.
         used = window.start.symbols.union(*map(names_used, ops.Let.within(self.grid)))
         sharers = length(each for each in self.head.axes if each.name in used and not unit.on_host(window.start))
         self.means[axis.name] = ceildiv(window.whole, maximum(sharers, 1))
 
-    def _plan(self) -> tuple[Problem, Plan]:
+    def _plan(self) -> Plan:
         unit = self.unit
         problem = Problem.of(unit, all_narrowed(unit, Contraction.all_of(self.fusion)))
         if problem.may_swap and any(is_dense(unit, self.statement.target, axis) for axis in problem.found.rows):
             problem = problem.swapped()
-        plan = choose_plan(unit, Typical.for_groups(problem, length(self.head.axes), self.means))
-        return problem.swapped() if plan.tiling.swapped else problem, plan
+        plan = choose_plan(unit, Typical.for_groups(unit.target, problem, length(self.head.axes), self.means))
+        return replace(plan, problem=problem.swapped() if plan.tiling.swapped else problem)
 
-    def _build(self, problem: Problem, plan: Plan) -> None:
-        unit, tiling = self.unit, plan.tiling
+    def _name_corner(self, axes: tuple[st.Axis, ...], offset: Index) -> dict[str, Index]:
+        """Gives a group's start and length in terms of one tile's. Else threads would hold sums for the group too."""
+        if axes not in self.clipped:
+            return {}
+        (first, whole), count = self.clipped[axes], axes[0].extent
+        names = {str(count): define(self.unit.fresh("left"), count - offset, whole + 1) + offset}
+        if not self.unit.on_host(first):
+            names[str(first)] = define(self.unit.fresh("corner"), first + offset, whole + 1) - offset
+        return names
+
+    def _build(self, plan: Plan) -> None:
+        unit, problem, tiling = self.unit, plan.problem, plan.tiling
         tiles = [st.Axis(unit.fresh("tile"), count) for count in problem.tile_counts(tiling.m, tiling.n)]
         known = tuple(axis for axis in tiles if unit.on_host(axis.extent))
         uneven = [axis for axis in tiles if axis not in known]
@@ -124,10 +159,12 @@ class _Tiler:
             for axis, position in zip(uneven, digits(symbol(loop.name), [axis.extent for axis in uneven])):
                 define(axis.name, position, axis.extent)
             corner = problem.corner([symbol(axis.name) for axis in tiles], tiling.m, tiling.n)
-            sums, turn = problem.zeros(unit, "acc", (tiling.m, tiling.n)), unit.fresh("k")
-            with ops.For(turn, problem.iterations(plan.k), {"stages": tiling.stages}).build():
-                problem.multiply(sums, corner, plan.k, symbol(turn))
-            problem.finish(sums, corner)
+            found = problem.found
+            names = self._name_corner(found.rows, corner.row) | self._name_corner(found.columns, corner.column)
+            with ops.If(Index.of(1)).build() as work:  # only to hold what is renamed
+                problem.finish(build_sums(unit, plan, corner, problem.iterations(plan.k)), corner)
+            substitute(work, names)
+            inline(work)
         schedule: dict[str, ScheduleValue] = {"order": "grouped", **self.head.schedule, "block": tiling.block}
         if uneven and "groups" not in schedule and "occupancy" not in schedule:
             schedule["occupancy"] = tiling.occupancy

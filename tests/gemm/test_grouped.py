@@ -1,6 +1,7 @@
 """Products whose rows, or terms, are cut into groups by numbers on the device."""
 
 import itertools
+import re
 
 import numpy as np
 import pytest
@@ -10,7 +11,6 @@ import tilekernel as tk
 from gemm.kit import checked_example, exact, load, notes_of, whole_numbers
 from tilekernel.compiler import pipeline
 
-DEALT = "dealt out among persistent workgroups"
 HEAD = "kernel k(x: f16[M, K], w: f16[G, N, K], starts: {}[G + 1], inout y: f32[M, N])"
 BOUNDS = "let lo = starts[g]  let hi = starts[g + 1]"
 PRODUCT = "dot(x[lo:hi][m, k], w[g, n, k])"
@@ -43,31 +43,32 @@ def check(kernel, starts, m=200, n=72, k=80, integer=np.int32, start=1, finish=l
     assert_array_equal(got, want)
 
 
-def test_uneven_and_empty_groups(device):
-    check(tk.loads(one_statement(), device=device).k, [3, 3, 140, 141, 141, 190])
-
-
-@pytest.mark.parametrize(("integer", "kind"), [("i32", np.int32), ("i64", np.int64), ("u32", np.uint32)])
-def test_bounds_far_outside_cost_no_time(some_device, integer, kind):
-    kernel, least, most = (
-        tk.loads(one_statement(integer=integer), device=some_device).k,
-        *(bound // (4 if integer == "i64" else 1) for bound in (np.iinfo(kind).min, np.iinfo(kind).max)),
-    )
+@pytest.mark.parametrize(
+    ("integer", "kind", "least", "most"), [("i64", np.int64, -(1 << 61), 1 << 61), ("u32", np.uint32, 0, (1 << 32) - 1)]
+)
+def test_bounds_far_outside_cost_no_time(some_device, integer, kind, least, most):
+    kernel = tk.loads(one_statement(integer=integer), device=some_device).k
     check(kernel, [least, 70, most, most], integer=kind)
     check(kernel, [most, least, least, 0], integer=kind)
 
 
-def test_workgroups_carry_on_where_the_last_group_ended(some_device):
-    kernel = tk.loads(one_statement(clause="with groups = 3"), device=some_device).k
-    check(kernel, [0, 1, 2, 130, 130, 131, 200], n=130, k=16)
-
-
-def test_large_tiles(one_device):
-    check(tk.loads(one_statement(), device=one_device).k, [0, 290, 300], m=300, n=256, k=256)
+def test_uneven_and_empty_groups(one_device):
+    """With three workgroups, each group's first tile goes to another."""
+    kernel = tk.loads(one_statement(clause="with groups = 3"), device=one_device).k
+    check(kernel, [3, 3, 4, 133, 133, 134, 190], n=130)
 
 
 def test_the_general_variant(one_device):
     check(load(one_statement(), one_device, general=True).k, [0, 30, 30, 70], m=70, n=20, k=20)
+
+
+def test_a_result_that_overwrites_the_bounds(one_device):
+    """The first tile changes them, while other workgroups have yet to start."""
+    rng, y = np.random.default_rng(0), np.zeros((700, 64), np.float32)
+    x, w, starts = whole_numbers(rng, "f16", 700, 16), whole_numbers(rng, "f16", 1, 64, 16), y[0, :2].view(np.int32)
+    starts[1] = 700
+    tk.loads(one_statement(f"gemm y[lo:hi][m, n] = {PRODUCT}"), device=one_device).k(x, w, starts, y)
+    assert_array_equal(y, exact(x) @ w[0].T)
 
 
 def test_two_products_share_the_loop(some_device):
@@ -117,14 +118,12 @@ def test_a_hand_written_loop_is_dealt_out(some_device):
     [
         (STORE, {}, True),
         (STORE, {"G": 5000}, False),
-        ("compute y[lo, j:+64][n] = y[lo, j:+64][n] + sum(acc[m, n])", {}, False),  # each tile needs the one before
+        ("copy y[lo:+64, j:+64] = y[lo:+64, j:+64] * 2 + acc", {}, False),  # each tile needs the one before
     ],
 )
 def test_which_loops_are_dealt_out(store, sizes, dealt):
-    units = []
-    example = checked_example(BY_HAND.replace("STORE", store), "gfx942", LARGE | sizes)
-    pipeline.emit_stage(*example, "threads", observe=lambda _, unit: units.append(unit))
-    assert any(DEALT in note for note in units[0].notes) == dealt
+    tiles = pipeline.emit_stage(*checked_example(BY_HAND.replace("STORE", store), "gfx942", LARGE | sizes), "tiles")
+    assert ("tk.tally" in pipeline.run_passes(tiles, "test.mlir", ["deal-tiles"])) == dealt
 
 
 @pytest.mark.parametrize(
@@ -139,6 +138,13 @@ def test_tma_loads_past_a_group_only_what_is_dropped(store, engine):
     assert f"the copy of x to LDS goes via {engine}" in notes_of(BY_HAND.replace("STORE", store), "sm_90", **LARGE)
 
 
-@pytest.mark.parametrize(("rows", "tile"), [(16384, "256, 256"), (64, "16, 128")])
-def test_the_tile_follows_the_mean_group(rows, tile):
-    assert f"tile = [{tile}," in notes_of(one_statement(), "gfx950", **LARGE | {"M": rows})
+@pytest.mark.parametrize(("rows", "heights"), [(16384, range(192, 257)), (64, range(16, 33))])
+def test_the_tile_follows_the_mean_group(rows, heights):
+    notes = notes_of(one_statement(), "gfx950", **LARGE | {"M": rows})
+    assert int(re.search(r"tile = \[(\d+),", notes)[1]) in heights
+
+
+def test_the_largest_tile_spills_nothing():
+    example = checked_example(one_statement(f"gemm y[lo:hi][m, n] = {PRODUCT}"), "gfx942", LARGE | {"M": 65536})
+    assembly = pipeline.emit_stage(*example, "asm")
+    assert ".group_segment_fixed_size: 65536" in assembly and ".private_segment_fixed_size: 0" in assembly

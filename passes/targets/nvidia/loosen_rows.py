@@ -100,7 +100,7 @@ class _Rows:
     def _are_dropped_by_map(self, statement: st.Statement, side: _Side) -> bool:
         target, rows = statement.target, {each.at[side[1]] for each in statement.reads() if each.buffer == side[0]}
         row = rows.pop().atom
-        if rows or row not in (axis.name for axis in statement.axes) or statement.into or statement.reductions():
+        if rows or row is None or all(axis.name != row for axis in statement.axes) or statement.into:
             return False
         if self.unit.space(target.buffer) == "global":
             wanted = self.limit.substitute({_ROW: symbol(row)})

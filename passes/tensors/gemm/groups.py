@@ -7,10 +7,12 @@ from tilekernel.core import statements as st
 from tilekernel.core.index import Index, IndexLike, ceildiv, maximum, minimum, symbol
 from tilekernel.passes.ir.limits import with_explicit_limits
 from tilekernel.passes.ir.scope import Scope
+from tilekernel.passes.targets.target import Target
 from tilekernel.passes.tensors.axes import Axes, length
 from tilekernel.passes.tensors.gemm.problem import Problem
 
 _GROUPS = "groups.id"
+_MOST_WAVES, _FEW_REGISTERS = 8, 256
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,11 @@ class Window:
 
     @property
     def stop(self) -> Index:
-        return minimum(self.start + self.axis.extent, self.whole)
+        """Never before `first`. Written so that bounds of 32 bits need no wider arithmetic."""
+        extent, clamped = self.axis.extent, self.axis.extent.atom
+        if clamped and clamped.op == "max" and clamped.args[1] == 0:
+            extent = clamped.args[0]
+        return maximum(minimum(self.start + extent, self.whole), self.first)
 
 
 def _deciding_limits(statement: st.Statement, axis: st.Axis) -> list[Index]:
@@ -54,8 +60,8 @@ def _deciding_limits(statement: st.Statement, axis: st.Axis) -> list[Index]:
     if axis not in statement.axes:
         accesses = [factor for dot in explicit.reductions() for factor in st.children(dot)]
     each = [access.limits if isinstance(access, st.Access) else () for access in accesses]
-    others = {other.name for other in (*statement.axes, *(a for dot in dots for a in dot.axes), *explicit.gathers)}
-    others.remove(axis.name)
+    axes = (*statement.axes, *(each for dot in dots for each in dot.axes))
+    others = {each.name for each in axes if each != axis} | {gather.name for gather in explicit.gathers}
     return [limit for limit in each[0] if all(limit in own for own in each) and others.isdisjoint(limit.symbols)]
 
 
@@ -64,9 +70,10 @@ class Typical(Problem):
     """What the planner sees of all the groups: a batch, in which each of the `uneven` axes has its mean length."""
 
     uneven: frozenset[str] = frozenset()
+    is_crowded: bool = False  # scales take the registers that the largest tile would leave for the walk over groups
 
     @staticmethod
-    def for_groups(problem: Problem, groups: Index, means: dict[str, Index]) -> "Typical":
+    def for_groups(target: Target, problem: Problem, groups: Index, means: dict[str, Index]) -> "Typical":
         def typical(axes: Sequence[st.Axis]) -> Axes:
             return tuple(replace(axis, extent=means.get(axis.name, axis.extent)) for axis in axes)
 
@@ -83,7 +90,13 @@ class Typical(Problem):
             for each in problem.products
         )
         same = Typical(**{field.name: getattr(problem, field.name) for field in fields(problem)})
-        return replace(same, products=products, outer_depth=typical(problem.outer_depth), uneven=frozenset(means))
+        same = replace(same, products=products, outer_depth=typical(problem.outer_depth), uneven=frozenset(means))
+        is_short = target.register_limit(_MOST_WAVES * target.wave) <= _FEW_REGISTERS
+        return replace(same, is_crowded=is_short and bool(means and problem.found.scalings))
+
+    def sum_bytes(self, points: int) -> int:
+        """With the room that the walk needs."""
+        return super().sum_bytes(points + points // 16 * self.is_crowded)
 
     def tile_counts(self, m: int, n: IndexLike) -> list[Index]:
         """A group ends anywhere in a tile, so on average it leaves half of one empty."""

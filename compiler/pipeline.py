@@ -41,15 +41,16 @@ Observer = Callable[[str, Unit], None]
 STAGES: dict[str, tuple[str, ...]] = {
     "tensors": (
         *("check-engines", "specialize", "isolate-fetches", "buffer-writes", "snapshot-overlaps"),
-        *("hoist-values", "rewrite-reductions", "tile-reductions", "fuse-statements", "pack-operands", "tile-gemms"),
-        "tile-grouped-gemms",
+        *("hoist-values", "rewrite-reductions", "tile-reductions", "fuse-statements"),
+        *("tile-grouped-gemms", "tile-tiny-gemms", "pack-operands", "tile-gemms"),
         *("group-launches", "split-joins", "interleave-stores", "split-edges", "split-axes"),
         *("tile-atomics", "tile-moves", "fuse-launches"),
     ),
     "tiles": (
         *("bound-tiles", "isolate-tile-fetches", "hoist-tile-values", "branch-masks"),
-        *("fuse-tile-statements", "merge-rows", "expand-reductions", "scale-sums", "form-mmas", "read-pairs"),
-        *("share-operands", "pipeline-loops", "nvidia.loosen-rows", "select-engines", "nvidia.describe-copies"),
+        *("fuse-tile-statements", "merge-rows", "expand-reductions", "scale-sums", "form-tiny-mmas", "form-mmas"),
+        *("read-pairs", "share-operands"),
+        *("pipeline-loops", "nvidia.loosen-rows", "select-engines", "nvidia.describe-copies"),
         *("balance-grids", "shape-grids", "form-clusters", "deal-tiles", "flatten-grids"),
         *("assign-layouts", "split-folds", "prefetch-scales", "layout-lds"),
         *("nvidia.split-roles", "nvidia.stage-stores", "allocate-lds"),

@@ -67,6 +67,14 @@ class ThreadLayout:
         pattern = [(axis, threads[axis]) for axis in reversed(order)]
         return ThreadLayout.dealt(sub, pattern + repeats[::-1], math.prod(threads))
 
+    def repeated(self, times: int, axis: int) -> "ThreadLayout":
+        """Copies lie end to end along `axis`, each in as many further threads. The steps must fill the threads."""
+        points, dealt = self.layout.inputs
+        threads, steps = cut(dealt, 1, self.threads), cut(dealt, self.threads, self.steps)
+        assert threads is not None and steps is not None
+        own = Layout(self.layout.rank, (points + steps, threads))
+        return ThreadLayout.of(own.tiled(LANE, times, axis), self.per_step)
+
     def __str__(self) -> str:
         """Each digit is `SIZExSTRIDE@AXIS`."""
         points, dealt = ("".join(f" {d.size}x{d.stride}@{d.axis}" for d in digits) for digits in self.layout.inputs)

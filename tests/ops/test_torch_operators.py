@@ -91,6 +91,13 @@ CASES = {
         like=lambda x, w, b: torch.rms_norm(torch.layer_norm(x, w.shape, w, b), w.shape, eps=1e-6).softmax(0),
     ),
     "matmul": matmul((2, 1, 2, 3), (2, 3, 2)),
+    "grouped_matmul": each(
+        lambda ops, a, b: ops.grouped_matmul(a, b, 1 + 2 * torch.arange(b.shape[0], device=b.device)),
+        *((5, 3), (2, 3, 2)),
+        like=lambda a, b: torch.stack(
+            [row @ b[(n + 1) // 2] if n + 1 < 2 * len(b) else 0 * row @ b[0] for n, row in enumerate(a)]
+        ),
+    ),
     "einsum": einsum("ij,jk,k->i", (2, 3), (3, 2), (2,)),
 }
 MORE_GRADIENTS = {

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tilekernel.core.errors import LaunchError
-from tilekernel.ops import attending, indexing, joins, moves, padding, products, reductions
+from tilekernel.ops import attending, grouping, indexing, joins, moves, padding, products, reductions
 from tilekernel.ops.routing import run
 from tilekernel.ops.steps import Where
 
 __all__ = ["attention", "copy", "einsum", "gather", "join", "matmul", "pad", "permute", "rearrange", "scatter_add"]
-__all__ += ["argmax", "argmin", "layer_norm", "max", "min", "rms_norm", "softmax", "sum"]
+__all__ += ["argmax", "argmin", "grouped_matmul", "layer_norm", "max", "min", "rms_norm", "softmax", "sum"]
 
 
 def copy(src: Any, dtype: Any = None, *, out: Any = None, device: Where = None) -> Any:
@@ -70,6 +70,14 @@ def scatter_add(target: Any, indices: Any, src: Any, axis: int = 0, *, device: W
 def matmul(a: Any, b: Any, dtype: Any = None, *, out: Any = None, device: Where = None) -> Any:
     """`a @ b`, with vectors and broadcast batches. By default i8 gives i32, fp8 gives f32, and others themselves."""
     return run(products.matmul, (a, b), out, device, (dtype,))
+
+
+def grouped_matmul(a: Any, b: Any, offsets: Any, dtype: Any = None, *, out: Any = None, device: Where = None) -> Any:
+    """`a[lo:hi] @ b[g]` for each group of rows, where group `g` ends at `offsets[g]`. Rows after the last are zero.
+
+    If `b` is one matrix, the groups are of terms, and the result stacks each one's `a[:, lo:hi] @ b[lo:hi]`.
+    """
+    return run(grouping.grouped_matmul, (a, b, offsets), out, device, (dtype,))
 
 
 def einsum(equation: str, *operands: Any, dtype: Any = None, out: Any = None, device: Where = None) -> Any:

@@ -11,7 +11,7 @@ import torch
 
 from tilekernel.core.errors import LaunchError
 from tilekernel.kernel import device_name
-from tilekernel.ops import attending, indexing, joins, moves, padding, products, reductions
+from tilekernel.ops import attending, grouping, indexing, joins, moves, padding, products, reductions
 from tilekernel.ops.arguments import axis_number, named_type, permutation, width_pairs
 from tilekernel.ops.operation import Operation
 from tilekernel.ops.pytorch import gradients, operators, reducing
@@ -60,6 +60,8 @@ def _converting(
         return operators.join(tensors, axis_number(options[0], tensors[0].dim()), dtype, runs_on)
     if operation is products.matmul:
         return operators.matmul(tensors[0], tensors[1], dtype, runs_on)
+    if operation is grouping.grouped_matmul:
+        return operators.grouped_matmul(tensors[0], tensors[1], tensors[2], dtype, runs_on)
     if operation is products.einsum:
         return operators.einsum(options[0], tensors, dtype, runs_on)
     names, sizes = [name for name, _ in options[1]], [size for _, size in options[1]]

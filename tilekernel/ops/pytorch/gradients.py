@@ -104,6 +104,23 @@ def _matmul(context: Any, gradient: Tensor) -> tuple[Any, ...]:
     return tuple(_of_operands(equation, [a, b], context.saved_tensors, context.needs_input_grad, gradient, runs_on))
 
 
+def _grouped_matmul(context: Any, gradient: Tensor) -> tuple[Any, ...]:
+    """Groups of rows and groups of terms are each other's gradients."""
+    (a, b, offsets), (own_a, own_b, _, _, runs_on) = context.saved_tensors, context.inputs
+
+    def product(left: Tensor, right: Tensor, own: _Input) -> Tensor:
+        types = [torch.float32 if each.dtype.itemsize == 1 else each.dtype for each in (left, right)]
+        left, right = (_as_type(each, torch.promote_types(*types), runs_on) for each in (left, right))
+        total = operators.grouped_matmul(left, right, offsets, _direct_type(left, own.dtype), runs_on)
+        return _as_type(total, own.dtype, runs_on)
+
+    by_a = None
+    if context.needs_input_grad[0]:
+        by_rows = len(own_b.shape) == 3
+        by_a = product(gradient, b.mH, own_a) if by_rows else product(b.conj(), gradient.mT, own_a).mT
+    return by_a, product(a.mH, gradient, own_b) if context.needs_input_grad[1] else None
+
+
 def _einsum(context: Any, gradient: Tensor) -> tuple[Any, ...]:
     text, inputs, _, runs_on = context.inputs
     equation = Equation.parse(text, [len(each.shape) for each in inputs])
@@ -191,4 +208,5 @@ def register() -> None:
     for norm, centres in ((reducing.rms_norm, False), (reducing.layer_norm, True)):
         _register(norm, partial(reducing.norm_gradients, centres), lambda x, weight, *_: [x, weight])
     _register(operators.matmul, _matmul, lambda a, b, *_: _multipliers([a, b]))
+    _register(operators.grouped_matmul, _grouped_matmul, lambda a, b, offsets, *_: [*_multipliers([a, b]), offsets])
     _register(operators.einsum, _einsum, lambda equation, operands, *_: _multipliers(operands))

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from tilekernel.core.elements import Element
-from tilekernel.ops import arguments, attending, indexing, joins, moves, padding, products
+from tilekernel.ops import arguments, attending, grouping, indexing, joins, moves, padding, products
 from tilekernel.ops.equations import Equation, Shape
 from tilekernel.ops.patterns import Rearrangement
 from tilekernel.runtime.arrays.library import Layout
@@ -172,6 +172,18 @@ def _(a: Tensor, b: Tensor, dtype: Any = None, runs_on: str | None = None) -> Te
     usual = arguments.matmul_type(left.element, right.element)
     shape = Equation.of_matmul(left.shape, right.shape).result_shape([left.shape, right.shape])
     return empty_result([a, b], shape, usual, dtype)
+
+
+@operator("Tensor a, Tensor b, Tensor offsets, ScalarType? dtype=None")
+def grouped_matmul(a: Tensor, b: Tensor, offsets: Tensor, dtype: Any = None, runs_on: str | None = None) -> Tensor:
+    return grouping.grouped_matmul((a, b, offsets), None, runs_on, dtype)
+
+
+@fake_of(grouped_matmul)
+def _(a: Tensor, b: Tensor, offsets: Tensor, dtype: Any = None, runs_on: str | None = None) -> Tensor:
+    left, right = layout_of(a), layout_of(b)
+    usual = arguments.matmul_type(left.element, right.element)
+    return empty_result([a, b, offsets], grouping.grouped_shape(left, right, layout_of(offsets)), usual, dtype)
 
 
 @operator("str equation, Tensor[] operands, ScalarType? dtype=None")

@@ -174,8 +174,8 @@ class Scope:
         for (name, *others), factor in parts.items():
             if others or name not in self.bounds or not self.unit.on_host(self.bounds[name]):
                 return None
-            reach = factor * (self.bounds[name] - 1)
-            low, high = low + minimum(reach, 0), high + maximum(reach, 0)
+            last = self.bounds[name] - 1
+            low, high = low + minimum(factor, 0) * last, high + maximum(factor, 0) * last
         return self.simplify(low), self.simplify(high)
 
     def divides(self, divisor: int, *indices: Index) -> bool:

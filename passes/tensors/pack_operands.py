@@ -5,113 +5,149 @@
 
 Left in place, it would be fetched, realigned and converted by the threads once for every tile that uses it. The
 chip's `Packing` names the engine, and says from what size on that costs more than the copy.
+
+On every chip, an operand is also copied if its tiles would otherwise be loaded an element at a time.
 """
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
 from tilekernel.core import statements as st
-from tilekernel.core.elements import Element
-from tilekernel.core.index import Index, ceildiv, product, symbol
-from tilekernel.core.records import Scratch
+from tilekernel.core.index import Index, ceildiv, symbol
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Operation, before, replacing
 from tilekernel.passes.ir.fusions import build_fusion, fusions_of, read_fusion
-from tilekernel.passes.ir.maps import build_map
 from tilekernel.passes.ir.scope import DEFAULT_BLOCK, Scope
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.targets.instructions import SCALE_BLOCK
-from tilekernel.passes.targets.target import CACHE_LINE_BYTES, Packing
-from tilekernel.passes.tensors.axes import Axes, length
+from tilekernel.passes.targets.target import Packing
+from tilekernel.passes.tensors.axes import is_dense, length
 from tilekernel.passes.tensors.gemm.contraction import Contraction, fusion_of
+from tilekernel.passes.tensors.gemm.operand_copies import (
+    OperandCopy,
+    as_matrices,
+    image_copy,
+    matrix_copy,
+    read_copies,
+    typical_factors,
+    typical_fit,
+)
 from tilekernel.passes.tensors.gemm.problem import Problem
 from tilekernel.passes.tensors.gemm.scaled_products import all_narrowed, is_plain_scale
+from tilekernel.passes.tensors.gemm.windows import Window, slides_of, window_of
 from tilekernel.passes.threads.copies.engines import CountedEngine, Engine
-from tilekernel.passes.threads.matrix.matrix_unit import Factor, MatrixUnit, Product, fit_product
+from tilekernel.passes.threads.matrix.matrix_unit import Factor
 
-_TYPICAL_SIDE, _TYPICAL_DEPTH = 128, 64  # of a tile, which shows the type and the order that its operands take in LDS
 _WIDEST_BITS = 16  # wider types multiply so slowly that their loads keep up anyway
-_MOST_BYTES = 1 << 31
 _SOONER_FOR_WEIGHTS = 4  # unpacking them in the loop costs more than loading an operand by threads
 _SOONER_FOR_SCALES = 8  # their copy is small, and fetching them a byte at a time halves the speed
+_LEAST_SCATTERED_TERMS = 1 << 27  # in a smaller product, a further launch costs more than loads of single elements
 
 
 def run(unit: Unit) -> None:
     if packing := unit.target.packing:
         for operation in fusions_of(ops.Dot, unit.steps(ops.Fusion)):
             _pack_scales(unit, packing, operation)
+    for step in (_pack_images, _pack_scattered, _pack):
         for operation in fusions_of(ops.Dot, unit.steps(ops.Fusion)):
             products = all_narrowed(unit, Contraction.all_of(read_fusion(operation)))
-            if any(element.is_packed for element in products[0].elements):
-                continue  # scratch memory would hold one code in a byte
-            if products[0].statement.schedule.get("via", "auto") in ("auto", packing.engine):
-                _pack(unit, packing, operation, products)
+            # Scratch memory would hold one packed code in a byte.
+            if products[0].rows and products[0].columns and not any(each.is_packed for each in products[0].elements):
+                step(unit, operation, products)
 
 
-def _fit(unit: Unit, found: Contraction) -> tuple[MatrixUnit, Product]:
-    sides = zip(found.factors, (found.rows, found.columns))
-    lhs, rhs = (Factor(operand.type, _TYPICAL_SIDE, found.is_k_last(unit, operand, rows)) for operand, rows in sides)
-    return fit_product(unit, Product(lhs, rhs, _TYPICAL_DEPTH, found.sum, DEFAULT_BLOCK, native=found.is_native))
+def _terms(found: Contraction) -> Index:
+    return length(found.statement.axes + found.depth)
 
 
-def _pack(unit: Unit, packing: Packing, operation: Operation, products: Sequence[Contraction]) -> None:
-    found, statement = products[0], products[0].statement
-    matrix_unit, fitted = _fit(unit, found)
-    is_fast = matrix_unit.name == packing.matrix_unit and fitted.lhs.element.bits <= _WIDEST_BITS
-    terms = length(statement.axes + found.depth)
-    if not (is_fast and found.rows and found.columns):
-        return
-    problem = Problem.of(unit, products)
-    if not unit.expects_at_most(packing.least_terms // (1 if problem.weights is None else _SOONER_FOR_WEIGHTS), terms):
-        return
-    engine = Engine.of_grid(Scope(unit).within(found.batch), DEFAULT_BLOCK).get(packing.engine)
-    factors = {
-        (side, operand): factor
-        for each in products
-        for side, (operand, factor) in enumerate(zip(each.factors, _fit(unit, each)[1].factors))
-    }
-    copies: dict[tuple[int, st.Expr], tuple[st.Statement, ops.Tensor, Index]] = {}
-    widens = _widening_pays(unit, packing, problem)
-    for (side, operand), factor in factors.items():
-        rows = (found.rows, found.columns)[side]
-        outer, inner = (rows, found.depth) if factor.k_last else (found.depth, rows)
-        only_moved = operand.type is factor.element and not st.gathers_for(statement.gathers, operand)
-        if only_moved and isinstance(operand, st.Access) and (not engine or engine.fetches(operand, outer, inner)):
+def _packing_for(unit: Unit, products: Sequence[Contraction]) -> Packing | None:
+    """The chip's, if the product is large and fast enough to need its engine."""
+    found, packing = products[0], unit.target.packing
+    if not packing or found.statement.schedule.get("via", "auto") not in ("auto", packing.engine):
+        return None
+    matrix_unit, fitted = typical_fit(unit, found)
+    if matrix_unit.name != packing.matrix_unit or fitted.lhs.element.bits > _WIDEST_BITS:
+        return None
+    sooner = 1 if Problem.of(unit, products).weights is None else _SOONER_FOR_WEIGHTS
+    return packing if unit.expects_at_most(packing.least_terms // sooner, _terms(found)) else None
+
+
+def _engine(unit: Unit, packing: Packing, found: Contraction) -> Engine | None:
+    return Engine.of_grid(Scope(unit).within(found.batch), DEFAULT_BLOCK).get(packing.engine)
+
+
+def _is_fetched(engine: Engine | None, found: Contraction, side: int, operand: st.Expr, factor: Factor) -> bool:
+    rows = (found.rows, found.columns)[side]
+    outer, inner = (rows, found.depth) if factor.k_last else (found.depth, rows)
+    only_moved = operand.type is factor.element and not st.gathers_for(found.statement.gathers, operand)
+    return only_moved and isinstance(operand, st.Access) and (not engine or engine.fetches(operand, outer, inner))
+
+
+def _pack_images(unit: Unit, operation: Operation, products: Sequence[Contraction]) -> None:
+    """Copies what a window slides over, which is smaller than the window by the number of its taps."""
+    copies = {}
+    for each, side in itertools.product(products, range(2)):
+        operand = each.factors[side]
+        if (side, operand) in copies or not any(any(slides_of(each, side, read)) for read in each.reads(operand)):
             continue
+        factor = typical_fit(unit, each)[1].factors[side]
+        if window := window_of(unit, each, side):
+            pays = _engine_needs_copy(unit, products, window, side, operand, factor)
+        else:  # its channels are not dense
+            pays = unit.expects_at_most(_LEAST_SCATTERED_TERMS, _terms(each))
+        if pays and (copy := image_copy(unit, each, side, factor.element)) and copy.fits(unit):
+            copies[side, operand] = copy
+    read_copies(unit, operation, products, copies, "with its padding, and its channels last")
+
+
+def _engine_needs_copy(
+    unit: Unit, products: Sequence[Contraction], window: Window, side: int, operand: st.Expr, factor: Factor
+) -> bool:
+    if not (packing := _packing_for(unit, products)):
+        return False
+    found = as_matrices(unit, products)
+    engine, used = _engine(unit, packing, found), st.symbols_through(found.statement.gathers, operand)
+    # No copy helps a tile that spans several taps, or TMA with a batch of convolutions, for which it has no axis.
+    is_batched = any(axis.name in used for axis in products[0].batch)
+    if window.taps.intersection(found.depth) or (is_batched and engine and not isinstance(engine, CountedEngine)):
+        return False
+    uses = length((*(found.columns, found.rows)[side], *window.taps))
+    return not _is_fetched(engine, found, side, operand, factor) and unit.expects_at_most(packing.least_uses, uses)
+
+
+def _pack_scattered(unit: Unit, operation: Operation, products: Sequence[Contraction]) -> None:
+    """Copies an operand that is dense only along an axis that its tiles do not run along."""
+    axes = products[0].statement.axes + products[0].depth
+    if len(axes) <= 3:
+        return
+    tiled, copies = Problem.of(unit, products).found, dict[tuple[int, st.Expr], OperandCopy]()
+    for (side, operand), factor in typical_factors(unit, products).items():
+        read = operand.operand if isinstance(operand, st.Convert) else operand
+        dense = {axis for axis in axes if isinstance(read, st.Access) and is_dense(unit, read, axis)}
+        is_scattered = dense and dense.isdisjoint((tiled.rows, tiled.columns)[side][-1:] + tiled.depth[-1:])
+        if is_scattered and unit.expects_at_most(_LEAST_SCATTERED_TERMS, _terms(products[0])):
+            copy = matrix_copy(unit, as_matrices(unit, products), side, operand, replace(factor, k_last=True))
+            copies |= {(side, operand): copy} if copy.fits(unit) else {}
+    read_copies(unit, operation, products, copies, "so that it loads as vectors")
+
+
+def _pack(unit: Unit, operation: Operation, products: Sequence[Contraction]) -> None:
+    if not (packing := _packing_for(unit, products)):
+        return
+    problem, found, copies = Problem.of(unit, products), as_matrices(unit, products), {}
+    engine, widens = _engine(unit, packing, found), _widening_pays(unit, packing, problem)
+    for (side, operand), factor in typical_factors(unit, products).items():
         is_coded = found.factors[side] in problem.coded
-        if is_coded and not widens:
+        if (is_coded and not widens) or _is_fetched(engine, found, side, operand, factor):
             continue
-        used = st.symbols_through(statement.gathers, operand)
-        batch = tuple(axis for axis in found.batch if axis.name in used)
-        tensor, nbytes = _aligned_tensor(unit, factor.element, batch + outer, inner)
-        uses = length(axis for axis in statement.axes if axis not in batch + rows)
-        if not ((is_coded or unit.expects_at_most(packing.least_uses, uses)) and unit.at_most(nbytes, _MOST_BYTES)):
-            if not engine or isinstance(engine, CountedEngine):
-                continue
+        copy = matrix_copy(unit, found, side, operand, factor)
+        uses = length(axis for axis in found.statement.axes if axis not in copy.statement.axes)
+        if (is_coded or unit.expects_at_most(packing.least_uses, uses)) and copy.fits(unit):
+            copies[side, operand] = copy
+        elif engine and not isinstance(engine, CountedEngine):
             return  # it feeds a pipeline only if it can fetch both
-        axes = batch + outer + inner
-        target = st.Access(tensor.name, tuple(symbol(axis.name) for axis in axes), (), tensor.element)
-        value = operand if operand.type is tensor.element else st.Convert(operand, tensor.element)
-        copy = st.Statement(axes, target, value, st.gathers_for(statement.gathers, operand), span=statement.span)
-        copies[side, operand] = copy, tensor, nbytes
-    if not copies:
-        return
-    with before(operation):
-        for _, tensor, nbytes in copies.values():
-            ops.HostStep(Scratch(tensor.name, nbytes)).create()
-            tensor.create()
-        for (side, _), (copy, _, _) in copies.items():
-            build_map(copy)
-            which = ("left", "right")[side]
-            unit.note(f"the {which} operand is first copied to aligned scratch memory, for via = {packing.engine}")
-    packed: dict[tuple[int, st.Expr], st.Expr] = {
-        (side, operand): operand if operand.type is factor.element else st.Convert(operand, factor.element)
-        for (side, operand), factor in factors.items()
-    }
-    packed |= {key: copy.target for key, (copy, _, _) in copies.items()}
-    with replacing(operation):
-        changed = [replace(p, lhs=packed[0, p.lhs], rhs=packed[1, p.rhs]) for p in products]
-        build_fusion(fusion_of(changed))
+    read_copies(unit, operation, products, copies, f"for via = {packing.engine}")
 
 
 def _widening_pays(unit: Unit, packing: Packing, problem: Problem) -> bool:
@@ -134,39 +170,20 @@ def _pack_scales(unit: Unit, packing: Packing, operation: Operation) -> None:
     for scale in dict.fromkeys(each.scale for one in products for each in one.scalings if each.scale):
         used = st.symbols_through(statement.gathers, scale)
         rows = tuple(axis for axis in statement.axes if axis.name in used)
-        tensor, nbytes = _aligned_tensor(unit, scale.type, rows, (blocks,))
+        value = st.substitute(scale, {terms.name: symbol(blocks.name) * SCALE_BLOCK})
+        copy = OperandCopy.of(unit, statement, value, scale.type, rows, (blocks,))
         uses = length(axis for axis in statement.axes if axis not in rows)
         if is_plain_scale(unit, found, scale) or not (
             unit.expects_at_most(packing.least_terms // _SOONER_FOR_SCALES, length(statement.axes + found.depth))
             and unit.expects_at_most(packing.least_uses // SCALE_BLOCK, uses)
-            and unit.at_most(nbytes, _MOST_BYTES)
+            and copy.fits(unit)
         ):
             continue
-        at = tuple(symbol(axis.name) for axis in rows)
-        target = st.Access(tensor.name, (*at, symbol(blocks.name)), (), scale.type)
-        value = st.substitute(scale, {terms.name: symbol(blocks.name) * SCALE_BLOCK})
         with before(operation):
-            ops.HostStep(Scratch(tensor.name, nbytes)).create()
-            tensor.create()
-            gathers = st.gathers_for(statement.gathers, scale)
-            build_map(st.Statement((*rows, blocks), target, value, gathers, span=statement.span))
+            copy.build()
         unit.note(f"scales are first copied to scratch memory, in rows with one for each {SCALE_BLOCK} terms")
-        packed[scale] = replace(target, at=(*at, symbol(terms.name) // SCALE_BLOCK))
+        packed[scale] = st.substitute(copy.read, {blocks.name: symbol(terms.name) // SCALE_BLOCK})
     if packed:
         rescaled = [[replace(each, scale=packed.get(each.scale, each.scale)) for each in p.scalings] for p in products]
         with replacing(operation):
             build_fusion(fusion_of([replace(p, scalings=tuple(each)) for p, each in zip(products, rescaled)]))
-
-
-def _aligned_tensor(unit: Unit, element: Element, outer: Axes, inner: Axes) -> tuple[ops.Tensor, Index]:
-    """Also gives its size in bytes. The `inner` axes together make rows that start at cache lines."""
-    per_line = element.count_in(CACHE_LINE_BYTES)
-    pitch = ceildiv(length(inner), per_line) * per_line
-    strides = [
-        product([first, length(axes[k + 1 :])])
-        for axes, first in ((outer, pitch), (inner, 1))
-        for k in range(len(axes))
-    ]
-    shape = tuple(axis.extent for axis in outer + inner)
-    tensor = ops.Tensor(unit.fresh("packed"), element, shape, tuple(strides), Index.of(0))
-    return tensor, element.nbytes(length(outer) * pitch)

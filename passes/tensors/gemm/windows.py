@@ -7,10 +7,11 @@ with a row for each pixel (n, h, v), in which one tap (r, s) has dense channels 
 pixels are summed, and the taps are among the result's axes.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from tilekernel.core import statements as st
+from tilekernel.core.index import Index, symbol, total
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.tensors.axes import Axes, is_dense, pin_sizes
@@ -24,18 +25,29 @@ class Window:
     channel: st.Axis
 
 
-def sliding_axes(found: Contraction, side: int, read: st.Access) -> set[st.Axis]:
-    """Both axes of each slide of a read, which is a part of the left (0) or the right (1) factor."""
-    groups = (found.rows, found.columns)[side], found.depth
-    moving = ([[axis for axis in group if axis.name in position.symbols] for group in groups] for position in read.at)
-    return {axis for own, summed in moving if len(own) == len(summed) == 1 for axis in own + summed}
+@dataclass(frozen=True)
+class Slide:
+    own: st.Axis  # on the operand's side of the result
+    summed: st.Axis
+    place: Index  # their part of the subscript, rising with `own`; their sum, if it is not linear
+
+
+def slides_of(found: Contraction, side: int, read: st.Access) -> Iterator[Slide]:
+    """For a read in the left (0) or the right (1) factor."""
+    for position in read.at:
+        groups = (found.rows, found.columns)[side], found.depth
+        own, summed = ([axis for axis in group if axis.name in position.symbols] for group in groups)
+        if len(own) == len(summed) == 1:
+            steps = {axis.name: position.coefficient(axis.name) for axis in own + summed}
+            place = total(symbol(name) * (1 if step is None else step) for name, step in steps.items())
+            yield Slide(own[0], summed[0], -place if steps[own[0].name] == -1 else place)
 
 
 def window_of(unit: Unit, found: Contraction, side: int) -> Window | None:
     """`None` unless the operand slides, and is dense along an axis that does not."""
     own = (found.rows, found.columns)[side]
     for read in found.reads(found.factors[side]):
-        sliding = sliding_axes(found, side, read)
+        sliding = {axis for slide in slides_of(found, side, read) for axis in (slide.own, slide.summed)}
         for across, pixels in ((found.depth, own), (own, found.depth)) if sliding else ():
             for channel in (axis for axis in across if axis not in sliding and is_dense(unit, read, axis)):
                 places = {axis: [axis.name not in position.symbols for position in read.at] for axis in pixels}

@@ -22,6 +22,7 @@ class Tiling:
     scaling_cycles: int | None = None  # take their place in a loop that scales its partial sums
     swapped: bool = False  # `m` runs along the result's columns
     tight: bool = False  # it has registers, or time, only for aligned operands with no gather or conversion
+    tall: bool = False  # only for a result of one column of tiles, as a convolution with few filters has
     narrowest: "Tiling | None" = None  # `n` is fitted to the result, down to this one's, and the cycles go with it
 
     @property

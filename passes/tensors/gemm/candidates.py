@@ -138,6 +138,8 @@ class Candidates:
         sides = (tiling.m, length(problem.found.rows)), (tiling.n, length(problem.found.columns))
         if tiling.swapped and not problem.may_swap:
             return False
+        if tiling.tall and (problem.found.scalings or not self.unit.expects_at_most(sides[1][1], tiling.n)):
+            return False
         if tiling.tight and not all(map(self._has_plain_operands, problem.products)):
             return False
         # Sides that are no powers of two have no time for scales, or to turn both operands.

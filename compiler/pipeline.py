@@ -59,7 +59,7 @@ STAGES: dict[str, tuple[str, ...]] = {
     "threads": (
         *("lower-pipelines", "lower-arrivals", "lower-mmas", "lower-conversions", "lower-folds"),
         *("nvidia.overlap-launches", "nvidia.fence-proxies", "nvidia.lower-tensor-copies"),
-        *("nvidia.lower-staged-stores", "lower-maps", "lower-transfers"),
+        *("nvidia.lower-staged-stores", "lower-maps", "lower-transfers", "deal-accesses"),
         *("gfx9.relax-barriers", "gfx12.limit-tensor-dma", "nvidia.lower-roles", "outline-launches"),
     ),
 }

@@ -394,6 +394,18 @@ class SumScale:
     run: int = 1
 
 
+class ClearOperand(Op, stages=Stage.FROM_TILES):
+    """Fills a `LoadOperand`'s register tile with zero bits. A map could not, as its layout may have gaps."""
+
+    result: str
+
+    def uses(self) -> list[tuple[str, str]]:
+        return [(self.result, "write")]
+
+    def verify(self, site: Site) -> None:
+        site.buffer(self.result, "reg")
+
+
 class Mma(Op, stages=Stage.FROM_TILES):
     """`acc[m, n] += sum(lhs[m, k] * rhs[n, k])`, into a whole register tile, over the terms that both have.
 
@@ -752,6 +764,8 @@ class Barrier(Op):
 
     global_memory: bool = False
     before_turn: str | None = None  # a ring whose next slot is read with no further barrier, so its loads must end here
+    signals: bool = True  # `deal-accesses` may split it in two, of which one only signals and the other only waits
+    waits: bool = True
 
 
 class HandOver(Op, stages=Stage.FROM_TILES):
@@ -770,6 +784,10 @@ class Priority(Op, stages=Stage.FROM_TILES):
     """From here on the wave goes ahead of those with a lower `level`, on a chip that can be told."""
 
     level: int
+
+
+class Among(Op, stages=Stage.FROM_TILES):
+    """The accesses since the last `PinOrder` go among the products before the next. See `threads/deal_accesses.py`."""
 
 
 class PinOrder(Op, stages=Stage.FROM_TILES):

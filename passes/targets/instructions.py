@@ -27,12 +27,17 @@ class MatrixInstruction:
     c: Layout
     scales: Layout | None = None  # for either operand: the row, and the block of terms, that a lane gives a scale for
     entry: Element = Element.I32  # what an intrinsic wants A and B to be vectors of
-    call: tuple[str, ...] = ()  # an intrinsic's arguments: `a`, `b`, `c`, `scale a`, `scale b`, or `bits:value`
+    call: tuple[str, ...] = ()  # an intrinsic's arguments: `a`, `b`, `c`, `scale a`, `half a`, ..., or `bits:value`
     is_coarse: bool = False  # it sums in fewer bits than f32 has
 
     @property
     def n(self) -> int:
         return self.c.extents[COLUMN]
+
+    @property
+    def picks_scales(self) -> bool:
+        """Whether it takes its scales from one half of the lanes, and can be told which."""
+        return "half a" in self.call
 
     @property
     def order(self) -> int:

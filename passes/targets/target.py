@@ -90,6 +90,8 @@ class Target:
     grid_shaping: GridShaping | None = None
     die_units: int | None = None  # the most on one die, where workgroups go to the dies in turn and each has a cache
     ping_pong: bool = False  # two waves on a SIMD hide each other's accesses best if they take turns
+    deals_accesses: bool = False  # a wave hides its own, among its matrix instructions, where that suits a loop
+    splits_barriers: bool = False  # a wave can work between its signal and its wait
     stages: int = 2  # of a pipeline, unless the schedule says
     wide_read_order: tuple[int, ...] = tuple(range(8))  # in which LDS serves 16-byte reads to 32 lanes, by fours
     preloaded_dwords: int = 0  # of kernel arguments, handed to a wave in scalar registers

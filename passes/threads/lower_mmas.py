@@ -22,7 +22,7 @@ from tilekernel.passes.threads.matrix.matrix_unit import MatrixUnit
 from tilekernel.passes.threads.matrix.operand_reads import OperandLoad, OperandReader
 from tilekernel.passes.threads.matrix.unpacking import unpack
 
-_NAMES = (ops.LoadOperand.OP_NAME, ops.Mma.OP_NAME)
+_NAMES = (ops.LoadOperand.OP_NAME, ops.ClearOperand.OP_NAME, ops.Mma.OP_NAME)
 _HANDING_OVER = (ops.PinOrder.OP_NAME, ops.Priority.OP_NAME, ops.HandOver.OP_NAME)
 
 
@@ -85,6 +85,8 @@ def _lower(scope: Scope, dead: set[str], stretch: Sequence[Operation]) -> None:
                             fragments.chip.anchor(sums)
                 case ops.LoadOperand(coding=coding) if coding:
                     unpack(scope, op, coding, fragments)
+                case ops.ClearOperand():
+                    fragments.clear(op.result)
                 case ops.LoadOperand():
                     load = OperandLoad.of(unit, op)
                     if (key := (replace(op.source, first_term=0, part=0), load.blocks())) not in readers:

@@ -112,7 +112,7 @@ class _Outliner:
             ),
             ops.Test: lambda op, _: self.code.all_nonnegative(op.limits),
             ops.Argument: lambda op, _: self._argument(op.argument),
-            ops.Barrier: lambda op, _: self.chip.barrier(op.global_memory),
+            ops.Barrier: lambda op, _: self._barrier(op),
             ops.PinOrder: lambda op, _: self.chip.pin_order(),
             ops.HandOver: lambda op, _: self.chip.hand_over(),
             ops.ClusterSignal: lambda op, _: self.chip.signal_cluster(self.code.named(WAVE)),
@@ -126,6 +126,12 @@ class _Outliner:
             ops.For: self._for,
             ops.If: self._if,
         }
+
+    def _barrier(self, op: ops.Barrier) -> None:
+        if op.signals and op.waits:
+            self.chip.barrier(op.global_memory)
+        else:
+            (self.chip.signal_barrier if op.signals else self.chip.wait_at_barrier)(op.global_memory)
 
     def outline(self) -> records.Launch:
         lds_bytes, lds_alignment = lds_footprint(self.grid)

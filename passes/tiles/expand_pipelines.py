@@ -10,7 +10,8 @@ The steady loop ends before the first copy that meets an edge of the loop's own 
 edge would cost a branch. So its copies are straight code. A copy that no engine carries out becomes a load into a
 register tile and a store from it. `schedule-loops` then moves the loads up, and later passes order the accesses.
 
-A ping-pong over two slots has its steady loop unrolled twice, and loads one of its operands a further iteration ahead.
+Over two slots, a steady loop of nothing but products is unrolled twice, and a ping-pong loads one of its operands a
+further iteration ahead.
 """
 
 from collections.abc import Iterator, Sequence
@@ -28,6 +29,7 @@ from tilekernel.passes.ir.scope import Scope, block_size
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.threads.copies.engines import CountedEngine
 from tilekernel.passes.threads.copies.transfers import without_limits
+from tilekernel.passes.tiles.dealing import Dealing
 from tilekernel.passes.tiles.ping_pong import PingPong
 from tilekernel.passes.tiles.straight_copies import StraightCopies, simplified_map
 
@@ -65,12 +67,15 @@ class _Expansion:
         copies = list(filter(ops.Map.matches, self.produce))
         self.transfers = [copy for copy in copies if ops.Map.of(copy).engine]
         self.prefetches = {copy: simplified_map(scope, copy) for copy in copies if copy not in self.transfers}
-        self.ping_pong = PingPong.of(self.unit, block, head.stages, self.consume)
+        dealing = Dealing.of(self.unit, block, head.stages, copies, self.consume)
+        self.ping_pong = None if dealing else PingPong.of(self.unit, block, head.stages, self.consume)
         # Two slots leave a load too little time. So where a slot is read early, it is filled again in the same turn.
-        early = self.ping_pong.early if self.ping_pong and head.stages == 2 else ()
+        # That repeats a load at the loop's end, which the other workgroups of a cluster might not.
+        shared = any(ops.Map.of(copy).receivers for copy in copies)
+        early = self.ping_pong.early if self.ping_pong and head.stages == 2 and not shared else ()
         self.early = [copy for copy in self.transfers if ops.Write.of(children(copy)[-1]).buffer in early]
         # Unrolled once round the ring, a loop finds each slot at a constant address.
-        self.unrolling = 2 if self.ping_pong and head.stages == 2 else 1
+        self.unrolling = 2 if head.stages == 2 and (self.ping_pong or dealing) else 1
         self.early_slot = ops.Slot(self.unit.fresh(head.stage), head.stages) if self.early else None
         self.held = {copy: self.unit.fresh("prefetched") for copy in self.prefetches}
 

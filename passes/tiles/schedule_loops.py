@@ -7,7 +7,7 @@
 
 An iteration is a list of *phases*, each of which starts at a barrier. `place-waits` ends the transfers that a phase
 needs ahead of that barrier, and `place-barriers` adds any others, so a schedule can be slow but never racy.
-This plain order is for loops that suit none of `ping_pong.py`, `priorities.py` and `staggering.py`.
+This plain order is for loops that suit none of `ping_pong.py`, `dealing.py`, `priorities.py` and `staggering.py`.
 """
 
 from collections.abc import Sequence
@@ -21,21 +21,36 @@ from tilekernel.passes.ir.scope import block_size
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.blocks import WAVE
 from tilekernel.passes.tensors.axes import length
+from tilekernel.passes.tiles.dealing import Dealing
 from tilekernel.passes.tiles.ping_pong import PingPong, ping_pong_block
 from tilekernel.passes.tiles.priorities import by_priority
 from tilekernel.passes.tiles.staggering import staggered
 
 
 def run(unit: Unit) -> None:
-    turns = [(grid, turn) for grid in unit.steps(ops.Grid) for turn in ops.Turn.within(grid)]
-    for grid, turn in turns:
+    for grid in unit.steps(ops.Grid):
+        for ring in ops.Ring.within(grid):
+            _schedule(unit, grid, ring)
+
+
+def _schedule(unit: Unit, grid: Operation, ring: Operation) -> None:
+    head, iterations = ops.Ring.of(ring), {}
+    for turn in ops.Turn.within(ring):
         _, *body = children(turn.parent)
         scheduled = any(isinstance(read(each), ops.Barrier | ops.Wait | ops.HandOver) for each in body)
-        if ops.Turn.of(turn).works and not scheduled:
-            if ops.Turn.of(turn).ping_pong:
-                _play_ping_pong(unit, turn, _Iteration.of(unit, body))
-            else:
-                _schedule_together(unit, grid, turn, _Iteration.of(unit, body))
+        if ops.Turn.of(turn).ring == head.name and ops.Turn.of(turn).works and not scheduled:
+            iterations[turn] = _Iteration.of(unit, body)
+    plans = [Dealing.of(unit, block_size(grid), head.stages, each.loads, each.work) for each in iterations.values()]
+    playing = any(ops.Turn.of(turn).ping_pong for turn in iterations)
+    if dealing := plans[0] if plans and all(plans) and not playing else None:
+        dealing.surround(unit, ring)
+    for turn, iteration in iterations.items():
+        if dealing:
+            _arrange(turn, dealing.order(unit, iteration.loads, iteration.work, iteration.stores))
+        elif ops.Turn.of(turn).ping_pong:
+            _play_ping_pong(unit, turn, iteration)
+        else:
+            _schedule_together(unit, grid, turn, iteration)
 
 
 @dataclass(frozen=True)

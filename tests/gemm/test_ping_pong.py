@@ -41,7 +41,6 @@ def loaded(text, target, **sizes):
         ("gfx950", "f8e4m3fn", 256, 128, "block = 512, stages = 3, split = 2"),
         ("gfx942", "f16", 256, 64, "block = 512, stages = 1, split = tiles"),
         ("gfx90a", "f16", 128, 64, "block = 256, stages = 1, split = tiles"),
-        ("gfx1250", "f16", 128, 64, "block = 256, stages = 2, split = tiles"),
     ],
 )
 def test_one_line(target, kind, width, depth, schedule):

@@ -18,15 +18,15 @@ class MainLoop:
 def main_loop(function: Function) -> MainLoop | None:
     """Of the loops with matrix instructions that hold no other such, the one with the most.
 
-    Of equals it is the shortest, but one with no branch inside goes first: a pipeline's tail branches round its loads.
+    Of equals it is the shortest of those with the fewest branches: a pipeline's tail branches round its loads.
     """
     matrix = {number for number, instruction in enumerate(function.code) if instruction.traits & MATRIX}
     loops = {head: set(body) for head, body in function.loops().items() if matrix.intersection(body)}
     paths = [_path(function, head, body) for head, body in loops.items() if not any(b < body for b in loops.values())]
 
-    def rank(path: tuple[int, ...]) -> tuple[int, bool, bool, int]:
+    def rank(path: tuple[int, ...]) -> tuple[int, bool, int, int]:
         products, loads, brevity = _merit(function, path)
-        return products, loads, sum("branch" in function.code[number].traits for number in path) == 1, brevity
+        return products, loads, -sum("branch" in function.code[number].traits for number in path), brevity
 
     if not (path := max(paths, key=rank, default=None)):
         return None

@@ -18,7 +18,7 @@ from tilekernel.passes.threads.code import emit
 from tilekernel.passes.threads.code.chip import Chip, Place
 
 _NONTEMPORAL = ("stream", "bypass")
-_CLUSTER_BARRIER = -3
+_WORKGROUP_BARRIER, _CLUSTER_BARRIER = -1, -3
 _CLUSTER_ID = 28 | 6 << 6 | 3 << 11  # four bits from bit 6 of the register IB_STS2; 0 outside a cluster
 
 
@@ -112,6 +112,14 @@ class AmdChip(Chip):
     def barrier(self, global_memory: bool) -> None:
         self._fence(llvm.AtomicOrdering.release, global_memory)
         rocdl.SBarrierOp()
+        self._fence(llvm.AtomicOrdering.acquire, global_memory)
+
+    def signal_barrier(self, global_memory: bool) -> None:
+        self._fence(llvm.AtomicOrdering.release, global_memory)
+        rocdl.BarrierSignalOp(_WORKGROUP_BARRIER)
+
+    def wait_at_barrier(self, global_memory: bool) -> None:
+        rocdl.BarrierWaitOp(_WORKGROUP_BARRIER)
         self._fence(llvm.AtomicOrdering.acquire, global_memory)
 
     def hand_over(self) -> None:

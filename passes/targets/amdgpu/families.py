@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from tilekernel.core.elements import Element
 from tilekernel.passes.targets.amdgpu import matrix_instructions as instructions
 from tilekernel.passes.targets.target import (
     FNUZ_FP8,
@@ -172,6 +173,7 @@ RDNA3 = Target(
         {"stream": _SLC | _DLC, "bypass": _GLC | _DLC}, {"stream": _GLC | _SLC | _DLC, "bypass": _GLC | _DLC}
     ),
     buffer_flags=_PLAIN_WORDS | _RAW_RANGE,
+    deals_accesses=True,
 )
 
 RDNA4 = replace(
@@ -181,6 +183,7 @@ RDNA4 = replace(
     extremes_keep_nan=True,
     generation=12,
     wide_read_order=tuple(range(8)),
+    splits_barriers=True,
     typical_units=32,
     matrix_instructions=instructions.RDNA4,
     gemm=Machine(_RDNA_TILINGS, Tiling(64, 64, 64, 128, 2), 1024, block_granule=32, quantised=_RDNA_QUANTISED),
@@ -190,6 +193,23 @@ RDNA4 = replace(
         {"agent": _DEVICE, "system": _SYSTEM},
     ),
 )
+
+_CDNA5_GEMM = Machine(
+    (
+        Tiling(128, 128, 128, 128, 3, 2),
+        Tiling(256, 256, 128, 256, 3),
+        Tiling(64, 64, 128, 128, 3, 4),
+        Tiling(16, 128, 256, 128, 3, 2),
+        Tiling(128, 16, 256, 128, 3, 2),
+    ),
+    Tiling(64, 64, 64, 128, 2),
+    4096,
+    bytes=64,
+    block_granule=32,
+    quantised=_quantised(128, 3, 2, (128, 128, 128), *_THIN_QUANTISED),
+)
+# 8-bit and 4-bit floats multiply faster than LDS could feed eight waves. Four read a third less.
+_CDNA5_NARROW_GEMM = replace(_CDNA5_GEMM, tilings=(Tiling(256, 256, 128, 128, 3, tight=True), *_CDNA5_GEMM.tilings))
 
 CDNA5 = Target(
     name="gfx1250",
@@ -209,25 +229,14 @@ CDNA5 = Target(
     ),
     matrix_instructions=instructions.CDNA5,
     transposing_reads=instructions.CDNA5_READS,
-    gemm=Machine(
-        (
-            Tiling(128, 128, 128, 128, 3, 2),
-            Tiling(256, 256, 128, 256, 3),
-            Tiling(64, 64, 128, 128, 3, 4),
-            Tiling(16, 128, 256, 128, 3, 2),
-            Tiling(128, 16, 256, 128, 3, 2),
-        ),
-        Tiling(64, 64, 64, 128, 2),
-        4096,
-        bytes=64,
-        block_granule=32,
-        quantised=_quantised(128, 3, 2, (128, 128, 128), *_THIN_QUANTISED),
-    ),
+    gemm=replace(_CDNA5_GEMM, by_operand=dict.fromkeys((*OCP_FP8, Element.F4E2M1FN), _CDNA5_NARROW_GEMM)),
     packing=replace(_PACKING, engine="tdm"),
     grid_shaping=GridShaping(cached_bytes=96 << 20, persistent_iterations=32),
     # A load with more than five receivers is not combined. 256 units take clusters of 16, each in one shader engine.
     clusters=Clustering(sizes=(16, 8, 4), largest=16, most_receivers=5, axes=2, sections=16),
     ping_pong=True,
+    deals_accesses=True,
+    splits_barriers=True,
     stages=3,  # a third buffer pays where one instruction fetches a whole tile
     preloaded_dwords=29,  # the chip takes 30, but LLVM 22 then writes its 32 user registers as 0
     lane_bytes=(16, 8, 4, 1),

@@ -7,7 +7,7 @@ from tilekernel.passes.ir.dialect import Value
 from tilekernel.passes.layout.registers import REGISTER
 from tilekernel.passes.targets.instructions import MatrixInstruction
 from tilekernel.passes.threads.code import emit
-from tilekernel.passes.threads.matrix.register_unit import RegisterUnit
+from tilekernel.passes.threads.matrix.register_unit import RegisterUnit, Scales
 
 _UNIT_SCALES = 0x7F7F7F7F  # 1 as an E8M0, in every byte
 
@@ -37,8 +37,10 @@ class MatrixCores(RegisterUnit):
                 return emit.constant(emit.integer(32), _UNIT_SCALES)
             return emit.resize(emit.bitcast(scales, emit.integer(8 * instruction.scales.sizes[REGISTER])), 32)
 
-        def build(a: Value, b: Value, c: Value, *scales: Value | None) -> Value:
-            values.update(zip(("scale a", "scale b"), map(word, scales)), a=pack(a, 0), b=pack(b, 1), c=c)
+        def build(a: Value, b: Value, c: Value, *scales: Scales) -> Value:
+            for side, (held, half) in zip("ab", scales):
+                values.update({f"scale {side}": word(held), f"half {side}": emit.i32(half)})
+            values.update(a=pack(a, 0), b=pack(b, 1), c=c)
             return emit.intrinsic(f"amdgcn.{instruction.name}", c.type, *(values[each] for each in instruction.call))
 
         return build

@@ -48,7 +48,7 @@ def _unscaled(row: MatrixInstruction) -> MatrixInstruction:
 
 
 def _scaled_wmma(a: Element, b: Element) -> MatrixInstruction:
-    scales = ("32:0", "32:0", "scale a", "32:0", "32:0", "scale b")
+    scales = ("half a", "32:0", "scale a", "half b", "32:0", "scale b")
     call = (_FORMATS[a], "a", _FORMATS[b], "b", "16:0", "c", *scales, *_NO_REUSE)
     return _scaled("wmma", a, b, 2, _operand(4, 1, 2), call)
 

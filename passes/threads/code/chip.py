@@ -88,6 +88,13 @@ class Chip(ABC):
     def idle(self, slots: int) -> None:  # noqa: B027 (optional)
         """Passes the time of so many instructions, if only a count of them keeps a result from being read too soon."""
 
+    def signal_barrier(self, global_memory: bool) -> None:  # noqa: B027 (optional)
+        """The first half of a barrier, on a chip that has one."""
+
+    def wait_at_barrier(self, global_memory: bool) -> None:
+        """The rest of it."""
+        self.barrier(global_memory)
+
     def hand_over(self) -> None:
         """A barrier that need wait for no access."""
         self.barrier(global_memory=False)

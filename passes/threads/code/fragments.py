@@ -90,6 +90,10 @@ class Fragments:
         for step, fragment in enumerate(fragments, first_step):
             self._values[name, step], self._written[name, step] = fragment, None
 
+    def clear(self, name: str) -> None:
+        tile = self.unit.tile(name)
+        self.write(name, [emit.constant(emit.register_type(tile.element, tile.layout.per_step), 0)] * tile.layout.steps)
+
     def fill(self, name: str, lanes: Lanes, first_step: int = 0) -> None:
         """Writes elements that are in the order of the tile's registers."""
         element, length = lanes.element, self.unit.tile(name).layout.per_step

@@ -23,7 +23,7 @@ from tilekernel.core.schedule import MAX_ACCESS_BYTES
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Value
 from tilekernel.passes.ir.scope import Scope
-from tilekernel.passes.layout.algebra import Digit, Layout
+from tilekernel.passes.layout.algebra import Digit, Layout, cut
 from tilekernel.passes.layout.registers import LANE, REGISTER, ThreadLayout
 from tilekernel.passes.targets.instructions import COLUMN, ROW, TERM, MatrixInstruction, TransposingRead
 from tilekernel.passes.targets.tilings import THIN
@@ -36,6 +36,9 @@ from tilekernel.passes.threads.matrix.promotion import LaggingPromoter
 _MOST_INTERLEAVED = 4
 _PROMOTED_BYTES = 128  # of the terms that are summed before a promotion, at most. All are in registers together
 _UNPACKING = 4  # what it costs a wave to unpack a row, where reading one costs 1
+
+
+Scales = tuple[Value | None, int]  # a fragment, unless all are 1, and the half of the lanes that is meant
 
 
 @dataclass(frozen=True)
@@ -137,6 +140,8 @@ class RegisterUnit(MatrixUnit):
             if not product.scaled:  # or else the instruction says which terms share a scale
                 terms = _in_runs(_share(operands[1].tiled(REGISTER, depth // instruction.k, TERM), TERM), run)
                 held = held.tiled(REGISTER, depth // instruction.k, TERM).along(TERM, terms)
+            elif layout is instruction.scales and instruction.picks_scales and side.instructions % 4 == 0:
+                held = _in_both_halves(held, layout.sizes[REGISTER])
             held = held.tiled(LANE, rhs.waves, ROW if axis == COLUMN else None)
             held = held.tiled(LANE, lhs.waves, ROW if axis == ROW else None).tiled(REGISTER, slabs, TERM)
             read = side.transposing.name if side.transposing else None
@@ -210,10 +215,12 @@ class RegisterUnit(MatrixUnit):
         fragments.postponed.append(promoter.finish)
 
     def _lower_scaled(self, instruction: MatrixInstruction, mma: ops.Mma, fragments: Fragments) -> None:
-        def rows(operand: ops.Operand) -> list[tuple[Value, Value | None]]:
+        def rows(operand: ops.Operand) -> list[tuple[Value, Scales]]:
             tiles = map(self.unit.tile, operand.tiles)
             values, *scales = (fragments.of_terms(replace(operand, tile=t.name), 0, t.shape[TERM]) for t in tiles)
-            return list(itertools.zip_longest(values, scales[0] if scales else ()))
+            if not scales:
+                return [(value, (None, 0)) for value in values]
+            return list(zip(values, itertools.product(scales[0], range(len(values) // len(scales[0])))))
 
         multiply, sums = self.builder(instruction), fragments.read_sums(mma)
         pairs = (pair[:: instruction.order] for pair in itertools.product(rows(mma.lhs), rows(mma.rhs)))
@@ -240,6 +247,15 @@ def _in_runs(share: Layout, run: int) -> Layout:
     renumbering = inverse and wanted.compose(inverse)
     assert renumbering is not None
     return renumbering
+
+
+def _in_both_halves(scales: Layout, each: int) -> Layout:
+    """Gives the upper half of the lanes the next instruction's scales rather than copies, which halves the reads."""
+    (registers, lanes), (held, threads) = scales.inputs, scales.sizes
+    own, pair, pairs = cut(registers, 1, each), cut(registers, each, 2), cut(registers, 2 * each, held // (2 * each))
+    half = cut(lanes, 1, threads // 2)
+    assert own and pair and pairs and half
+    return Layout(scales.rank, (own + pairs, half + pair))
 
 
 def _run_of_sums(sums: Layout, rhs: _Side) -> int:

@@ -10,7 +10,7 @@ from tilekernel.passes.tensors.gemm.contraction import Contraction
 from tilekernel.passes.threads.matrix.matrix_unit import Arrangement, Factor, Product, fit_product
 from tilekernel.passes.threads.matrix.register_unit import RegisterUnit
 
-_LONGEST_SIDE, _DEEPEST = 32, 64
+_LONGEST_SIDE, _DEEPEST = 64, 128
 _MOST_BYTES = 8 << 10  # of one product's operands, and of its sums
 # With up to so many terms in all, or so thin a side, padding to a matrix instruction costs more than multiply-adds.
 _FEW_TERMS, _THIN = 512, 2

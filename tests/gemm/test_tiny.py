@@ -73,7 +73,8 @@ def test_only_whole_vectors_move(side, instruction):
 
 
 @pytest.mark.parametrize(
-    ("clause", "sizes"), [("", {"B": 100}), ("", {"M": 64, "N": 64}), ("with reduce = invariant", {}), ("with block = 128", {})]
+    ("clause", "sizes"),
+    [("", {"B": 100}), ("", {"M": 64, "N": 64}), ("with reduce = invariant", {}), ("with block = 128", {})],
 )
 def test_what_is_left_to_the_usual_tiles(clause, sizes):
     sizes = {"B": 50000, "M": 16, "N": 16, "K": 16} | sizes

@@ -66,3 +66,14 @@ def test_a_stage_that_threads_read_is_fenced_before_tma_may_refill_it(element, f
     text = pipeline.emit_stage(checked, "sm_90", pipeline.typical_example(checked.interface, "sm_90"), "asm")
     loop = text[text.index("mma") :]
     assert loop[: loop.index("mbarrier.arrive")].count("fence.proxy.async") == fences
+
+
+def test_a_grouped_product_goes_both_ways_by_tma(ptxas, tmp_path):
+    path = Path(__file__).parents[2] / "examples/moe.tk"
+    checked = frontend.check_source(path.read_text(), str(path)).kernels["experts"]
+    example = pipeline.typical_example(checked.interface, "sm_90", {"ROWS": 16384, "D": 2048, "F": 2048, "EXPERTS": 64})
+    code = pipeline.compile_variant(checked, "sm_90", example).code
+    assert b"cp.async.bulk.tensor.3d.shared::cluster" in code and b"cp.async.bulk.tensor.2d.global" in code
+    assert b"st.global" in code  # for the tile that a group's end cuts
+    report = assembled(ptxas, tmp_path, code)
+    assert "Performance Loss" not in report and " 0 bytes stack frame, 0 bytes spill stores" in report

@@ -112,6 +112,7 @@ OTHER_CONVOLUTIONS = [
     Convolution(64, (56, 56), 128, 128, stride=2),
     Convolution(8, (65, 65), 256, 256, dilation=2),
     Convolution(32, (27, 27), 96, 256, taps=5),
+    Convolution(32, (224, 224), 3, 64, taps=7, stride=2),
     Convolution(4, (16, 28, 28), 64, 128),
     Convolution(32, (1500,), 384, 384),
 ]

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tilekernel.core import statements as st
-from tilekernel.core.index import Index, ceildiv, symbol
+from tilekernel.core.index import Index, at_least, ceildiv, symbol
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Operation, before, replacing
 from tilekernel.passes.ir.fusions import build_fusion, fusions_of, read_fusion
@@ -24,18 +24,21 @@ from tilekernel.passes.targets.instructions import SCALE_BLOCK
 from tilekernel.passes.targets.target import Packing
 from tilekernel.passes.tensors.axes import is_dense, length
 from tilekernel.passes.tensors.gemm.contraction import Contraction, fusion_of
+from tilekernel.passes.tensors.gemm.flattening import LEAST_CHANNELS
 from tilekernel.passes.tensors.gemm.operand_copies import (
     OperandCopy,
     as_matrices,
     image_copy,
     matrix_copy,
     read_copies,
+    taps_and_channels,
     typical_factors,
     typical_fit,
+    with_taps_as_channels,
 )
 from tilekernel.passes.tensors.gemm.problem import Problem
 from tilekernel.passes.tensors.gemm.scaled_products import all_narrowed, is_plain_scale
-from tilekernel.passes.tensors.gemm.windows import Window, slides_of, window_of
+from tilekernel.passes.tensors.gemm.windows import Window, window_of
 from tilekernel.passes.threads.copies.engines import CountedEngine, Engine
 from tilekernel.passes.threads.matrix.matrix_unit import Factor
 
@@ -49,7 +52,7 @@ def run(unit: Unit) -> None:
     if packing := unit.target.packing:
         for operation in fusions_of(ops.Dot, unit.steps(ops.Fusion)):
             _pack_scales(unit, packing, operation)
-    for step in (_pack_images, _pack_scattered, _pack):
+    for step in (_pack_few_channels, _pack_images, _pack_scattered, _pack):
         for operation in fusions_of(ops.Dot, unit.steps(ops.Fusion)):
             products = all_narrowed(unit, Contraction.all_of(read_fusion(operation)))
             # Scratch memory would hold one packed code in a byte.
@@ -84,19 +87,44 @@ def _is_fetched(engine: Engine | None, found: Contraction, side: int, operand: s
     return only_moved and isinstance(operand, st.Access) and (not engine or engine.fetches(operand, outer, inner))
 
 
+def _pack_few_channels(unit: Unit, operation: Operation, products: Sequence[Contraction]) -> None:
+    """Copies the image and the filter of a convolution whose channels would not fill a vector."""
+    found, *others = products
+    if others or found.scalings or found.statement.gathers or found.statement.schedule.get("reduce") == "invariant":
+        return
+    windows = {side: window for side in range(2) if (window := taps_and_channels(unit, found, side))}
+    if len(windows) != 1:
+        return
+    ((side, (slides, channels)),) = windows.items()
+    if not set(channels) <= set(found.depth) or unit.expects_at_most(LEAST_CHANNELS, length(channels)):
+        return
+    found, slides, run = with_taps_as_channels(unit, found, slides, channels)
+    # The copy should be no larger than the result.
+    filters = length((found.columns, found.rows)[side])
+    if not unit.expects(at_least(_terms(products[0]), _LEAST_SCATTERED_TERMS), at_least(filters, run.extent)):
+        return
+    factors, (*taps, _) = typical_fit(unit, found)[1].factors, found.depth
+    looped = replace(found, batch=(*found.batch, *taps), depth=(run,))
+    image = image_copy(unit, found, side, factors[side].element, slides, (run,))
+    weights = matrix_copy(unit, looped, 1 - side, found.factors[1 - side], replace(factors[1 - side], k_last=True))
+    if image and image.fits(unit) and weights.fits(unit):
+        copies = {(side, found.factors[side]): image, (1 - side, found.factors[1 - side]): weights}
+        read_copies(unit, operation, [found], copies, "with taps among its channels")
+
+
 def _pack_images(unit: Unit, operation: Operation, products: Sequence[Contraction]) -> None:
     """Copies what a window slides over, which is smaller than the window by the number of its taps."""
     copies = {}
     for each, side in itertools.product(products, range(2)):
-        operand = each.factors[side]
-        if (side, operand) in copies or not any(any(slides_of(each, side, read)) for read in each.reads(operand)):
+        operand, (slides, channels) = each.factors[side], taps_and_channels(unit, each, side) or ((), ())
+        if (side, operand) in copies or not unit.expects_at_most(LEAST_CHANNELS, length(channels)):
             continue
         factor = typical_fit(unit, each)[1].factors[side]
         if window := window_of(unit, each, side):
             pays = _engine_needs_copy(unit, products, window, side, operand, factor)
         else:  # its channels are not dense
             pays = unit.expects_at_most(_LEAST_SCATTERED_TERMS, _terms(each))
-        if pays and (copy := image_copy(unit, each, side, factor.element)) and copy.fits(unit):
+        if pays and (copy := image_copy(unit, each, side, factor.element, slides, channels)) and copy.fits(unit):
             copies[side, operand] = copy
     read_copies(unit, operation, products, copies, "with its padding, and its channels last")
 

@@ -69,7 +69,7 @@ def test_three_by_three(chip):
         ),
         ("gfx942", (20,), (33,), (25,), {"margin": 20, "channels": 16}),
         ("gfx950", (3, 4, 3), (3, 3, 3), (3, 4, 3), {"channels": 32}),
-        ("gfx90a", (6, 5), (3, 3), (6, 5), {"channels": 3}),
+        ("gfx90a", (6,), (3,), (6,), {"channels": 3, "clause": "tile = [16, 16, 16]"}),
         ("gfx942", (6, 5), (3, 3), (6, 5), {"channels": 16, "fill": 2}),
         ("gfx950", (6, 5), (2, 3), (7, 4), {"channels": 17, "general": True}),
     ],
@@ -130,6 +130,11 @@ def copies(monkeypatch):
 def test_an_image_is_copied_once_and_not_for_each_tap(copies):
     check("sim:gfx950", (7, 6), (3, 2), (4, 5), channels=16, step=2, dilation=-1, margin=0, fill=-3)
     assert [len(shape) for shape in copies] == [4]
+
+
+def test_few_channels_take_in_the_last_taps(copies):
+    check("sim:gfx950", (7, 6), (2, 7), (4, 3), channels=3, outputs=32, step=2, margin=2)
+    assert [len(shape) for shape in copies] == [4, 3]
 
 
 def test_channels_first(copies):

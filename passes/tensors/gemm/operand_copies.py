@@ -14,11 +14,11 @@ from tilekernel.passes.ir.maps import build_map
 from tilekernel.passes.ir.scope import DEFAULT_BLOCK, Scope
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.targets.target import CACHE_LINE_BYTES
-from tilekernel.passes.tensors.axes import Axes, length
-from tilekernel.passes.tensors.gemm.contraction import Contraction, fusion_of
+from tilekernel.passes.tensors.axes import Axes, length, unflattened
+from tilekernel.passes.tensors.gemm.contraction import Contraction, End, fusion_of
 from tilekernel.passes.tensors.gemm.flattening import LEAST_CHANNELS
 from tilekernel.passes.tensors.gemm.problem import Problem
-from tilekernel.passes.tensors.gemm.windows import slides_of
+from tilekernel.passes.tensors.gemm.windows import Slide, slides_of
 from tilekernel.passes.threads.matrix.matrix_unit import Factor, MatrixUnit, Product, fit_product
 
 _TYPICAL_SIDE, _TYPICAL_DEPTH = 128, 64  # of a tile, which shows the type and the order that its operands take in LDS
@@ -37,8 +37,10 @@ class OperandCopy:
     def of(
         unit: Unit, source: st.Statement, value: st.Expr, element: Element, outer: Axes, inner: Axes
     ) -> "OperandCopy":
-        """`source` has the gathers of `value`. The `inner` axes together make rows that start at cache lines."""
+        """`source` has the gathers of `value`. The `inner` axes together make rows that straddle few cache lines."""
         per_line = element.count_in(CACHE_LINE_BYTES)
+        if unit.expects_at_most(length(inner), per_line // 2):
+            per_line //= 2
         pitch, axes = ceildiv(length(inner), per_line) * per_line, outer + inner
         strides = [
             product([first, length(each[k + 1 :])])
@@ -93,20 +95,26 @@ def matrix_copy(unit: Unit, found: Contraction, side: int, operand: st.Expr, fac
     return OperandCopy.of(unit, found.statement, operand, factor.element, batch + outer, inner)
 
 
-def image_copy(unit: Unit, found: Contraction, side: int, element: Element) -> OperandCopy | None:
-    """For a window: what it slides over, with its padding written out and its channels last. May add guards.
-
-    `None` if it has few channels, or depends on a tap other than through the place that the tap and the pixel give.
-    """
-    own, operand = (found.rows, found.columns)[side], found.factors[side]
-    slides = dict.fromkeys(slide for read in found.reads(operand) for slide in slides_of(found, side, read))
+def taps_and_channels(unit: Unit, found: Contraction, side: int) -> tuple[list[Slide], Axes] | None:
+    """An operand's slides, and the other axes on the side of their taps. `None` if an axis has several slides."""
+    own, reads = (found.rows, found.columns)[side], found.reads(found.factors[side])
+    slides = list(dict.fromkeys(slide for read in reads for slide in slides_of(found, side, read)))
     sliding = [axis for slide in slides for axis in (slide.own, slide.summed)]
     if not slides or len(set(sliding)) < len(sliding):
         return None
     taps_are_summed = unit.expects_at_most(length(s.summed for s in slides), length(s.own for s in slides))
-    channels = tuple(axis for axis in (found.depth if taps_are_summed else own) if axis not in sliding)
-    if not (channels and unit.expects_at_most(LEAST_CHANNELS, length(channels))):
-        return None
+    return slides, tuple(axis for axis in (found.depth if taps_are_summed else own) if axis not in sliding)
+
+
+def image_copy(
+    unit: Unit, found: Contraction, side: int, element: Element, slides: Sequence[Slide], channels: Axes
+) -> OperandCopy | None:
+    """What a window slides over, with its padding written out and its channels last. May add guards.
+
+    `None` if it depends on a tap other than through the place that the tap and the pixel give.
+    """
+    own, operand = (found.rows, found.columns)[side], found.factors[side]
+    sliding = [axis for slide in slides for axis in (slide.own, slide.summed)]
     source, scope = replace(found.statement, value=operand), Scope(unit).within(sliding)
     places: dict[st.Axis, Index] = {}
     for slide in slides:
@@ -125,6 +133,22 @@ def image_copy(unit: Unit, found: Contraction, side: int, element: Element) -> O
     read = st.substitute(copy.read, {axis.name: place for axis, place in places.items()})
     assert isinstance(read, st.Access)
     return replace(copy, read=read)
+
+
+def with_taps_as_channels(
+    unit: Unit, found: Contraction, slides: Sequence[Slide], channels: Axes
+) -> tuple[Contraction, Sequence[Slide], st.Axis]:
+    """Flattens the last taps and too few channels into one summed axis, which zeros lengthen to whole vectors.
+
+    Also gives the slides that are left, and that axis.
+    """
+    while slides and not unit.expects_at_most(LEAST_CHANNELS, length(channels)):
+        slides, channels = slides[:-1], (slides[-1].summed, *channels)
+    run = st.Axis(unit.fresh("channel"), ceildiv(length(channels), LEAST_CHANNELS) * LEAST_CHANNELS)
+    positions, end = unflattened(symbol(run.name), channels), End(channels, symbol(run.name))
+    lhs, rhs = (found.part(operand, positions, None, end)[0] for operand in found.factors)
+    depth = (*(axis for axis in found.depth if axis not in channels), run)
+    return replace(found, lhs=lhs, rhs=rhs, depth=depth), slides, run
 
 
 def read_copies(

@@ -133,7 +133,7 @@ def test_an_image_is_copied_once_and_not_for_each_tap(copies):
 
 
 def test_few_channels_take_in_the_last_taps(copies):
-    check("sim:gfx950", (7, 6), (2, 7), (4, 3), channels=3, outputs=32, step=2, margin=2)
+    check("sim:gfx950", (7, 9), (2, 7), (4, 5), channels=3, outputs=32, step=2, margin=2)
     assert [len(shape) for shape in copies] == [4, 3]
 
 

@@ -156,16 +156,16 @@ def test_the_winner_is_printed_stored_and_used(tkc, timed):
 
 
 def test_wrong_and_broken_candidates_are_skipped(tkc, timed, monkeypatch):
-    real = compile_pool._compile
+    real = compile_pool.with_clauses
 
-    def sabotaged(source, name, target, facts, clauses):
+    def sabotaged(build, source, name, target, facts, clauses):
         if (0, "block", 128) in clauses:  # leaves a row unwritten, where zeros belong
             source = Source.of(FILL.replace("dst = src", "dst[1:] = src[1:]"), "k.tk")
         elif clauses:
             clauses = ((0, "block", 4096),)
-        return real(source, name, target, facts, clauses)
+        return real(build, source, name, target, facts, clauses)
 
-    monkeypatch.setattr(compile_pool, "_compile", sabotaged)
+    monkeypatch.setattr(compile_pool, "with_clauses", sabotaged)
     printed = tkc(f"{TUNE} --budget 2 --all --no-store")
     assert "warning: skipped line 2: with block = 128, which gives a wrong result: dst differs in 24 of 96" in printed
     assert "does not compile: `block` takes an integer from 1 to 1024" in printed

@@ -51,6 +51,16 @@ def to_registers(tiles: Array, groups: int, run: int) -> Array:
     return tiles.reshape(waves, -1, groups, run, side).transpose(1, 3, 0, 2, 4).reshape(-1, waves * groups * side)
 
 
+def _sums_of_products(a: Array, b: Array) -> Array:
+    """BLAS rounds a sum according to its place in the tile, which no chip does. So it gets spare digits, or no say."""
+    sums: Array
+    if a.dtype == np.float64:
+        sums = (a[:, :, None] * b[:, None]).sum(axis=3)
+    else:
+        sums = a.astype(np.float64) @ b.astype(np.float64).transpose(0, 2, 1)
+    return sums.astype(a.dtype)
+
+
 def _multiply(op: Instruction, chip: Chip, form: Form) -> Compute:
     side, groups, at = form.side, chip.wave // form.side, form.operands
     readers = [_reader(kind, op.operands[position].type, chip) for kind, position in zip(form.kinds, at)]
@@ -72,7 +82,7 @@ def _multiply(op: Instruction, chip: Chip, form: Form) -> Compute:
     def multiply(batch: Batch, *operands: Array) -> Array:
         batch.require_whole_waves(op)
         a, b, c = fragment(batch, operands[at[0]], 0), fragment(batch, operands[at[1]], 1), operands[at[2]]
-        product = to_registers(a @ b.transpose(0, 2, 1), groups, form.run)
+        product = to_registers(_sums_of_products(a, b), groups, form.run)
         total: Array = product.astype(np.int32).view(np.uint32) + c if op.type.kind == "int" else product + c
         return total
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tilekernel.core.errors import LaunchError
-from tilekernel.ops import attending, grouping, indexing, joins, moves, padding, products, reductions
+from tilekernel.ops import attending, grouping, indexing, joins, moves, packing, padding, products, reductions
 from tilekernel.ops.routing import run
 from tilekernel.ops.steps import Where
 
@@ -15,8 +15,13 @@ __all__ = ["attention", "copy", "einsum", "gather", "join", "matmul", "pad", "pe
 __all__ += ["argmax", "argmin", "grouped_matmul", "layer_norm", "max", "min", "rms_norm", "softmax", "sum"]
 
 
-def copy(src: Any, dtype: Any = None, *, out: Any = None, device: Where = None) -> Any:
-    """A dense copy of any view, converted to `dtype`, or else to the type of `out`."""
+def copy(src: Any, dtype: Any = None, *, src_dtype: Any = None, out: Any = None, device: Where = None) -> Any:
+    """A dense copy of any view, converted to `dtype`, or else to the type of `out`.
+
+    A 4-bit `dtype` packs the last axis into bytes, and a 4-bit `src_dtype` says that `src` holds such bytes.
+    """
+    if src_dtype is not None or packing.is_involved(src, dtype, out):
+        return packing.copy(src, src_dtype, dtype, out, device)
     return run(moves.copy, (src,), out, device, (dtype,))
 
 

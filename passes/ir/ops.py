@@ -419,6 +419,7 @@ class Mma(Op, stages=Stage.FROM_TILES):
     asynchronous: bool = False  # a later op waits for it
     overwrites: bool = False  # it starts from zero, whatever `acc` holds; only for instructions that have that form
     anchored: bool = False  # LLVM may not move it past a branch that follows, away from the reads of its operands
+    in_pairs: bool = False  # an operand of u8 holds pairs of fp4 terms
     sum_scales: tuple[SumScale, ...] = ()  # what its sums are multiplied by before they are added to `acc`
 
     def uses(self) -> list[tuple[str, str]]:
@@ -427,8 +428,8 @@ class Mma(Op, stages=Stage.FROM_TILES):
 
     @property
     def is_scaled(self) -> bool:
-        """If so, it is one instruction deep, and an operand of u8 holds pairs of fp4 terms."""
-        return bool(self.lhs.scales or self.rhs.scales)
+        """Whether it is on a block-scaled instruction, and so one instruction deep. A scale that it lacks is 1."""
+        return bool(self.lhs.scales or self.rhs.scales) or self.in_pairs
 
     def verify(self, site: Site) -> None:
         require(len(site.buffer(self.acc, "reg").shape) == 2, f"{self.acc} must be a matrix")

@@ -21,12 +21,12 @@ from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.tiles import whole
 from tilekernel.passes.layout.lds import LdsLayout
 from tilekernel.passes.tensors.axes import Axes, length
-from tilekernel.passes.tensors.gemm.contraction import Contraction
 from tilekernel.passes.tensors.gemm.quantised import ROW, TERM, Quantised
 from tilekernel.passes.tensors.gemm.stored_boxes import StoredBox
-from tilekernel.passes.threads.matrix.matrix_unit import Arrangement, Feed, Product
+from tilekernel.passes.threads.matrix.matrix_unit import Factor, Feed
 
 _GROUP = "factor.group"
+_MOST_STAGES = 2  # of a loop whose weights skip LDS
 _BOX_BYTES = 128  # every engine takes a ring whose slots are multiples of this
 
 
@@ -103,19 +103,25 @@ class CodedOperand:
         return name
 
 
-def route_of(found: Contraction, side: int, coded: Quantised | str, product: Product, arrangement: Arrangement) -> str:
-    """The note on how a factor that is narrow, or stored in blocks, reaches the instruction."""
-    factor = product.factors[side]
+def routed(feed: Feed, stages: int) -> Feed:
+    """Registers are loaded one iteration ahead, so a longer ring in LDS hides more of the latency."""
+    return replace(feed, past_lds=feed.past_lds and stages <= _MOST_STAGES)
+
+
+def route_of(buffer: str, coded: Quantised | str, factor: Factor, feed: Feed, stages: int) -> str:
+    """The note on how a factor that is narrow, or stored in blocks, reaches the instruction. It reads `buffer`."""
+    name = (buffer if isinstance(coded, str) else coded.box.access.buffer).partition(".")[0]
     if isinstance(coded, str):
-        name = found.reads(found.factors[side])[0].buffer.partition(".")[0]
         return f"{name} passes through registers into LDS as {factor.element}, and not as it is stored: {coded}"
-    name, unpacked = coded.box.access.buffer.partition(".")[0], f", and is unpacked to {factor.element} in registers"
-    if arrangement.feeds[side].past_lds:
-        return f"{name} goes straight to registers, past LDS" + unpacked * factor.is_unpacked
-    route = f"{name} stays in LDS as it is stored" + unpacked * factor.is_unpacked
-    return route + "; it cannot skip LDS, as each wave's lanes do not need whole lines of their own" * (
-        coded.coding.is_blocked and coded.coding.is_k_last
-    )
+    unpacked = f", and is unpacked to {factor.element} in registers" * factor.is_unpacked
+    if feed.past_lds:
+        return f"{name} goes straight to registers, past LDS{unpacked}"
+    route = f"{name} stays in LDS as it is stored{unpacked}"
+    if not (coded.coding.is_blocked and coded.coding.is_k_last):
+        return route
+    if stages > _MOST_STAGES:
+        return f"{route}; it does not skip LDS, as {stages} stages run further ahead than registers"
+    return f"{route}; it cannot skip LDS, as each wave's lanes do not need whole lines of their own"
 
 
 def _by_ones(limits: Sequence[Index], axis: str) -> list[Index]:

@@ -37,7 +37,7 @@ from tilekernel.passes.tensors.gemm.scaled_products import on_scaled_instruction
 from tilekernel.passes.tensors.gemm.scaling import paired
 from tilekernel.passes.tensors.gemm.weights import CodedProduct
 from tilekernel.passes.threads.matrix.matrix_unit import Factor, Product, fit_product
-from tilekernel.passes.tiles.coded_operands import CodedOperand, route_of
+from tilekernel.passes.tiles.coded_operands import CodedOperand, route_of, routed
 from tilekernel.passes.tiles.invariant_operands import Invariants
 from tilekernel.passes.tiles.product_chains import Chains
 from tilekernel.passes.tiles.promotions import Promotion
@@ -174,9 +174,13 @@ class _Former:
         coded = CodedProduct.of(self.scope, replace(plain, invariant=invariant), part)
         if any(factor.coding for factor in coded.product.factors):
             self._fit(coded.product)
-        for side, found in enumerate(coded.factors):
+        stages = self._loop_schedule().get("stages", self.unit.target.stages)
+        assert isinstance(stages, int)
+        self.arrangement = replace(self.arrangement, feeds=tuple(routed(f, stages) for f in self.arrangement.feeds))
+        for side, (found, feed) in enumerate(zip(coded.factors, self.arrangement.feeds)):
             if found:
-                self.unit.note(route_of(self.found, side, found, self.product, self.arrangement))
+                read = self.found.reads(self.found.factors[side])[0]
+                self.unit.note(route_of(read.buffer, found, self.product.factors[side], feed, stages))
         return coded
 
     def _factor(self, operand: st.Expr, rows: Axes, element: Element) -> Factor:
@@ -290,9 +294,10 @@ class _Former:
                 loop = stack.enter_context(ops.For(self.chunk, self.scope.bounds[self.chunk]).build())
             sources = [self._coded(side, loop) or self._source(side, start, loop) for side in range(2)]
             scales = [self._staged_scales(side, start, loop) for side in range(2)]
+            in_pairs = any(factor.element.is_packed for factor in self.product.factors)
             for term in range(0, self.product.k, self.arrangement.depth):
                 lhs, rhs = (self._operand(side, sources[side], scales[side], term) for side in range(2))
-                ops.Mma(self.arrangement.instruction, acc, lhs, rhs, sum_scales=sum_scales).create()
+                ops.Mma(self.arrangement.instruction, acc, lhs, rhs, in_pairs=in_pairs, sum_scales=sum_scales).create()
 
     def _coded(self, side: int, loop: Operation | None) -> CodedOperand | None:
         if not (self.coded and isinstance(found := self.coded.factors[side], Quantised)):

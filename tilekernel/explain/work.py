@@ -48,7 +48,7 @@ def _of_block(unit: Unit, parent: Operation, region: int, values: dict[str, Any]
             case ops.Define():
                 values[op.name] = op.value.evaluate(values)
             case ops.Mma():
-                terms = unit.tile(op.rhs.tile).shape[-1 if op.rhs.k_last else -2]
+                terms = min(unit.tile(each.tile).shape[-1 if each.k_last else -2] for each in (op.lhs, op.rhs))
                 terms = MatrixUnit.of(unit, op).instruction_of(op).k if op.is_scaled else terms
                 total = total + np.array([math.prod(unit.tile(op.acc).shape) * terms, 0, 0])
             case ops.Map():

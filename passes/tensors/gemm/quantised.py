@@ -208,6 +208,7 @@ def _unconverted(unit: Unit, node: st.Expr) -> st.Expr:
     """Without the conversions around it that change no value."""
     while isinstance(node, st.Convert):
         widens = node.type is F32 and node.operand.type.is_float and node.operand.type.bits < 32
+        widens |= node.type.is_float and isinstance(node.operand, st.Apply) and node.operand.op == FROM_FP4
         if not (widens or _is_within(unit, node.operand, _EXACT_INTEGERS.get(node.type, 0))):
             break
         node = node.operand

@@ -97,6 +97,8 @@ def narrowed(unit: Unit, found: Contraction, block: int, may_scale_sums: bool = 
         return found
     if not (refusal := _refusal(unit.target, operands, block)):
         return _coded(found, operands)
+    if not any(operand.scale for operand in operands):
+        return found
     if any(row.scales for row in unit.target.matrix_instructions):
         unit.note(f"a scaled product misses the block-scaled instructions, as {refusal}")
     run, elements = min(operand.run for operand in operands), _common_elements(operands)
@@ -138,15 +140,29 @@ def is_plain_scale(unit: Unit, found: Contraction, scale: st.Expr) -> bool:
 
 
 def _operands(unit: Unit, found: Contraction) -> list[_Operand]:
-    """Both, or none if neither has a scale."""
-    if found.lhs.type is not F32 or not found.depth:
+    """Both, or none if neither has a scale. Bare fp4 counts if block-scaled instructions take it, as no others do."""
+    factors = [_exactly_in_f32(factor) for factor in found.factors]
+    if any(factor.type is not F32 for factor in factors) or not found.depth:
         return []
     operands = []
-    for factor in found.factors:
+    for factor in factors:
         gathered = st.symbols_of(*(gather.value for gather in st.gathers_for(found.statement.gathers, factor)))
         operand = _taken_apart(unit, found, factor) or _Operand(factor)
         operands.append(replace(operand, is_gathered=any(axis.name in gathered for axis in found.depth)))
-    return operands if any(operand.scale for operand in operands) else []
+    has_fp4 = any(operand.narrow and operand.narrow.element is FP4 for operand in operands)
+    if any(operand.scale for operand in operands) or (
+        has_fp4 and not _refusal(unit.target, operands, unit.target.wave)
+    ):
+        return operands
+    return []
+
+
+def _exactly_in_f32(node: st.Expr) -> st.Expr:
+    """An operand of fp4 or fp8, which may have been widened, as an f32. Any other is itself."""
+    if isinstance(node, st.Convert) and node.type.is_float and _decoded(node.operand, FROM_FP4):
+        return node.operand if node.type.bits < 32 else node
+    source = node.operand if isinstance(node, st.Convert) and node.type in (F16, BF16) else node
+    return st.Convert(source, F32) if source.type.is_fp8 else node
 
 
 def _taken_apart(unit: Unit, found: Contraction, node: st.Expr) -> _Operand | None:

@@ -26,7 +26,8 @@ class Scaling:
 
     @property
     def is_coded(self) -> bool:
-        return self.scale is not None and self.scale.type is Element.U8
+        """Whether it is for a block-scaled instruction. No other takes fp4."""
+        return self.element.is_packed or (self.scale is not None and self.scale.type is Element.U8)
 
     def applied(self, value: st.Expr) -> st.Expr:
         f32 = Element.F32

@@ -173,7 +173,7 @@ class MatrixUnit(ABC):
             if not (is_thin and (self.unpacks_both or (factor.rows, side) > (other.rows, 1 - side))):
                 return "both operands are narrow, and several waves would unpack each term"
         if (slab := self.arrange(product).feeds[side].layout) is None:
-            return f"{self.name} reads that operand from LDS"
+            return f"{self.name} reads its {('left', 'right')[side]} operand from LDS"
         assert factor.coding is not None
         return "" if factor.coding.feeds(slab) else "this tile does not divide into whole words and whole instructions"
 

@@ -248,12 +248,13 @@ class _Unpacker:
 
     def _from_fp4(self, first: _Place, second: _Place) -> Value:
         """As a 16-bit float, a code's bits are its number scaled down, denormals included."""
-        if self.working is F32:
+        if self.working is F32 or self.unit.target.unpacks_fp4:
             chunks = [NibbleChunk([self._own(word)], Element.U8, 8) for word, _ in (first, second)]
             eights = [
                 recode("from_f4e2m1fn", Lanes(Element.U8, [(c, n) for n in range(8)]), self.floats) for c in chunks
             ]
-            return emit.from_elements([each.scalar(bit // 4) for each, (_, bit) in zip(eights, (first, second))])
+            numbers = [each.scalar(bit // 4) for each, (_, bit) in zip(eights, (first, second))]
+            return convert(emit.from_elements(numbers), F32, self.working, self.floats)
         fraction = _FRACTION_BITS[self.working]
         word, _ = self._halves(first, second, 4)
         magnitudes = binary("and", binary("shl", word, fraction - 1), (7 << fraction - 1) * _BOTH)

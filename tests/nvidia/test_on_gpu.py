@@ -154,3 +154,19 @@ def test_ordered_sums_repeat_on_two_streams(load, split):
     assert all(torch.equal(again, first) for again, first in results)
     for (a, b), first in zip(operands, firsts):
         torch.testing.assert_close(first.double(), a.double() @ b.double().T, rtol=0, atol=0.02)
+
+
+def nibbles(codes):
+    return (codes[:, 0::2] & 15 | codes[:, 1::2] << 4).astype(np.uint8)
+
+
+@pytest.mark.parametrize("kind", ["f16", "bf16"])
+@pytest.mark.parametrize("shape", [(3, 4128, 2112), (1040, 2080, 576)])
+def test_four_bit_weights(load, kind, shape):
+    (m, n, k), module = shape, load(T=kind)
+    a, w, s = whole(kind, m, k), rng.integers(-8, 8, (n, k)), whole(kind, n, k // 32)
+    np.testing.assert_array_equal(module.int4(a, nibbles(w), s), wide(a) @ (w * wide(s).repeat(32, 1)).T)
+    w, z, s = rng.integers(0, 16, (k, n)), rng.integers(0, 16, (k // 64, n)), whole(kind, k // 64, n)
+    stored = nibbles(w.reshape(k // 8, 8, n).transpose(0, 2, 1).reshape(k, n))
+    want = wide(a) @ ((w - z.repeat(64, 0)) * wide(s).repeat(64, 0))
+    np.testing.assert_array_equal(module.zero_points(a, stored, nibbles(z), s), want)

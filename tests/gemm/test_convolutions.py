@@ -78,6 +78,22 @@ def test_other_geometries(chip, image, taps, result, options):
     check(f"sim:{chip}", image, taps, result, **options)
 
 
+@pytest.mark.parametrize(
+    ("image", "taps", "result", "options"),
+    [
+        ((29, 28), (3, 3), (29, 28), {"clause": "tile = [128, 64, 64], cluster = 2", "outputs": 128}),
+        ((29, 28), (3, 2), (9, 11), {"step": 3, "dilation": 2, "channels": 40}),
+        ((15, 16), (5, 5), (15, 16), {"dilation": -1, "margin": -2}),
+        ((200,), (33,), (190,), {"margin": 20}),
+        ((5, 6, 7), (3, 3, 3), (5, 6, 7), {}),
+    ],
+)
+def test_windows_by_tma(one_device, image, taps, result, options):
+    if not one_device.startswith("cuda"):
+        pytest.skip("nothing simulates TMA")
+    check(one_device, image, taps, result, **options)
+
+
 def test_gradient_of_the_filter():
     text = """kernel k(x: f16[B, H, W, C], dy: f16[B, H, W, O], out dw: f32[O, 3, 3, C]) {
       gemm dw[o, r, s, c] = dot(dy[b, i, j, o], pad(x[b, i + r - 1, j + s - 1, c], 0))

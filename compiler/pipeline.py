@@ -52,7 +52,7 @@ STAGES: dict[str, tuple[str, ...]] = {
         *("read-pairs", "share-operands"),
         *("pipeline-loops", "nvidia.loosen-rows", "select-engines", "nvidia.describe-copies"),
         *("balance-grids", "shape-grids", "form-clusters", "deal-tiles", "flatten-grids"),
-        *("assign-layouts", "split-folds", "prefetch-scales", "layout-lds"),
+        *("assign-layouts", "split-folds", "prefetch-scales", "prefetch-epilogues", "layout-lds"),
         *("nvidia.split-roles", "nvidia.stage-stores", "allocate-lds"),
         *("expand-pipelines", "schedule-loops", "place-waits", "place-barriers", "pace-clusters", "nvidia.take-turns"),
     ),

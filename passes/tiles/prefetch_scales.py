@@ -10,7 +10,6 @@ They take no LDS, which the operands may fill, and can lie in any order, which n
 need the same scales each load a part of them, which saves loads and registers, and then pass them round.
 """
 
-import math
 from dataclasses import replace
 
 from tilekernel.core import statements as st
@@ -20,9 +19,7 @@ from tilekernel.passes.ir.dialect import Operation, before, children, inside, re
 from tilekernel.passes.ir.maps import build_map, read_map
 from tilekernel.passes.ir.names import name_declared, rename, scalars_for
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.layout.algebra import Digit, Layout, count, cut
-from tilekernel.passes.layout.conversions import is_convertible
-from tilekernel.passes.layout.registers import ThreadLayout
+from tilekernel.passes.layout.vectors import shared_out
 from tilekernel.passes.tiles.ping_pong import fetched_to_registers
 
 
@@ -47,7 +44,7 @@ def _can_run_ahead(unit: Unit, pipeline: Operation, load: Operation) -> bool:
 def _prefetch(unit: Unit, pipeline: Operation, load: Operation) -> None:
     head, scalars = ops.Pipeline.of(pipeline), scalars_for([load], children(pipeline, 1))
     scale = unit.tile(read_map(load).target.buffer)
-    layout = _shared_out(scale, unit.target.wave)
+    layout = shared_out(scale.layout, scale.shape, scale.element.bits, unit.target.wave)
     waiting, following = (replace(scale, name=unit.fresh(stem), thread_layout=layout) for stem in ("waiting", "next"))
 
     def build_load(tile: ops.Tile, iteration: Index) -> None:
@@ -71,23 +68,3 @@ def _prefetch(unit: Unit, pipeline: Operation, load: Operation) -> None:
         ops.ConvertLayout(waiting.name, scale.name).create()
         following.create()
         build_load(following, minimum(symbol(head.name) + 1, head.count - 1))
-
-
-def _shared_out(tile: ops.Tile, wave: int) -> ThreadLayout:
-    """The tile's layout, with its registers dealt to the lanes of a wave that hold copies of them."""
-    layout = tile.layout
-    points, threads, steps = layout.separated.inputs if layout.separated else ((), (), ())
-    lanes, waves = cut(threads, 1, wave), cut(threads, wave, layout.threads // wave)
-    is_vector = len(tile.shape) > 1 and layout.per_step > 1  # which one load fetches as it is
-    if is_vector or not (registers := points + steps) or lanes is None or waves is None:
-        return layout
-    dealt: list[Digit] = []
-    for digit in lanes:
-        size = 1 if digit.stride else math.gcd(digit.size, count(registers))
-        taken, left = cut(registers, 1, size), cut(registers, size, count(registers) // size)
-        if taken is None or left is None:
-            return layout
-        dealt += [*taken, replace(digit, size=digit.size // size)]
-        registers = left
-    shared = ThreadLayout(Layout(len(tile.shape), ((), (*dealt, *waves, *registers))), layout.threads)
-    return shared if is_convertible(shared, layout, tile.shape, tile.element.bits, wave) else layout

@@ -13,8 +13,8 @@ from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.maps import build_map
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.layout.algebra import Digit, Layout
 from tilekernel.passes.layout.registers import ThreadLayout
+from tilekernel.passes.layout.vectors import along
 from tilekernel.passes.tensors.gemm.contraction import Contraction
 from tilekernel.passes.tensors.gemm.scaling import run_along
 
@@ -58,8 +58,8 @@ class Promotion:
     def _load(self, scope: Scope, sums: ThreadLayout, scale: st.Expr, number: int) -> ops.SumScale:
         statement, axis = self.bare.statement, (self.bare.rows + self.bare.columns)[number]
         run = run_along(scale, statement.gathers, (axis,))
-        if (layout := _one_for_each_run(sums, number, run)) is None:
-            run, layout = 1, _one_for_each_run(sums, number, 1)
+        if (layout := along(sums, number, run)) is None:
+            run, layout = 1, along(sums, number)
         count = -(-axis.extent.offset // run)
         tile = ops.Tile(scope.unit.fresh("scale"), "reg", F32, (count,), thread_layout=layout)
         tile.create()
@@ -77,10 +77,3 @@ def _other(node: st.Expr | None, op: str, operand: st.Expr) -> st.Expr | None:
     if not (isinstance(node, st.Apply) and node.op == op and operand in node.operands):
         return None
     return node.operands[node.operands[0] == operand]
-
-
-def _one_for_each_run(sums: ThreadLayout, axis: int, run: int) -> ThreadLayout | None:
-    extents = sums.layout.extents
-    along = (Digit(run), Digit(-(-extents[axis] // run), 0, 1)) if run < extents[axis] else (Digit(extents[axis]),)
-    layout = sums.through(Layout(1, tuple(along if n == axis else (Digit(size),) for n, size in enumerate(extents))))
-    return layout and layout.in_blocks()

@@ -38,5 +38,11 @@ def lower_prefetch(scope: Scope, written: set[str], operation: Operation) -> Non
 def _first_user(operation: Operation, tile: str) -> Operation:
     """The next op of the block that uses the tile, or else the block's end."""
     *later, end = later_siblings(operation)
-    users = (each for each in later if each.name.startswith("tk.") and tile in dict(uses_within(each)))
-    return next(users, end)
+    return next((each for each in later if each.name.startswith("tk.") and _uses(each, tile)), end)
+
+
+def _uses(operation: Operation, tile: str) -> bool:
+    """Of an op that has been lowered already, only the addresses show it."""
+    if ops.Address.matches(operation):
+        return ops.Address.of(operation).buffer == tile
+    return tile in dict(uses_within(operation))

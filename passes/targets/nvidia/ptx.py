@@ -71,6 +71,12 @@ def elect() -> Value:
     return compute("elect.sync _|$0, -1;", emit.integer(1))
 
 
+def hidden_false() -> Value:
+    """A predicate whose value the assembler does not know."""
+    text = "{\n\t.reg .u32 groups;\n\tmov.u32 groups, %nctaid.x;\n\tsetp.eq.u32 $0, groups, 0;\n\t}"
+    return compute(text, emit.integer(1))
+
+
 def sync_warp() -> None:
     emit.intrinsic("nvvm.bar.warp.sync", None, emit.i32(-1))
 

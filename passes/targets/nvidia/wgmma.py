@@ -147,7 +147,9 @@ class Wgmma(MatrixUnit):
             return
         if mma.overwrites:  # what the registers held need not stay alive
             sums = [emit.op("mlir.undef", sums[0].type)] * len(sums)
-        _write_sums(fragments, mma.acc, issuer.issue(sums, range(issuer.groups.bands), issuer.terms, mma.overwrites))
+        _write_sums(
+            fragments, mma.acc, issuer.issue(sums, range(issuer.groups.bands), issuer.terms, not mma.overwrites)
+        )
         if not mma.asynchronous:
             await_products(fragments, 0, (mma.acc,))
 
@@ -170,8 +172,8 @@ class _Issuer:
         depth = self.rhs.tile.shape[-1 if mma.rhs.k_last else -2]
         self.terms = range(0, min(depth, len(self.words) // (_WORDS * groups.bands) * row.k or depth), row.k)
 
-    def issue(self, sums: list[Value], bands: range, terms: range, overwrites: bool) -> list[Value]:
-        """One group, for some bands, whose `sums` these are. They may not be read before a wait."""
+    def issue(self, sums: list[Value], bands: range, terms: range, adds: bool | Value) -> list[Value]:
+        """One group, for some bands, whose `sums` it `adds` to or replaces. They may not be read before a wait."""
         # Naming the registers keeps whatever last set them ahead of the fence.
         named = ptx.update("wgmma.fence.sync.aligned;", sums + self.words)
         sums, self.words = named[: len(sums)], named[len(sums) :]
@@ -179,8 +181,9 @@ class _Issuer:
             part = slice(number * self.count, (number + 1) * self.count)
             first = (k // self.row.k * self.groups.bands + band) * _WORDS
             a = [self.lhs.descriptor(band * ROWS, k)] if self.lhs else self.words[first : first + _WORDS]
-            text = _text(self.row, self.mma, bool(self.lhs), adds=k > terms[0] or not overwrites)
-            sums[part] = ptx.update(text, sums[part], *a, self.rhs.descriptor(0, self.mma.rhs.first_term + k))
+            flag = k > terms[0] or adds
+            text, given = _text(self.row, self.mma, bool(self.lhs), flag), [] if isinstance(flag, bool) else [flag]
+            sums[part] = ptx.update(text, sums[part], *a, self.rhs.descriptor(0, self.mma.rhs.first_term + k), *given)
         emit.intrinsic("nvvm.wgmma.commit_group.sync.aligned", None)
         return sums
 
@@ -189,11 +192,13 @@ class _Issuer:
         together, steps = self.groups.promoted_bands, len(self.terms)
         depth = COARSE_TERMS // self.row.k if self.row.is_coarse else steps
         kind = emit.storage(Element.I32 if self.row.elements[0].is_integer else Element.F32)
+        parts = [emit.op("mlir.undef", kind)] * (together * self.count)
         for step, band in itertools.product(range(0, steps, depth), range(0, self.groups.bands, together)):
-            own = range(band * self.count, (band + together) * self.count)
-            blank = [emit.op("mlir.undef", kind)] * len(own)
-            parts = self.issue(blank, range(band, band + together), self.terms[step : step + depth], overwrites=True)
+            # If the assembler knew that the last parts are not added to, it would start these elsewhere, and spill.
+            adds = ptx.hidden_false() if step or band else False
+            parts = self.issue(parts, range(band, band + together), self.terms[step : step + depth], adds)
             parts = ptx.update("wgmma.wait_group.sync.aligned 0;", parts)
+            own = range(band * self.count, (band + together) * self.count)
             # Naming the totals keeps the additions ahead of the next band, which needs the registers.
             totals[own.start : own.stop] = ptx.update("", [promoter.add(n, totals[n], p) for n, p in zip(own, parts)])
         return totals
@@ -221,10 +226,12 @@ def _from_lds(factor: Factor, k: int, rows: int) -> Feed:
     return Feed(lds_layout=layout, alignment=swizzles.alignment(layout))
 
 
-def _text(row: MatrixInstruction, mma: ops.Mma, in_lds: bool, adds: bool) -> str:
+def _text(row: MatrixInstruction, mma: ops.Mma, in_lds: bool, adds: bool | Value) -> str:
+    """An `adds` that is a predicate comes after the descriptor of the right operand."""
     count, turns = row.c.sizes[REGISTER], [int(not each.k_last) for each in (mma.lhs, mma.rhs)[not in_lds :]]
     a, b = (f"${2 * count}", 1) if in_lds else (f"{{{ptx.numbered(2 * count, _WORDS)}}}", _WORDS)
-    flags = [int(adds), *[1, 1] * row.elements[0].is_float, *turns * (row.elements[0].bits == 16)]
+    scale = int(adds) if isinstance(adds, bool) else f"${2 * count + b + 1}"
+    flags = [scale, *[1, 1] * row.elements[0].is_float, *turns * (row.elements[0].bits == 16)]
     return f"{row.name} {{{ptx.numbered(0, count)}}}, {a}, ${2 * count + b}, {', '.join(map(str, flags))};"
 
 

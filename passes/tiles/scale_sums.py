@@ -22,7 +22,7 @@ from tilekernel.passes.ir.tiles import clear
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.tensors.axes import Axes, length, unflattened
 from tilekernel.passes.tensors.gemm.contraction import Contraction, End
-from tilekernel.passes.tensors.gemm.scaled_products import has_room_for_partial_sums, narrowed
+from tilekernel.passes.tensors.gemm.scaled_products import has_room_for_partial_sums, narrowed, times
 
 F32 = Element.F32
 
@@ -51,8 +51,8 @@ def _scale_once(scope: Scope, found: Contraction, scales: list[st.Expr]) -> None
     result = replace(found.result, type=Element.I32 if found.lhs.type is Element.I8 else F32)
     if not (found.accumulates() and scope.unit.space(found.statement.target.buffer) == "reg"):
         scales = [_loaded(scope, found.statement, scale) for scale in scales]
-    factor = reduce(_times, scales)
-    scaled = _times(result if result.type is F32 else st.Convert(result, F32), factor)
+    factor = reduce(times, scales)
+    scaled = times(result if result.type is F32 else st.Convert(result, F32), factor)
     statement = found.statement.reading({result.buffer: scaled})
     build_fusion(replace(found, statement=statement, result=result, scalings=()).fusion())
 
@@ -95,7 +95,3 @@ def _register_tile(unit: Unit, stem: str, axes: Axes) -> st.Access:
     tile = ops.Tile(unit.fresh(stem), "reg", F32, tuple(axis.extent.offset for axis in axes))
     tile.create()
     return st.Access(tile.name, tuple(symbol(axis.name) for axis in axes), (), F32)
-
-
-def _times(a: st.Expr, b: st.Expr) -> st.Expr:
-    return st.Apply("mul", (a, b), F32)

@@ -3,15 +3,18 @@
     dot(a[m, k] * sa[m, k // 32], b[n, k] * sb[n, k // 32])
 
 goes to the chip's block-scaled instructions if they take it. If not, scaled operands that bf16 holds exactly are
-multiplied as bf16. Any other has its scales applied to the sum of each run of terms.
+multiplied as bf16. Any other has its scales applied to the sum of each run of terms. Scales that do not change
+along the sum of a whole-tensor product go to its epilogue.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 
 from tilekernel.core import statements as st
 from tilekernel.core.elements import Element
 from tilekernel.core.index import symbol
+from tilekernel.passes.ir.limits import restrict
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.targets.instructions import SCALE_BLOCK
 from tilekernel.passes.targets.target import Target
@@ -24,6 +27,7 @@ F16, BF16, F32, FP4 = Element.F16, Element.BF16, Element.F32, Element.F4E2M1FN
 _BLOCK = "scale.block"
 _SHORTEST_RUN = 16
 _LONG_RUN = 128  # from here on, scaling the sums costs less than the 8-bit instructions save
+_MOST_INTEGER_TERMS = (1 << 17) - 1  # so many products of i8 cannot overflow an i32
 _SHARE_OF_REGISTERS = 0.6  # that the sums may take, beside a few of one run's and the scales
 # Other types have numbers that are subnormal in f16, which some chips flush.
 _IN_F16 = (F16, FP4, Element.F8E4M3FN, Element.F8E4M3FNUZ)
@@ -126,9 +130,40 @@ def all_narrowed(unit: Unit, products: Sequence[Contraction]) -> Sequence[Contra
     """The products of a whole-tensor statement. They share one plan, so all must be narrowed alike."""
     block = products[0].statement.schedule.get("block", unit.target.wave)
     assert isinstance(block, int)
+    if bare := _with_scales_in_epilogue(unit, products):
+        return bare
     found = [narrowed(unit, each, block) for each in products]
     ways = {(each.elements, bool(each.scalings), each.has_coded_scales) for each in found}
     return found if len(ways) == 1 else products
+
+
+def _with_scales_in_epilogue(unit: Unit, products: Sequence[Contraction]) -> list[Contraction] | None:
+    """The products of the bare values, if no scale changes along the sum."""
+    statement, bare = products[0].statement, []
+    for found in products:
+        operands, terms = _operands(unit, found), length(found.depth)
+        scales, elements = [each.scale for each in operands if each.scale], operands and _common_elements(operands)
+        names = set[str]().union(*(st.symbols_through(statement.gathers, scale) for scale in scales))
+        order, is_integer = statement.schedule.get("reduce"), Element.I8 in elements
+        if not elements or order == "atomic" or any(axis.name in names for axis in found.depth):
+            return None
+        if any(_decoded(scale, FROM_E8M0) for scale in scales):  # the other ways keep its whole range
+            return None
+        if is_integer and (order == "invariant" or not unit.at_most(terms, _MOST_INTEGER_TERMS)):
+            return None
+        result = replace(found.result, type=Element.I32 if is_integer else F32)
+        # An empty sum reads no scale, so one that is not finite leaves it zero.
+        factor = restrict(reduce(times, scales), [terms - 1])
+        statement = statement.reading({result.buffer: times(st.Convert(result, F32) if is_integer else result, factor)})
+        bare.append(replace(found, result=result, lhs=_as(operands[0], elements[0]), rhs=_as(operands[1], elements[1])))
+    if len({each.elements for each in bare}) > 1:
+        return None
+    unit.note("the scales of a product are the same for all of its terms, and are applied to its result")
+    return [replace(each, statement=statement) for each in bare]
+
+
+def times(a: st.Expr, b: st.Expr) -> st.Expr:
+    return st.Apply("mul", (a, b), F32)
 
 
 def is_plain_scale(unit: Unit, found: Contraction, scale: st.Expr) -> bool:

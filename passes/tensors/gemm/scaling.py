@@ -9,7 +9,7 @@ from tilekernel.core.elements import Element
 from tilekernel.core.index import Atom, Index, symbol
 from tilekernel.passes.tensors.axes import Axes, unflattened
 
-LONGEST_RUN = 4096  # so many products of i8 cannot overflow an i32
+LONGEST_RUN = 4096  # well within what an i32 holds of products of i8
 FROM_FP4, FROM_E8M0 = "from_f4e2m1fn", "from_f8e8m0fnu"
 _POSITION = "run.position"
 

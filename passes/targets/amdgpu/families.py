@@ -134,8 +134,9 @@ CDNA4 = replace(
     gemm=Machine(
         (
             Tiling(128, 128, 128, 256, 2, 2, scaling_cycles=1100),
-            Tiling(256, 256, 128, 512, 2, cycles=2050, tight=True),
-            *(Tiling(m, n, 128, 512, 2, cycles=1620, tight=True) for m, n in ((192, 256), (256, 192))),
+            Tiling(256, 256, 128, 512, 2, cycles=2050, scaling_cycles=2060, tight=True),
+            Tiling(192, 256, 128, 512, 2, cycles=1620, scaling_cycles=1900, tight=True),
+            Tiling(256, 192, 128, 512, 2, cycles=1620, tight=True),
             Tiling(128, 256, 128, 512, 3, cycles=1240, scaling_cycles=1540, tight=True),
             Tiling(128, 128, 128, 512, 4, cycles=750, scaling_cycles=1040, tight=True),
             Tiling(64, 64, 128, 256, 3, 2),

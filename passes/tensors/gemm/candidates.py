@@ -68,7 +68,8 @@ class Candidates:
         block = self.number("block")
         table = [] if self.small else [each for each in self.machine.tilings if (block or each.block) == each.block]
         if self._scales_sums:
-            table = [replace(each, cycles=each.scaling_cycles or each.cycles) for each in table]
+            suited = (each for each in table if each.scaling_cycles or not each.tight)
+            table = [replace(each, cycles=each.scaling_cycles or each.cycles) for each in suited]
         shared = (self._shared_out(tiling) for tiling in table if self._suits_shape(tiling))
         tilings = [self._scheduled(tiling, may_shrink=True) for tiling in shared if tiling]
         fitting = [tiling for tiling in tilings if self.lds_bytes(tiling) <= self.unit.target.lds_bytes]

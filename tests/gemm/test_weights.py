@@ -166,6 +166,11 @@ def test_the_notes_say_why_weights_are_widened(operand, reason):
     assert f"w passes through registers into LDS as f16, and not as it is stored: {reason}" in notes_of(text, "gfx942")
 
 
+def test_a_given_tile_is_turned_round_for_wgmma():
+    notes = notes_of(scaled("f16", "i4", "f16", 128, THIN), "sm_90")
+    assert UNPACKED in notes and "m64n16k16" in notes and "the copy of w to LDS goes via tdm" in notes
+
+
 @pytest.mark.parametrize("chip", ["gfx942", "gfx950"])
 def test_the_code_of_a_layer_is_clean(chip):
     kernel, _, example = checked_example(scaled("f16", "i4", "f16", 128), chip, {"M": 256, "N": 14336, "K": 4096})

@@ -13,6 +13,7 @@ from tilekernel.ops.axes import MOST_AXES
 from tilekernel.ops.steps import Where
 from tilekernel.runtime.arrays import describe
 from tilekernel.runtime.arrays.library import element_spelled
+from tilekernel.tracing import never_traced
 
 FP4 = Element.F4E2M1FN
 _WIDENED = {FP4: Element.F32, Element.I4: Element.I8, Element.U4: Element.U8}
@@ -37,6 +38,7 @@ def _packed_type(dtype: Any) -> Element | None:
     return element if element and element.is_packed else None
 
 
+@never_traced
 def copy(src: Any, src_dtype: Any, dtype: Any, out: Any, device: Where) -> Any:
     source = FP4 if src_dtype is None and _holds_fp4(src) else _packed_type(src_dtype)
     if source is None and src_dtype is not None:

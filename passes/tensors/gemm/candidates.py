@@ -219,7 +219,7 @@ class Candidates:
         cycles = nearest.cycles and max(nearest.cycles * points // nearest.area, 1)
         depth_bytes = self.element.nbytes(k)
         stages = max(nearest.stages, nearest.stages * nearest.depth_bytes // depth_bytes) if cycles else nearest.stages
-        return Tiling(m, n, depth_bytes, block, min(stages, _MOST_STAGES), nearest.occupancy, cycles, swapped)
+        return Tiling(m, n, depth_bytes, block, min(stages, _MOST_STAGES), nearest.occupancy, cycles, swapped=swapped)
 
     def _scheduled(self, tiling: Tiling, may_shrink: bool) -> Tiling:
         """With what the schedule says. What it leaves open gives way until the buffers fit in LDS."""

@@ -145,7 +145,7 @@ def _with_scales_in_epilogue(unit: Unit, products: Sequence[Contraction]) -> lis
         scales, elements = [each.scale for each in operands if each.scale], operands and _common_elements(operands)
         names = set[str]().union(*(st.symbols_through(statement.gathers, scale) for scale in scales))
         order, is_integer = statement.schedule.get("reduce"), Element.I8 in elements
-        if not elements or order == "atomic" or any(axis.name in names for axis in found.depth):
+        if not (scales and elements) or order == "atomic" or any(axis.name in names for axis in found.depth):
             return None
         if any(_decoded(scale, FROM_E8M0) for scale in scales):  # the other ways keep its whole range
             return None

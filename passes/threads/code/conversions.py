@@ -93,6 +93,8 @@ def _fp8_format(element: Element) -> tuple[int, int, float, bool]:
 
 
 def _from_fp8(value: Value, source: Element, floats: FloatUnit | None) -> Value:
+    if floats and source is Element.F8E4M3FN and Element.F8E4M3FNUZ in floats.target.fp8_types:
+        return _in_fours(value, lambda four: _from_twin(emit.bitcast(four, emit.integer(32)), floats))
     if floats is None or source not in floats.target.fp8_types:
         return _decode_fp8(value, source)
     return _in_fours(value, lambda four: floats.unpack_fp8(emit.bitcast(four, emit.integer(32)), source))
@@ -116,6 +118,15 @@ def _as_twin(four: Value, target: Element, twin: Element, floats: FloatUnit) -> 
     low, high = (floats.chip.permute_bytes(words[n], words[n + 1], [3, 7, 3, 7]) for n in (0, 2))
     signs = binary("and", floats.chip.permute_bytes(low, high, [0, 1, 4, 5]), 0x80808080)
     return binary("or", floats.pack_fp8(half, twin, in_range=True), signs)
+
+
+def _from_twin(word: Value, floats: FloatUnit) -> list[Value]:
+    """Four of e4m3fn. A magnitude is twice what its code is in the `fnuz` type, whose NaN has the next code up."""
+    magnitudes = binary("and", word, 0x7F7F7F7F)
+    nans = binary("and", binary("lshr", binary("add", magnitudes, 0x01010101), 7), 0x01010101)
+    halves = emit.from_elements(floats.unpack_fp8(binary("add", magnitudes, nans), Element.F8E4M3FNUZ))
+    signs = emit.from_elements([binary("shl", word, 24 - 8 * byte) for byte in range(4)])
+    return emit.elements(binary("intr.copysign", binary("fmul", halves, 2.0), emit.bitcast(signs, halves.type)))
 
 
 def _in_fours(value: Value, rule: Callable[[Value], list[Value]]) -> Value:

@@ -41,6 +41,7 @@ from tilekernel.passes.tensors.gemm.scaled_products import all_narrowed, is_plai
 from tilekernel.passes.tensors.gemm.windows import Window, window_of
 from tilekernel.passes.threads.copies.engines import CountedEngine, Engine
 from tilekernel.passes.threads.matrix.matrix_unit import Factor
+from tilekernel.passes.threads.matrix.misses import note_widening
 
 _WIDEST_BITS = 16  # wider types multiply so slowly that their loads keep up anyway
 _SOONER_FOR_WEIGHTS = 4  # unpacking them in the loop costs more than loading an operand by threads
@@ -164,6 +165,7 @@ def _pack(unit: Unit, operation: Operation, products: Sequence[Contraction]) -> 
     if not (packing := _packing_for(unit, products)):
         return
     problem, found, copies = Problem.of(unit, products), as_matrices(unit, products), {}
+    note_widening(unit, found.elements, found.is_native)  # no later pass may see the types
     engine, widens = _engine(unit, packing, found), _widening_pays(unit, packing, problem)
     for (side, operand), factor in typical_factors(unit, products).items():
         is_coded = found.factors[side] in problem.coded

@@ -37,6 +37,7 @@ from tilekernel.passes.tensors.gemm.scaled_products import on_scaled_instruction
 from tilekernel.passes.tensors.gemm.scaling import paired
 from tilekernel.passes.tensors.gemm.weights import CodedProduct
 from tilekernel.passes.threads.matrix.matrix_unit import Factor, Product, fit_product
+from tilekernel.passes.threads.matrix.misses import note_miss
 from tilekernel.passes.tiles.coded_operands import CodedOperand, route_of, routed
 from tilekernel.passes.tiles.invariant_operands import Invariants
 from tilekernel.passes.tiles.product_chains import Chains
@@ -230,6 +231,7 @@ class _Former:
     def run(self) -> None:
         unit, found, layout = self.unit, self.found, self.arrangement.sums
         unit.note(f"products of {self.product.lhs.element} use {self.arrangement.description}")
+        note_miss(unit, found.elements, self.product, self.arrangement.instruction)
         if self.promotion and self.product.promoted and self._start_in_place(self.promotion.bare, layout):
             unit.update_buffer(found.statement.target.buffer, thread_layout=layout)
             self._multiply(found.statement.target.buffer, self.promotion.load_scales(self.grid.scope, layout))

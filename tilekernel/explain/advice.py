@@ -93,7 +93,9 @@ def _filling(report: Report, launch: LaunchReport) -> Iterator[str]:
 
 def _code(report: Report, launch: LaunchReport) -> Iterator[str]:
     kinds = {instruction.kind for instruction in launch.instructions}
-    if launch.body.multiplies and "matrix" not in kinds:
+    if launch.body.multiplies and "matrix" not in kinds and any("as its block is" in note for note in report.notes):
+        yield f"The vector units do the product. Make the block a multiple of {report.target.gemm.block_granule}."
+    elif launch.body.multiplies and "matrix" not in kinds:
         yield f"{report.target.name} has no matrix instruction for this type, so its vector units do the product."
     if "compare-and-swap" in kinds:
         yield (

@@ -90,10 +90,9 @@ class CodedOperand:
         bits = 4 if self.unit.tensor(access.buffer).packed else access.type.bits
         times = 8 * _BOX_BYTES // math.gcd(8 * _BOX_BYTES, bits * length(axes).offset)
         wide = replace(axes[0], extent=axes[0].extent * times), axes[1]
-        if times > 1 and not any(ROW in limit.symbols for limit in access.limits):
-            return None
         box = StoredBox.of(self.scope.within(wide), access, wide)
-        return box if box and box.is_aligned(self.scope) else None
+        is_safe = box and (times == 1 or box.ends_within_rows(self.scope))
+        return box if box and is_safe and box.is_aligned(self.scope) else None
 
     def load(self, stem: str, element: Element, first_term: int) -> str:
         """Builds a register tile with a slab of the terms."""

@@ -45,8 +45,9 @@ class StoredBox:
         start = [scope.simplify(position.substitute(origin)) for position in access.at]
         outer = [axis for axis, digits in zip(axes, order.inputs) if any(each.axis == OUTER for each in digits)]
         steps = [k for k, position in enumerate(access.at) if outer and outer[0].name in position.symbols]
-        # The tensor's axes after `cut` merge. A single row takes only the last of them.
-        cut = next((k for k in steps if tensor.strides[k] == pitch), None) if outer else len(start) - 2
+        moving = (k for k, position in enumerate(access.at) if not position.symbols.isdisjoint(origin))
+        # The tensor's axes after `cut` merge. A single row takes all that it moves along.
+        cut = next((k for k in steps if tensor.strides[k] == pitch), None) if outer else next(moving) - 1
         if cut is None:
             return None
         merged = range(cut + 1, len(start))
@@ -70,6 +71,13 @@ class StoredBox:
         view = self.view
         start = view.misalignment + view.offset(self.access.at).substitute({_axes(self)[INNER]: 0})
         return scope.divides(view.element.count_in(MAX_ACCESS_BYTES), Index.of(self.shape[INNER]), start)
+
+    def ends_within_rows(self, scope: Scope) -> bool:
+        """Whether its first axis runs along the tensor's rows, and a limit keeps it in them. May add guards."""
+        room = self.view.shape[-1] - 1 - self.access.at[-1]
+        spare = (scope.simplify(room - limit) for limit in self.access.limits)
+        along = all(digit.axis == INNER for digit in self.order.inputs[0])
+        return along and any(scope.unit.on_host(each) and scope.unit.at_most(0, each) for each in spare)
 
     def element_in(self, box: st.Access, element: Element, axes: Sequence[st.Axis]) -> st.Expr:
         """The matrix's element at the point of `axes`, given an access to the box."""

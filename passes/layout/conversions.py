@@ -4,13 +4,14 @@ The answer comes from a table of every register of every thread, so it is exact 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
 
 from tilekernel.core.index import Index
 from tilekernel.core.statements import Axis
+from tilekernel.passes.layout.algebra import Digit, Layout, cut
 from tilekernel.passes.layout.registers import Table, ThreadLayout
 
 _WORD_BITS = 32
@@ -23,6 +24,14 @@ class Shuffle:
 
     results: range
     choices: tuple[tuple[int, ...], ...]
+
+
+@dataclass(frozen=True)
+class Swap:
+    """Both lanes of a pair take a register from the lower or the higher one: each its own of two `registers`."""
+
+    registers: tuple[int, int]
+    from_high: bool
 
 
 @dataclass(frozen=True)
@@ -47,6 +56,16 @@ class _Sources:
         chosen = np.where(self.wanted, self.registers, 0).max(axis=0)
         same_in_all = (self.registers == chosen)[self.wanted].all()
         return tuple(chosen.tolist()) if same_in_all and self.stay_within(1) else None
+
+    def swaps(self, distance: int) -> tuple[Swap, ...] | None:
+        own = np.arange(len(self.wanted))[:, None]
+        high = self.threads[0] == distance
+        if len(own) % (2 * distance) or not (self.threads == own & ~distance | high * distance).all():
+            return None
+        registers = self.registers[0], self.registers[distance]
+        if not (self.registers == np.where(own & distance, registers[1], registers[0])).all():
+            return None
+        return tuple(Swap((int(first), int(second)), bool(each)) for first, second, each in zip(*registers, high))
 
     def shuffles(self, width: int) -> tuple[Shuffle, ...] | None:
         """Of `width` registers each. `None` unless each such group comes from one lane."""
@@ -83,6 +102,26 @@ def shuffles(
         width //= 2
     words = -(-result.registers * min(bits, _WORD_BITS) // _WORD_BITS)
     return found if sum(len(each.choices) for each in found) <= _MOST_SHUFFLES * words else None
+
+
+def swaps(source: ThreadLayout, result: ThreadLayout, shape: tuple[int, ...], distance: int) -> tuple[Swap, ...] | None:
+    """For each register of `result`, if all come from an exchange between lanes that far apart."""
+    return _Sources.of(source, *result.table(shape)).swaps(distance)
+
+
+def with_longer_runs(layout: ThreadLayout, distance: int) -> ThreadLayout | None:
+    """Where lanes `distance` apart hold neighbouring runs at each step, each takes both runs of every other step."""
+    if layout.separated is None or layout.threads % (2 * distance) or layout.steps % 2:
+        return None
+    points, threads, steps = layout.separated.inputs
+    if len(points) != 1 or cut(threads, distance, 2) != (Digit(2, points[0].axis, points[0].size),):
+        return None
+    lanes = cut(threads, 1, distance), cut(steps, 1, 2), cut(threads, 2 * distance, layout.threads // (2 * distance))
+    parts = (*lanes, cut(steps, 2, layout.steps // 2))
+    if None in parts or points[0].stride != 1:
+        return None
+    run, dealt = replace(points[0], size=2 * points[0].size), tuple(digit for part in parts for digit in part or ())
+    return ThreadLayout(Layout(layout.layout.rank, ((run,), dealt)), layout.threads)
 
 
 def is_convertible(source: ThreadLayout, result: ThreadLayout, shape: tuple[int, ...], bits: int, wave: int) -> bool:

@@ -9,7 +9,7 @@ from tilekernel.passes.ir.dialect import Value, replacing
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.blocks import THREAD
-from tilekernel.passes.layout.conversions import Shuffle, permutation, shuffles
+from tilekernel.passes.layout.conversions import Shuffle, permutation, shuffles, swaps
 from tilekernel.passes.threads.code import emit
 from tilekernel.passes.threads.code.fragments import Fragments
 from tilekernel.passes.threads.code.lanes import Lanes
@@ -28,6 +28,8 @@ def _convert(scope: Scope, op: ops.ConvertLayout) -> None:
     source, result, fragments = scope.unit.tile(op.source), scope.unit.tile(op.result), Fragments(scope.unit)
     if (order := permutation(source.layout, result.layout, source.shape)) is not None:
         lanes = fragments.pick(source.name, order)
+    elif swapped := _swapped(fragments, source, result):
+        lanes = swapped
     else:
         plan = shuffles(source.layout, result.layout, source.shape, source.element.bits, scope.unit.target.wave)
         assert plan is not None
@@ -35,6 +37,20 @@ def _convert(scope: Scope, op: ops.ConvertLayout) -> None:
         lanes = Lanes(source.element, [place for part in parts for place in part.places])
     fragments.fill(result.name, lanes)
     fragments.store()
+
+
+def _swapped(fragments: Fragments, source: ops.Tile, result: ops.Tile) -> Lanes | None:
+    """By the chip's instruction that swaps two registers between lanes, if that is all it takes."""
+    chip = fragments.chip
+    for distance in chip.target.lane_swaps if source.element.bits == 32 else ():
+        if plan := swaps(source.layout, result.layout, source.shape, distance):
+            pairs = {
+                pair: chip.swap_words([fragments.pick(source.name, [each]).raw(chip) for each in pair], distance)
+                for pair in dict.fromkeys(swap.registers for swap in plan)
+            }
+            words = [pairs[swap.registers][swap.from_high] for swap in plan]
+            return Lanes(source.element, [Lanes.of(word, source.element, 1).places[0] for word in words])
+    return None
 
 
 def _receive(scope: Scope, fragments: Fragments, source: ops.Tile, result: ops.Tile, shuffle: Shuffle) -> Lanes:

@@ -11,11 +11,14 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from tilekernel.core import statements as st
+from tilekernel.core.schedule import MAX_ACCESS_BYTES
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.layout.algebra import Digit, Layout
+from tilekernel.passes.layout.conversions import with_longer_runs
 from tilekernel.passes.layout.folds import Folding, layout_for_folding, meeting_lanes
 from tilekernel.passes.layout.registers import ThreadLayout
+from tilekernel.passes.tensors.axes import is_dense
 from tilekernel.passes.tiles.thread_choice import choose_layout, is_blockwise
 
 
@@ -112,10 +115,24 @@ class LayoutSolver:
         while pending:
             each = maps[heapq.heappop(pending)[1]]
             if each.layout is None and (layout := self._taken_from(each, reached)):
-                for name in self._settle(each, layout):
+                for name in self._settle(each, self._for_wide_stores(each, layout)):
                     reached.add(name)
                     for user in users[name]:
                         heapq.heappush(pending, user)
+
+    def _for_wide_stores(self, each: MapLayout, layout: ThreadLayout) -> ThreadLayout:
+        """Sums whose runs are too short for the widest store are swapped between lanes, if that is one instruction."""
+        statement, tiles = each.statement, [self.unit.tile(access.buffer) for access in each.views]
+        if self.unit.space(statement.target.buffer) != "global" or statement.combine:
+            return layout
+        if any(tile.shape != each.extents or tile.element.bits != 32 for tile in tiles):
+            return layout
+        for distance in self.unit.target.lane_swaps:
+            wider = with_longer_runs(layout, distance)
+            if wider and statement.target.type.nbytes(wider.per_step) <= MAX_ACCESS_BYTES:
+                along = statement.axes[wider.sub.index(wider.per_step)]
+                return wider if is_dense(self.unit, statement.target, along) else layout
+        return layout
 
     def settle(self, each: MapLayout) -> list[str]:
         """Chooses for one map, from the tiles that have a layout or else from its accesses to memory."""

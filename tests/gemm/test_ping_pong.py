@@ -1,5 +1,7 @@
 """Ping-pong loops give the right sums, with no race that the simulator can find, and keep the matrix units busy."""
 
+import re
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -67,3 +69,15 @@ def test_the_default_loop_of_a_large_product(target, kind):
     launch = build_report(source, "k", target, facts, False, False).launches[0]
     assert launch.loop.busy >= 0.92 and launch.registers.spilled_bytes == 0
     assert {access.slowdown for tile in launch.body.lds for access in tile.accesses} == {1}
+
+
+def test_a_transposed_right_operand_still_gives_the_widest_stores():
+    """Lanes swap their sums. The bias and the ragged edge must follow them."""
+    text = """kernel k(a: f16[M, K], b: f16[K, N], bias: f32[N], out c: f16[M, N]) {
+      gemm c[m, n] = dot(a[m, k], b[k, n]) + bias[n] with tile = [32, 64, 64], block = 64, split = tiles
+    }"""
+    source, rng = Source.of(text, "k.tk"), np.random.default_rng(0)
+    assembly = source.stage("k", "gfx950", source.typical_example("k", "gfx950", {}), "asm")
+    assert set(re.findall(r"global_store_\w+", assembly)) == {"global_store_dwordx4"}
+    a, b, bias = whole_numbers(rng, "f16", 30, 64), whole_numbers(rng, "f16", 64, 75), np.arange(75, dtype=np.float32)
+    assert_array_equal(tk.loads(text, device="sim:gfx950").k(a, b, bias), exact(a) @ exact(b) + bias)

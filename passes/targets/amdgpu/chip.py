@@ -96,9 +96,12 @@ class AmdChip(Chip):
         address = emit.binary("shl", emit.binary("and", lane, self.target.wave - 1), 2)
         return emit.intrinsic("amdgcn.ds.bpermute", word.type, address, word)
 
+    def swap_words(self, words: Sequence[Value], distance: int) -> tuple[Value, Value]:
+        return lane_moves.swapped(words, distance)
+
     def pair_words(self, word: Value, distance: int, alike: int) -> tuple[Value, Value]:
         if distance in self.target.lane_swaps:
-            return lane_moves.swapped(word, distance)
+            return self.swap_words((word, word), distance)
         if (partner := lane_moves.partner(self.target, word, distance, alike)) is None:
             partner = self.read_word(word, emit.binary("xor", emit.index(symbol(THREAD)), distance))
         return word, partner

@@ -1,5 +1,7 @@
 """Exchanges between lanes whose numbers differ in one bit, by instructions that are faster than `ds_bpermute`."""
 
+from collections.abc import Sequence
+
 from mlir import ir
 from mlir.dialects import llvm
 
@@ -15,10 +17,11 @@ _SWIZZLE_XOR_16 = 16 << 10 | 31
 _SAME_LANES = 0x76543210, 0xFEDCBA98
 
 
-def swapped(word: Value, distance: int) -> tuple[Value, Value]:
-    """The lower lane's word and the higher's, in both."""
+def swapped(words: Sequence[Value], distance: int) -> tuple[Value, Value]:
+    """See `Chip.swap_words`."""
+    word = words[0]
     kind = llvm.StructType.get_literal([word.type, word.type])
-    both = emit.intrinsic(f"amdgcn.permlane{distance}.swap", kind, word, word, _flag(False), _flag(False))
+    both = emit.intrinsic(f"amdgcn.permlane{distance}.swap", kind, *words, _flag(False), _flag(False))
     first, second = (emit.op("extractvalue", word.type, both, position=ir.DenseI64ArrayAttr.get([n])) for n in (0, 1))
     return first, second
 

@@ -1,6 +1,6 @@
 """The orders in which workgroups take the points of a grid."""
 
-from tilekernel.core.index import Index, IndexLike, ceildiv, equal, maximum, minimum, product, select
+from tilekernel.core.index import Index, IndexLike, at_least, ceildiv, equal, maximum, minimum, product, select
 from tilekernel.core.launch_facts import UNITS
 from tilekernel.core.statements import Axis
 from tilekernel.passes.ir.names import define
@@ -9,6 +9,7 @@ from tilekernel.passes.layout.radix import digits
 
 DIES = 8  # of most CDNA chips, to which consecutive workgroups go in turn
 _BAND = 8  # rows of a grouped walk
+_TALLEST_HALF_ROWS = 15  # of a band, where a die runs 32 to 38 tiles together
 _PRIME = 4194301
 
 
@@ -26,6 +27,8 @@ def walk(unit: Unit, number: Index, axes: tuple[Axis, ...], order: str, products
         number = define(unit.fresh("point"), number * stride % points, points)
     elif order == "grouped" and len(axes) > 1:
         by_dies = products and unit.target.die_units
+        if by_dies and points == extents[-2] * extents[-1]:
+            return digits(_in_bands_of_dies(unit, number, extents[-2], extents[-1], products), extents)
         number = _in_shares(unit, number, points, _dies(unit)) if by_dies else number
         *outer, within = digits(number, [*extents[:-2], extents[-2] * extents[-1]])
         if by_dies:
@@ -48,9 +51,40 @@ def _dies(unit: Unit) -> IndexLike:
 
 def _in_shares(unit: Unit, number: Index, points: Index, shares: IndexLike) -> Index:
     """Renumbers the points, so that those `shares` apart become neighbours."""
-    share = number % shares
-    start = share * (points // shares) + minimum(share, points % shares)
-    return define(unit.fresh("point"), start + number // shares, points)
+    return define(unit.fresh("point"), _start(number % shares, points, shares) + number // shares, points)
+
+
+def _start(share: Index, points: Index, shares: IndexLike) -> Index:
+    return share * (points // shares) + minimum(share, points % shares)
+
+
+def _in_bands_of_dies(unit: Unit, number: Index, rows: Index, columns: Index, products: int) -> Index:
+    """Cuts a plane, in row-major order, into bands that end where a die's share does, and goes down their columns.
+
+    So a band's first and last rows are ragged, but what a die runs together seldom lies in two bands.
+    """
+
+    def named(stem: str, value: Index, bound: Index) -> Index:
+        return define(unit.fresh(stem), value, bound)
+
+    dies, points = Index.of(_dies(unit)), rows * columns
+    # A band is for as many dies as keep it within its height. One that is still a fifth taller is cut into several.
+    half_rows = (_TALLEST_HALF_ROWS if products == 1 else _TALLEST_HALF_ROWS * 3 // 2) * dies
+    most = maximum((half_rows - 1) // maximum(2 * rows, 1), 1)
+    together = maximum(ceildiv(dies, maximum(ceildiv(dies, most), 1)), 1)
+    cuts = maximum(ceildiv(5 * rows, 3 * half_rows), 1)
+    length = maximum(ceildiv(ceildiv(points, dies) * together, cuts), 1)
+    die = number % dies
+    first = named("die", die - die % together, dies)
+    start = named("point", _start(first, points, dies), points)
+    place = named("point", _start(die, points, dies) + number // dies - start, points)
+    start, place = named("point", start + place // length * length, points), place % length
+    count = named("points", minimum(_start(minimum(first + together, dies), points, dies) - start, length), points + 1)
+    # The band's first `count % columns` columns have one point more.
+    is_tall = at_least(count % columns * (count // columns + 1), place + 1)
+    height = maximum(named("rows", count // columns + is_tall, rows + 2), 1)
+    place = named("point", place - select(is_tall, 0, count % columns), points)
+    return named("point", start + place % height * columns + place // height, points)
 
 
 def _winding(unit: Unit, number: Index, rows: Index, columns: Index, band: int) -> list[Index]:

@@ -46,6 +46,8 @@ def tiles_of_workgroups(text, target, units, m, n):
         (ONE_LINE, "gfx942", 304, 8, 256, 23, 37, 38),
         (ONE_LINE, "gfx942", 228, 6, 128, 64, 64, 76),
         (BY_HAND, "gfx950", 256, 8, 256, 21, 40, 32),
+        (ONE_LINE, "gfx950", 256, 8, 256, 15, 13, 32),
+        (ONE_LINE, "gfx950", 256, 8, 256, 83, 29, 32),
     ],
 )
 def test_a_die_reads_few_strips(text, target, units, dies, side, rows, columns, together):

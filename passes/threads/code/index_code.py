@@ -209,12 +209,13 @@ class IndexCode:
                 ("small", dividend, constant), dividend, lambda: _small_quotient(left, constant, int(low), int(high))
             )
             return quotient if op == "div" else emit.binary("sub", left, emit.binary("mul", quotient, constant))
-        if not (self.scope.is_nonnegative(dividend) and (constant or self.scope.unit.holds(at_least(divisor, 1)))):
+        unit = self.scope.unit
+        if not (self.scope.is_nonnegative(dividend) and (constant or unit.holds(at_least(divisor, 1)))):
             return floor_divide(left, self.value(divisor, bits), signed=True)[op == "mod"]
         if op == "mod":
             whole = emit.binary("mul", self.value(dividend // divisor, bits), self.value(divisor, bits))
             return emit.binary("sub", left, whole)
-        if constant or bits == 64:
+        if constant or bits == 64 or not unit.on_host(divisor):
             return emit.binary("udiv", left, self.value(divisor, bits))
         # For n < 2^31, n // d is (n * ceil(2^(31 + s) / d)) >> (31 + s), where s = ceil(log2(d)).
         exponent = call("bit_length", divisor - 1)

@@ -7,7 +7,7 @@ tk.grid {axes = [i < P, j < Q]}   ->   tk.grid {axes = [group.id < P*Q]} {
 from contextlib import ExitStack
 
 from tilekernel.core.errors import CompileError
-from tilekernel.core.index import minimum, product, symbol
+from tilekernel.core.index import maximum, minimum, product, symbol
 from tilekernel.core.launch_facts import UNITS
 from tilekernel.core.statements import Axis
 from tilekernel.passes.ir import ops
@@ -43,7 +43,8 @@ def _flatten(unit: Unit, grid: Operation) -> None:
         case int(wanted), _:
             groups = minimum(points, min(max(wanted // cluster, 1), most))
         case _, int(occupancy):
-            groups = minimum(points, minimum(UNITS * occupancy // cluster, most))
+            fitting = UNITS * occupancy if cluster == 1 else maximum(UNITS * occupancy // cluster, 1)
+            groups = minimum(points, minimum(fitting, most))
         case _:
             groups = points if unit.at_most(points, most) else minimum(points, most)
     sums = sum_registers(unit, ops.Mma.within(grid))

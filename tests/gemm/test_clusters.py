@@ -45,12 +45,12 @@ def check(text, device, m, n, k):
 @pytest.mark.parametrize(
     ("text", "m", "n", "cluster"),
     [
-        (ONE_LINE.format("with tile = [32, 32, 64], split = tiles, cluster = 16"), 120, 100, 16),
+        (ONE_LINE.format("with tile = [32, 32, 64], split = tiles, cluster = 16, occupancy = 1"), 120, 100, 16),
         (ONE_LINE.format("with tile = [64, 64, 64], split = 2, cluster = 3, groups = 6, stages = 2"), 190, 100, 3),
         (ONE_LINE.format("with tile = [32, 32, 64], split = tiles, cluster = 4"), 90, 90, 1),
         (SQUARE, 60, 60, 4),
     ],
-    ids=["4 x 4", "persistent rows in parts", "a grid that none divides", "by hand"],
+    ids=["4 x 4 on fewer units", "persistent rows in parts", "a grid that none divides", "by hand"],
 )
 def test_ragged_products(text, m, n, cluster):
     check(text, device := Watched(), m, n, 330)

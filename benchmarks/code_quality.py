@@ -32,7 +32,14 @@ TARGETS = {
     "gfx1250": ((128, 128, 64), 128, 32),
 }
 PRODUCTS = (("nt", "f16"), ("nn", "bf16"))
-LARGE = {"gfx942": PRODUCTS, "gfx950": (*PRODUCTS, ("nt", "f8e4m3fn"), ("mx", "f8e4m3fn"), ("mx", "f4e2m1fn"))}
+NARROW = (("nt", "f8e4m3fn"), ("mx", "f8e4m3fn"), ("mx", "f4e2m1fn"))
+LARGE = {
+    "gfx942": (*PRODUCTS, ("tn", "bf16")),
+    "gfx950": (*PRODUCTS, ("tn", "bf16"), ("nn", "f8e4m3fn"), *NARROW),
+    "gfx1100": PRODUCTS,
+    "gfx1201": PRODUCTS,
+    "gfx1250": (*PRODUCTS, *NARROW),
+}
 LARGE_SIDES = (4096, 8192, 16384)
 LEAST_BUSY, LEAST_BUSY_SCALED = 0.92, 0.85
 
@@ -130,9 +137,10 @@ def _default_loops(targets):
                 f"{slowdown:9.1f} {findings:8}",
             )
             rows.append((registers.spilled_bytes, slowdown, findings))
-            busy[kernel == "mx"].append(launch.loop.busy)
+            if target != "gfx1250" or (kernel, element) not in NARROW:  # LDS limits those, so they have no goal
+                busy[kernel == "mx"].append(launch.loop.busy)
     return {
-        f"large products on gfx942 and gfx950 are {LEAST_BUSY:.0%} busy": min(busy[False], default=1) >= LEAST_BUSY,
+        f"large products are {LEAST_BUSY:.0%} busy": min(busy[False], default=1) >= LEAST_BUSY,
         f"scaled ones on gfx950 are {LEAST_BUSY_SCALED:.0%} busy": min(busy[True], default=1) >= LEAST_BUSY_SCALED,
         "they have no spill, bank conflict or finding of the checker": all(row == (0, 1, 0) for row in rows),
     }

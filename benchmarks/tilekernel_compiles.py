@@ -10,7 +10,8 @@ _SOURCE = """
 const T = f16
 const R = T
 kernel nt(a: T[M, K], b: T[N, K], out c: R[M, N]) { gemm c[m, n] = dot(a[m, k], b[n, k]) }
-kernel nn(a: T[M, K], b: T[K, N], out c: T[M, N]) { gemm c = a @ b }
+kernel nn(a: T[M, K], b: T[K, N], out c: R[M, N]) { gemm c = a @ b }
+kernel tn(a: T[K, M], b: T[K, N], out c: R[M, N]) { gemm c[m, n] = dot(a[k, m], b[k, n]) }
 kernel mx(a: T[M, K], sa: f8e8m0fnu[M, K // 32], b: T[N, K], sb: f8e8m0fnu[N, K // 32], out c: bf16[M, N]) {
   require K % 32 == 0
   gemm c[m, n] = dot(a[m, k] * sa[m, k // 32], b[n, k] * sb[n, k // 32])

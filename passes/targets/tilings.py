@@ -42,6 +42,7 @@ class Machine:
     tile_cycles: int = 1500  # to start a tile's loop and to end it, besides storing the result
     arrival_cycles: int = 3000  # for a workgroup to publish its part of a sum and to learn that it is the last
     launch_cycles: int = 8000  # for a further launch, with something for the host's time, which a short product feels
+    turning_cycles: int = 0  # for each operand that a large tile's iteration transposes in registers
     split_margin: int = 15  # the percentage by which a split must beat whole tiles
     block_granule: int = 64  # the fewest threads that its matrix instructions take
     quantised: tuple[Tiling, ...] = ()  # in the place of `tilings` if threads unpack weights, which `m` runs along

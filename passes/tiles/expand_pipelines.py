@@ -10,8 +10,8 @@ The steady loop ends before the first copy that meets an edge of the loop's own 
 edge would cost a branch. So its copies are straight code. A copy that no engine carries out becomes a load into a
 register tile and a store from it. `schedule-loops` then moves the loads up, and later passes order the accesses.
 
-Over two slots, a steady loop of nothing but products is unrolled twice, and a ping-pong loads one of its operands a
-further iteration ahead.
+A steady loop of nothing but products is unrolled once round a short ring. Over two slots, a ping-pong loads one of its
+operands a further iteration ahead.
 """
 
 from collections.abc import Iterator, Sequence
@@ -32,6 +32,8 @@ from tilekernel.passes.threads.copies.transfers import without_limits
 from tilekernel.passes.tiles.dealing import Dealing
 from tilekernel.passes.tiles.ping_pong import PingPong
 from tilekernel.passes.tiles.straight_copies import StraightCopies, simplified_map
+
+_MOST_UNROLLED = 4  # slots. Where accesses are dealt out, there is time to add a slot to a base address
 
 
 def run(unit: Unit) -> None:
@@ -75,7 +77,8 @@ class _Expansion:
         early = self.ping_pong.early if self.ping_pong and head.stages == 2 and not shared else ()
         self.early = [copy for copy in self.transfers if ops.Write.of(children(copy)[-1]).buffer in early]
         # Unrolled once round the ring, a loop finds each slot at a constant address.
-        self.unrolling = 2 if head.stages == 2 and (self.ping_pong or dealing) else 1
+        most = _MOST_UNROLLED if self.ping_pong and self.transfers else 2 if self.ping_pong or dealing else 1
+        self.unrolling = head.stages if head.stages <= most else 1
         self.early_slot = ops.Slot(self.unit.fresh(head.stage), head.stages) if self.early else None
         self.held = {copy: self.unit.fresh("prefetched") for copy in self.prefetches}
 

@@ -74,6 +74,7 @@ CDNA2 = Target(
     wide_read_order=_ORDER_OF_32_BANKS,
     engines=("async", "buffer", "vector"),
     typical_units=104,
+    grid_shaping=GridShaping(cached_bytes=8 << 20, persistent_iterations=0),
     compute_unit=ComputeUnit(registers=512, granule=8, addressable=512, waves=8, lds_bytes=64 * KIB),
     matrix_instructions=instructions.CDNA2,
     gemm=Machine(_CDNA_TILINGS, Tiling(64, 64, 64, 256, 2), 512, quantised=_CDNA_QUANTISED),
@@ -106,6 +107,7 @@ CDNA3 = replace(
         Tiling(64, 64, 64, 256, 2),
         1024,
         bytes=30,
+        turning_cycles=100,
         quantised=_CDNA_QUANTISED,
     ),
     cache_bits=CacheBits(
@@ -165,6 +167,7 @@ RDNA3 = Target(
     wide_read_order=_ORDER_OF_32_BANKS,
     engines=("vector",),
     typical_units=48,
+    grid_shaping=GridShaping(cached_bytes=96 << 20, persistent_iterations=0),
     compute_unit=ComputeUnit(
         registers=1536, granule=24, addressable=256, waves=16, lds_bytes=128 * KIB, lds_granule=KIB
     ),
@@ -186,6 +189,7 @@ RDNA4 = replace(
     wide_read_order=tuple(range(8)),
     splits_barriers=True,
     typical_units=32,
+    grid_shaping=GridShaping(cached_bytes=64 << 20, persistent_iterations=0),
     matrix_instructions=instructions.RDNA4,
     gemm=Machine(_RDNA_TILINGS, Tiling(64, 64, 64, 128, 2), 1024, block_granule=32, quantised=_RDNA_QUANTISED),
     cache_bits=CacheBits(

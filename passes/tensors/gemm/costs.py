@@ -47,7 +47,9 @@ class Costs:
         self.machine, self.problem, self.tiling, self.k, self.width = machine, problem, tiling, k, width
         self.tiles = product(problem.tile_counts(tiling.m, width))
         self.iterations = maximum(problem.iterations(k), 1)
-        self.iteration = maximum(at_width(tiling, width, machine.cycles) * tiling.depth_bytes // COSTED_DEPTH_BYTES, 1)
+        turned = problem.turned() if machine.turning_cycles and min(tiling.m, tiling.n) > THIN else 0
+        cycles = at_width(tiling, width, machine.cycles) + turned * machine.turning_cycles
+        self.iteration = maximum(cycles * tiling.depth_bytes // COSTED_DEPTH_BYTES, 1)
         self.rows = at_width(tiling, width, problem.rows)  # that an iteration loads
         sums = problem.sum_bytes(tiling.m) * width
         self.partial = maximum(sums // (machine.sum_bytes or machine.bytes), 1)  # to store or load one

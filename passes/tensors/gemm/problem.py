@@ -17,7 +17,7 @@ from tilekernel.passes.ir.scope import DEFAULT_BLOCK
 from tilekernel.passes.ir.tiles import clear, whole
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.targets.tilings import Tiling
-from tilekernel.passes.tensors.axes import Axes, length, unflattened
+from tilekernel.passes.tensors.axes import Axes, is_dense, length, unflattened
 from tilekernel.passes.tensors.gemm.contraction import Contraction, End, cut_off
 from tilekernel.passes.tensors.gemm.flattening import flatten_depth, flatten_side
 from tilekernel.passes.tensors.gemm.weights import TYPICAL_SIDE, coded_anywhere, coded_sides
@@ -139,6 +139,16 @@ class Problem:
         plain = Product(lhs, rhs, k, total, block, scaled=found.has_coded_scales, native=found.is_native)
         plain = replace(plain, promoted=bool(found.scalings) and not plain.scaled, invariant=self.is_invariant)
         return coded_anywhere(self.unit, found, self.outer_depth, plain).product if self.coded else plain
+
+    def turned(self) -> int:
+        """How many factors are transposed on their way to LDS."""
+        sides = {
+            factor: axes for each in self.products for factor, axes in zip(each.factors, (each.rows, each.columns))
+        }
+        return sum(
+            self.k_last[factor] and any(is_dense(self.unit, read, a) for read in self.found.reads(factor) for a in axes)
+            for factor, axes in sides.items()
+        )
 
     def tile_counts(self, m: int, n: IndexLike) -> list[Index]:
         """Along each axis of the batch, then along M and N."""

@@ -114,6 +114,7 @@ class _Outliner:
             ops.Argument: lambda op, _: self._argument(op.argument),
             ops.Barrier: lambda op, _: self._barrier(op),
             ops.PinOrder: lambda op, _: self.chip.pin_order(),
+            ops.Among: lambda op, _: None,  # without `deal-accesses`, the accesses just come first
             ops.HandOver: lambda op, _: self.chip.hand_over(),
             ops.ClusterSignal: lambda op, _: self.chip.signal_cluster(self.code.named(WAVE)),
             ops.ClusterWait: lambda op, _: self.chip.wait_for_cluster(),

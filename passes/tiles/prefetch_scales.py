@@ -64,7 +64,18 @@ def _prefetch(unit: Unit, pipeline: Operation, load: Operation) -> None:
         axes, target = read_map(load).axes, read_map(load).target
         into, source = (replace(target, buffer=tile.name) for tile in (waiting, following))
         build_map(st.Statement(axes, into, source), layout=layout)
+    _lead_products(unit, pipeline, load, scale.name)
     with replacing(load):
         ops.ConvertLayout(waiting.name, scale.name).create()
         following.create()
         build_load(following, minimum(symbol(head.name) + 1, head.count - 1))
+
+
+def _lead_products(unit: Unit, pipeline: Operation, load: Operation, tile: str) -> None:
+    """Moves the load of a scale of sums ahead of the first product, so that nothing comes between the products."""
+    body = children(pipeline, 1)
+    products = list(filter(ops.Mma.matches, body))
+    scales = {each.tile for operation in products for each in ops.Mma.of(operation).sum_scales}
+    if tile in scales and body.index(products[0]) < body.index(load):
+        for operation in (unit.declaration(tile), load):
+            operation.move_before(products[0])

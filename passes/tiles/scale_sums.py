@@ -22,7 +22,7 @@ from tilekernel.passes.ir.tiles import clear
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.tensors.axes import Axes, length, unflattened
 from tilekernel.passes.tensors.gemm.contraction import Contraction, End
-from tilekernel.passes.tensors.gemm.scaled_products import has_room_for_partial_sums, narrowed, times
+from tilekernel.passes.tensors.gemm.scaled_products import MOST_RUNS, has_room_for_partial_sums, narrowed, times
 
 F32 = Element.F32
 
@@ -58,26 +58,37 @@ def _scale_once(scope: Scope, found: Contraction, scales: list[st.Expr]) -> None
 
 
 def _scale_each_run(scope: Scope, found: Contraction) -> None:
-    unit, statement, depth = scope.unit, found.statement, length(found.depth)
+    unit, statement = scope.unit, found.statement
     read = {access.buffer for operand in found.operands for access in found.reads(operand)}
     sums, axes = statement.target, statement.axes
     if not (found.accumulates() and unit.space(sums.buffer) == "reg" and sums.buffer not in read):
         axes = found.rows + found.columns
         sums = _register_tile(unit, "total", axes)
         clear(unit.tile(sums.buffer))
-    number, term = unit.fresh("run"), st.Axis(unit.fresh("term"), Index.of(found.run))
-    with ops.For(number, ceildiv(depth, found.run)).build():
-        start = symbol(number) * found.run
-        position = start + symbol(term.name)
-        end = End(found.depth, position) if depth % found.run != 0 else None
-        parts = [found.part(factor, unflattened(position, found.depth), None, end) for factor in found.factors]
-        gathers = {gather.name: gather for gather in (*statement.gathers, *parts[0][1], *parts[1][1])}
-        value = st.Apply("add", (sums, found.result), F32)
-        adding = replace(statement, axes=axes, target=sums, value=value, gathers=tuple(gathers.values()), combine=None)
-        one_run = replace(found, statement=adding, lhs=parts[0][0], rhs=parts[1][0], depth=(term,))
-        _scale_once(scope, one_run, found.scales_at(start))
+    value = st.Apply("add", (sums, found.result), F32)
+    adding = replace(found, statement=replace(statement, axes=axes, target=sums, value=value, combine=None))
+    count = ceildiv(length(found.depth), found.run)
+    # Unrolled, the runs' loads can join a pipeline. Operands that are in tiles already would only take more LDS.
+    if (count.constant or math.inf) <= MOST_RUNS and all(unit.space(name) == "global" for name in read):
+        for number in range(count.offset):
+            _add_run(scope, adding, Index.of(number))
+    else:
+        with ops.For(name := unit.fresh("run"), count).build():
+            _add_run(scope, adding, symbol(name))
     if sums != statement.target:
         build_map(found.epilogue(sums))
+
+
+def _add_run(scope: Scope, found: Contraction, number: Index) -> None:
+    term, start = st.Axis(scope.unit.fresh("term"), Index.of(found.run)), number * found.run
+    position = start + symbol(term.name)
+    end = End(found.depth, position) if length(found.depth) % found.run != 0 else None
+    parts = [found.part(factor, unflattened(position, found.depth), None, end) for factor in found.factors]
+    gathers = {gather.name: gather for gather in (*found.statement.gathers, *parts[0][1], *parts[1][1])}
+    result = replace(found.result, buffer=scope.unit.fresh("sum"))
+    adding = replace(found.statement.reading({found.result.buffer: result}), gathers=tuple(gathers.values()))
+    one_run = replace(found, statement=adding, result=result, lhs=parts[0][0], rhs=parts[1][0], depth=(term,))
+    _scale_once(scope, one_run, found.scales_at(start))
 
 
 def _loaded(scope: Scope, statement: st.Statement, scale: st.Expr) -> st.Expr:

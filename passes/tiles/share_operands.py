@@ -16,6 +16,7 @@ from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Operation, children, find, read, uses_within
 from tilekernel.passes.ir.maps import read_map
 from tilekernel.passes.ir.unit import Unit
+from tilekernel.passes.tiles.ping_pong import fetched_to_registers
 
 
 def run(unit: Unit) -> None:
@@ -37,14 +38,14 @@ def _stretches(unit: Unit, body: Sequence[Operation]) -> list[list[Operation]]:
     """Runs of ops that multiply, or that copy from tensors to a tile in LDS which the run has not used yet."""
     stretches: list[list[Operation]] = [[]]
     used: set[str] = set()
-    unpacked = {name for each in filter(ops.LoadOperand.matches, body) for name, _ in uses_within(each)}
+    past_lds = fetched_to_registers(body)
     for operation in body:
         belongs = isinstance(read(operation), ops.Tile | ops.LoadOperand | ops.Mma | ops.Map)
         names = [name for name, _ in uses_within(operation)] if belongs else []
         if ops.Map.matches(operation):
             *sources, target = map(unit.space, names)
             belongs = (
-                (target == "lds" or names[-1] in unpacked) and set(sources) <= {"global"} and names[-1] not in used
+                (target == "lds" or names[-1] in past_lds) and set(sources) <= {"global"} and names[-1] not in used
             )
         if belongs:
             stretches[-1].append(operation)
@@ -65,8 +66,9 @@ def _has_several_sums(stretch: Sequence[Operation]) -> bool:
 def _share(unit: Unit, stretch: list[Operation], everywhere: Counter[str]) -> None:
     private = {name for name, count in _count_uses(stretch).items() if count == everywhere[name]}
     fills = [each for each in filter(ops.Map.matches, stretch) if uses_within(each)[-1][0] in private]
-    fills = [each for each in fills if unit.space(uses_within(each)[-1][0]) == "lds"]
     loads, products = (list(filter(kind.matches, stretch)) for kind in (ops.LoadOperand, ops.Mma))
+    scales = {each.tile for operation in products for each in ops.Mma.of(operation).sum_scales}
+    fills = [each for each in fills if unit.space(name := uses_within(each)[-1][0]) == "lds" or name in scales]
     spare = _merge(unit, fills, loads + products)
     spare_loads = _merge(unit, loads, products)
     if spare_loads:
@@ -111,7 +113,8 @@ def _redirect(operation: Operation, renamed: Mapping[str, str]) -> None:
         case ops.LoadOperand():
             replace(op, source=moved(op.source)).store(operation)
         case ops.Mma():
-            replace(op, lhs=moved(op.lhs), rhs=moved(op.rhs)).store(operation)
+            scales = tuple(replace(each, tile=renamed.get(each.tile, each.tile)) for each in op.sum_scales)
+            replace(op, lhs=moved(op.lhs), rhs=moved(op.rhs), sum_scales=scales).store(operation)
 
 
 def _interleave(stretch: list[Operation]) -> None:

@@ -192,15 +192,17 @@ class _Issuer:
         together, steps = self.groups.promoted_bands, len(self.terms)
         depth = COARSE_TERMS // self.row.k if self.row.is_coarse else steps
         kind = emit.storage(Element.I32 if self.row.elements[0].is_integer else Element.F32)
-        parts = [emit.op("mlir.undef", kind)] * (together * self.count)
+        blank, parts = [emit.op("mlir.undef", kind)] * (together * self.count), promoter.fragments.promoted
         for step, band in itertools.product(range(0, steps, depth), range(0, self.groups.bands, together)):
             # If the assembler knew that the last parts are not added to, it would start these elsewhere, and spill.
-            adds = ptx.hidden_false() if step or band else False
+            follows = len(parts) == len(blank) and parts[0].type == kind
+            parts, adds = (parts, ptx.hidden_false()) if follows else (blank, False)
             parts = self.issue(parts, range(band, band + together), self.terms[step : step + depth], adds)
             parts = ptx.update("wgmma.wait_group.sync.aligned 0;", parts)
             own = range(band * self.count, (band + together) * self.count)
             # Naming the totals keeps the additions ahead of the next band, which needs the registers.
             totals[own.start : own.stop] = ptx.update("", [promoter.add(n, totals[n], p) for n, p in zip(own, parts)])
+        promoter.fragments.promoted = parts
         return totals
 
 

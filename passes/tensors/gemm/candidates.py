@@ -15,7 +15,7 @@ from tilekernel.passes.tensors.axes import is_dense, length, offset_of
 from tilekernel.passes.tensors.gemm.contraction import Contraction
 from tilekernel.passes.tensors.gemm.costs import at_width
 from tilekernel.passes.tensors.gemm.problem import Problem
-from tilekernel.passes.tensors.gemm.scaled_products import has_room_for_partial_sums, is_plain_scale
+from tilekernel.passes.tensors.gemm.scaled_products import MOST_RUNS, has_room_for_partial_sums, is_plain_scale
 from tilekernel.passes.tensors.gemm.scaling import run_along
 from tilekernel.passes.threads.copies.transfers import is_affine
 from tilekernel.passes.threads.matrix.matrix_unit import MatrixUnit, Product, fit_product
@@ -228,7 +228,7 @@ class Candidates:
             in_flight = tiling.stages * tiling.depth_bytes // _INVARIANT_DEPTH_BYTES
             tiling = replace(tiling, depth_bytes=_INVARIANT_DEPTH_BYTES, stages=min(max(in_flight, 1), _MOST_STAGES))
         if self.problem.found.scalings and may_shrink:
-            depth_bytes = self._scaled_depth(tiling.depth_bytes)
+            depth_bytes = self._scaled_depth(tiling)
             shallower = max(tiling.depth_bytes // depth_bytes, 1) if tiling.stages > 1 else 1
             tiling = replace(tiling, depth_bytes=depth_bytes, stages=min(tiling.stages * shallower, _MOST_STAGES))
         if self.problem.outer_depth and may_shrink:
@@ -255,11 +255,15 @@ class Candidates:
         stages = min(2 * tiling.stages, _MOST_STAGES) if tiling.stages > 2 else tiling.stages
         return self._no_deeper_than_needed(replace(tiling, depth_bytes=tiling.depth_bytes // 2, stages=stages))
 
-    def _scaled_depth(self, depth_bytes: int) -> int:
-        """At least a whole block-scaled instruction. Without one, at most a run of terms that share their scales."""
+    def _scaled_depth(self, tiling: Tiling) -> int:
+        """At least a whole block-scaled instruction. Without one, at most a run of terms that share their scales.
+
+        A thin tile takes several runs, as scales come only one iteration ahead, and one run would not hide them.
+        """
         if self.problem.found.has_coded_scales:
-            return max(depth_bytes, self.element.nbytes(self._least_scaled_depth))
-        return min(depth_bytes, *(self.element.nbytes(each.run) for each in self.problem.products))
+            return max(tiling.depth_bytes, self.element.nbytes(self._least_scaled_depth))
+        runs = MOST_RUNS if min(tiling.m, tiling.n) <= THIN and not self.problem.is_invariant else 1
+        return min(tiling.depth_bytes, *(self.element.nbytes(runs * each.run) for each in self.problem.products))
 
     def _fit(self, tiling: Tiling) -> tuple[MatrixUnit, Product]:
         k = self.element.count_in(tiling.depth_bytes)

@@ -24,6 +24,7 @@ from tilekernel.passes.tensors.gemm.scaling import FROM_E8M0, FROM_FP4, LONGEST_
 from tilekernel.passes.threads.copies.transfers import is_affine
 
 F16, BF16, F32, FP4 = Element.F16, Element.BF16, Element.F32, Element.F4E2M1FN
+MOST_RUNS = 4  # of terms that share their scales, in one iteration of a pipeline
 _BLOCK = "scale.block"
 _SHORTEST_RUN = 16
 _LONG_RUN = 128  # from here on, scaling the sums costs less than the 8-bit instructions save

@@ -29,6 +29,7 @@ class Fragments:
         self.unit, self.chip = unit, Chip.of(unit)
         self._values: dict[tuple[str, int], Value] = {}
         self._written: dict[tuple[str, int], None] = {}
+        self.promoted: list[Value] = []  # the last sums that `wgmma` formed from zero, whose registers the next take
         self.postponed: list[Callable[[], None]] = []  # the ends of products, which `catch_up` builds
 
     def catch_up(self) -> None:

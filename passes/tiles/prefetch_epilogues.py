@@ -89,6 +89,7 @@ def _pays(unit: Unit, grid: Operation, registers: int) -> bool:
 
 def _prefetch(unit: Unit, pipeline: Operation, epilogue: Operation, vectors: list[_Vector]) -> None:
     statement, held = read_map(epilogue), dict[st.Expr, st.Expr]()
+    policy = {key: value for key, value in statement.schedule.items() if key in ("load_cache", "scope")}
     for vector in vectors:
         element, shape = vector.access.type, (vector.axis.extent.offset,)
         waiting = ops.Tile(unit.fresh("waiting"), "reg", element, shape, thread_layout=vector.waiting)
@@ -96,7 +97,7 @@ def _prefetch(unit: Unit, pipeline: Operation, epilogue: Operation, vectors: lis
         target = st.Access(waiting.name, (symbol(vector.axis.name),), (), element)
         with before(pipeline), epilogue.location:
             waiting.create()
-            load = st.Statement((vector.axis,), target, vector.access, span=statement.span)
+            load = st.Statement((vector.axis,), target, vector.access, schedule=policy, span=statement.span)
             build_map(load, layout=vector.waiting, ahead=True)
         with before(epilogue):
             wanted.create()

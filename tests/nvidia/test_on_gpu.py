@@ -72,6 +72,16 @@ def test_random_data_is_within_the_rounding_of_f32_sums(load, kind, split):
     assert (abs(error) <= 2.0**-19 * (abs(wide(a)) @ abs(wide(b)).T)).all()
 
 
+@pytest.mark.parametrize(("kind", "rows"), [("f8e4m3fn", 128), ("f8e5m2", 1), ("i8", 128), ("f16", 64)])
+@pytest.mark.parametrize("shape", [(2040, 4000, 1040), (301, 777, 333), (16, 2048, 4096)])
+def test_block_scales(load, kind, rows, shape):
+    (m, n, k), runs = shape, -(-shape[2] // 128)
+    a, sa, b, sb = whole(kind, m, k), whole("f32", m, runs), whole(kind, n, k), whole("f32", -(-n // rows), runs)
+    x, y = wide(a) * sa.repeat(128, 1)[:, :k], wide(b) * sb.repeat(rows, 0).repeat(128, 1)[:n, :k]
+    bias = whole("f32", n)
+    np.testing.assert_array_equal(load(T=kind, BN=rows).block_scaled(a, sa, b, sb, bias), x @ y.T + bias)
+
+
 @pytest.mark.parametrize("cluster", [1, 2, 4])
 @pytest.mark.parametrize("out", ["f32", "bf16"])
 def test_a_batch_with_an_epilogue_in_clusters(load, cluster, out):

@@ -141,16 +141,18 @@ def all_narrowed(unit: Unit, products: Sequence[Contraction]) -> Sequence[Contra
 def _with_scales_in_epilogue(unit: Unit, products: Sequence[Contraction]) -> list[Contraction] | None:
     """The products of the bare values, if no scale changes along the sum."""
     statement, bare = products[0].statement, []
+    if statement.schedule.get("reduce", "ordered") != "ordered":
+        return None  # atomics leave no epilogue, and the choice depends on what the variant knows
     for found in products:
         operands, terms = _operands(unit, found), length(found.depth)
         scales, elements = [each.scale for each in operands if each.scale], operands and _common_elements(operands)
         names = set[str]().union(*(st.symbols_through(statement.gathers, scale) for scale in scales))
-        order, is_integer = statement.schedule.get("reduce"), Element.I8 in elements
-        if not (scales and elements) or order == "atomic" or any(axis.name in names for axis in found.depth):
+        is_integer = Element.I8 in elements
+        if not (scales and elements) or any(axis.name in names for axis in found.depth):
             return None
         if any(_decoded(scale, FROM_E8M0) for scale in scales):  # the other ways keep its whole range
             return None
-        if is_integer and (order == "invariant" or not unit.at_most(terms, _MOST_INTEGER_TERMS)):
+        if is_integer and not unit.at_most(terms, _MOST_INTEGER_TERMS):
             return None
         result = replace(found.result, type=Element.I32 if is_integer else F32)
         # An empty sum reads no scale, so one that is not finite leaves it zero.

@@ -37,10 +37,10 @@ class _Vector:
 def run(unit: Unit) -> None:
     for grid in unit.steps(ops.Grid):
         pipelines = ops.Pipeline.within(grid)
-        if len(pipelines) == 1 and (epilogue := _epilogue(unit, *pipelines)):
-            vectors = _vectors(unit, grid, *pipelines, epilogue)
+        if len(pipelines) == 1 and (epilogue := _epilogue(unit, pipelines[0])):
+            vectors = _vectors(unit, grid, pipelines[0], epilogue)
             if vectors and _pays(unit, grid, sum(vector.waiting.registers for vector in vectors)):
-                _prefetch(unit, *pipelines, epilogue, vectors)
+                _prefetch(unit, pipelines[0], epilogue, vectors)
 
 
 def _epilogue(unit: Unit, pipeline: Operation) -> Operation | None:

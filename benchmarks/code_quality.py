@@ -34,8 +34,8 @@ TARGETS = {
 PRODUCTS = (("nt", "f16"), ("nn", "bf16"))
 NARROW = (("nt", "f8e4m3fn"), ("mx", "f8e4m3fn"), ("mx", "f4e2m1fn"))
 LARGE = {
-    "gfx942": (*PRODUCTS, ("tn", "bf16")),
-    "gfx950": (*PRODUCTS, ("tn", "bf16"), ("nn", "f8e4m3fn"), *NARROW),
+    "gfx942": (*PRODUCTS, ("tn", "bf16"), ("blocks", "f8e4m3fnuz")),
+    "gfx950": (*PRODUCTS, ("tn", "bf16"), ("nn", "f8e4m3fn"), ("blocks", "f8e4m3fn"), *NARROW),
     "gfx1100": PRODUCTS,
     "gfx1201": PRODUCTS,
     "gfx1250": (*PRODUCTS, *NARROW),
@@ -138,10 +138,10 @@ def _default_loops(targets):
             )
             rows.append((registers.spilled_bytes, slowdown, findings))
             if target != "gfx1250" or (kernel, element) not in NARROW:  # LDS limits those, so they have no goal
-                busy[kernel == "mx"].append(launch.loop.busy)
+                busy[kernel in ("mx", "blocks")].append(launch.loop.busy)
     return {
         f"large products are {LEAST_BUSY:.0%} busy": min(busy[False], default=1) >= LEAST_BUSY,
-        f"scaled ones on gfx950 are {LEAST_BUSY_SCALED:.0%} busy": min(busy[True], default=1) >= LEAST_BUSY_SCALED,
+        f"scaled ones are {LEAST_BUSY_SCALED:.0%} busy": min(busy[True], default=1) >= LEAST_BUSY_SCALED,
         "they have no spill, bank conflict or finding of the checker": all(row == (0, 1, 0) for row in rows),
     }
 

@@ -16,6 +16,10 @@ kernel mx(a: T[M, K], sa: f8e8m0fnu[M, K // 32], b: T[N, K], sb: f8e8m0fnu[N, K 
   require K % 32 == 0
   gemm c[m, n] = dot(a[m, k] * sa[m, k // 32], b[n, k] * sb[n, k // 32])
 }
+kernel blocks(a: T[M, K], sa: f32[M, ceildiv(K, 128)], b: T[N, K], sb: f32[ceildiv(N, 128), ceildiv(K, 128)],
+              out c: bf16[M, N]) {
+  gemm c[m, n] = dot(a[m, k] * sa[m, k // 128], b[n, k] * sb[n // 128, k // 128])
+}
 kernel transpose(src: T[M, N], out dst: T[N, M]) { reorder dst[n, m] = src[m, n] }
 """
 

@@ -58,7 +58,9 @@ def constant_scales(kind, schedule):
 def test_constant_scales_are_loaded_before_the_loop_and_applied_after_it():
     text = constant_scales("i8", "tile = [64, 128, 128], stages = 4, split = tiles, groups = 2")
     code = pipeline.emit_stage(*checked_example(text, "gfx950", {"M": 70, "N": 150, "K": 256}), "threads")
-    assert code.rindex('buffer = "sa"') < code.index("amdgcn.mfma") < code.rindex("amdgcn.mfma") < code.index("llvm.fmul")
+    assert (
+        code.rindex('buffer = "sa"') < code.index("amdgcn.mfma") < code.rindex("amdgcn.mfma") < code.index("llvm.fmul")
+    )
     a, b = whole_numbers(rng, "i8", 70, 256), whole_numbers(rng, "i8", 150, 256)
     sa, sb = whole_numbers(rng, "f32", 70), whole_numbers(rng, "bf16", 150)
     assert_array_equal(load(text, "sim:gfx950").k(a, sa, b, sb), exact(a) @ exact(b).T * np.outer(sa, exact(sb)))

@@ -43,13 +43,10 @@ class StoredBox:
         order, pitch = found
         rows, columns = order.extents
         start = [scope.simplify(position.substitute(origin)) for position in access.at]
-        outer = [axis for axis, digits in zip(axes, order.inputs) if any(each.axis == OUTER for each in digits)]
-        steps = [k for k, position in enumerate(access.at) if outer and outer[0].name in position.symbols]
-        moving = (k for k, position in enumerate(access.at) if not position.symbols.isdisjoint(origin))
-        # The tensor's axes after `cut` merge. A single row takes all that it moves along.
-        cut = next((k for k in steps if tensor.strides[k] == pitch), None) if outer else next(moving) - 1
-        if cut is None:
+        first = next(k for k, position in enumerate(access.at) if not position.symbols.isdisjoint(origin))
+        if rows > 1 and tensor.strides[first] != pitch:
             return None
+        cut = first - (rows == 1)  # the box's rows run along this axis of the tensor, and the later ones merge
         merged = range(cut + 1, len(start))
         column = scope.simplify(total(start[k] * tensor.strides[k] for k in merged))
         width = total((tensor.shape[k] - 1) * tensor.strides[k] for k in merged) + 1

@@ -43,11 +43,15 @@ class StoredBox:
         order, pitch = found
         rows, columns = order.extents
         start = [scope.simplify(position.substitute(origin)) for position in access.at]
-        first = next(k for k, position in enumerate(access.at) if not position.symbols.isdisjoint(origin))
-        if rows > 1 and tensor.strides[first] != pitch:
+        moving = [k for k, position in enumerate(access.at) if not position.symbols.isdisjoint(origin)]
+        # The box's rows run along one of the tensor's axes, and the others that it moves along merge.
+        outer = [k for k in moving if rows > 1 and tensor.strides[k] == pitch][:1]
+        row = order(*map(symbol, origin))[OUTER]
+        if rows > 1 and not (
+            outer and _vanishes(scope, scope.simplify(access.at[outer[0]] - start[outer[0]] - row), axes)
+        ):
             return None
-        cut = first - (rows == 1)  # the box's rows run along this axis of the tensor, and the later ones merge
-        merged = range(cut + 1, len(start))
+        merged = [k for k in moving if k not in outer]
         column = scope.simplify(total(start[k] * tensor.strides[k] for k in merged))
         width = total((tensor.shape[k] - 1) * tensor.strides[k] for k in merged) + 1
         shape = rows, columns // packing
@@ -55,10 +59,10 @@ class StoredBox:
         limits = [_limit(scope, limit, axes, order, place.at, packing) for limit in scope.needed(access.limits)]
         if None in limits or columns % packing or not scope.divides(packing, column):
             return None
-        plain = tensor.as_bytes()
-        extents, strides = (*plain.shape[: cut + 1], width // packing), (*plain.strides[: cut + 1], Index.of(1))
-        leading = (position + place.at[OUTER] * (k == cut and rows > 1) for k, position in enumerate(start[: cut + 1]))
-        at = (*leading, column // packing + place.at[INNER])
+        plain, kept = tensor.as_bytes(), [k for k in range(len(start)) if k not in merged]
+        extents = (*(plain.shape[k] for k in kept), width // packing)
+        strides = (*(plain.strides[k] for k in kept), Index.of(1))
+        at = (*(start[k] + place.at[OUTER] * (k in outer) for k in kept), column // packing + place.at[INNER])
         view = replace(plain, shape=extents, strides=strides, view_of=tensor.name)
         moved = st.Access(tensor.name, at, tuple(limit for limit in limits if limit is not None), view.element)
         return StoredBox(order, shape, view, moved)

@@ -74,8 +74,8 @@ def run(text, chip, route, *arguments, **sizes):
         ("gfx942", "f16", "i4", "f16", 32),
         ("gfx950", "bf16", "f4e2m1fn", "f8e8m0fnu", 32),
         ("gfx1100", "f16", "f4e2m1fn", "f8e4m3fn", 16),
-        ("gfx1201", "bf16", "i8", "f32", 64),
-        ("gfx1250", "f16", "f8e4m3fn", "f16", 64),
+        ("gfx1201", "f16", "f8e4m3fn", "f32", 64),
+        ("gfx1250", "bf16", "u8", "bf16", 64),
     ],
 )
 def test_each_weight_has_the_bits_that_the_language_gives_it(chip, element, kind, scale, group):
@@ -104,10 +104,9 @@ def test_checkpoints_with_zero_points(chip, element, order):
 
 
 def test_what_wgmma_takes(monkeypatch):
-    """Its lanes take pairs of terms in turn, its pairs of bf16 are multiplied, and its scales come through LDS."""
+    """Its lanes take pairs of terms in turn, and its scales come through LDS."""
     monkeypatch.setattr(register_unit, "_widest_run", lambda product: 2)
     monkeypatch.setattr(register_unit.RegisterUnit, "_route", lambda _, feed, f: replace(feed, lds_layout=LdsLayout()))
-    monkeypatch.setitem(TARGETS, "gfx1250", replace(TARGETS["gfx1250"], multiplies_bf16=True))
     notes = with_zeros("gfx1250", "bf16", "gptq", f"{THIN}  # as wgmma")
     assert "the copy of z to LDS goes via tdm" in notes and "the copy of s to LDS goes via tdm" in notes
 

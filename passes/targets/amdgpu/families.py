@@ -220,6 +220,7 @@ _CDNA5_NARROW_GEMM = replace(_CDNA5_GEMM, tilings=(Tiling(256, 256, 128, 128, 3,
 CDNA5 = Target(
     name="gfx1250",
     rounds_to_bf16=True,
+    multiplies_bf16=True,
     packs_fp4=True,
     fp8_types=OCP_FP8,
     extremes_keep_nan=True,

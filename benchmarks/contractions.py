@@ -127,7 +127,9 @@ def inputs(job: Job) -> list[torch.Tensor]:
 
 def prepare(job: Job, given: list[torch.Tensor], schedule: Mapping[str, object] | None = None) -> tuple[Run, int]:
     """Compiles, runs and checks a kernel. Gives what runs it again, and the size of its result."""
-    kernel, want = tk.loads(job.source, schedule=schedule).k, job.peer(*(each.float() for each in given))
+    kernel = tk.loads(job.source, schedule=schedule).k
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        want = job.peer(*(each.float() for each in given))
     z = torch.full(want.shape, torch.nan, dtype=job.dtype, device="cuda")
     kernel(*given, z=z)
     assert (z - want).norm() <= _TOLERANCES[job.dtype] * want.norm(), f"{job} is wrong"

@@ -1,6 +1,5 @@
 """Products with a sliding window among their operands, and those whose summed axes do not merge."""
 
-import itertools
 from collections import Counter
 from dataclasses import replace
 
@@ -8,6 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from gemm.convolutions import check, convolution, convolved, windows
 from gemm.kit import checked_example, exact, load, notes_of, whole_numbers
 from tilekernel.compiler import pipeline
 from tilekernel.compiler.codegen.checker import check_assembly
@@ -17,36 +17,6 @@ from tilekernel.core.records import Variant, WindowMapArgument
 from tilekernel.passes.targets.table import TARGETS
 from tilekernel.passes.tensors import pack_operands
 from tilekernel.runtime import storage
-
-
-def convolution(rank=2, step=1, dilation=1, margin=1, clause="", fill=0):
-    """The kernel `k`, with channels last and `rank` spatial axes."""
-    image, taps, result = (", ".join(f"{stem}{n}" for n in range(rank)) for stem in "HRY")
-    pixel, tap = (", ".join(f"{stem}{n}" for n in range(rank)) for stem in "ir")
-    at = ", ".join(f"i{n} * {step} + r{n} * {dilation} - {margin}" for n in range(rank))
-    return f"""kernel k(x: f16[B, {image}, C], w: f16[O, {taps}, C], out y: f32[B, {result}, O]) {{
-      gemm y[b, {pixel}, o] = dot(pad(x[b, {at}, c], {fill}), w[o, {tap}, c]) {clause and "with " + clause}
-    }}"""
-
-
-def windows(x, taps, result, step=1, dilation=1, margin=1, fill=0):
-    """What each tap sees of `x`, by tap."""
-    padded = np.pad(exact(x), [(0, 0), *[(32, 32)] * len(taps), (0, 0)], constant_values=fill)
-    for tap in itertools.product(*map(range, taps)):
-        at = [32 + np.arange(count) * step + r * dilation - margin for count, r in zip(result, tap)]
-        yield tap, padded[:, *np.ix_(*at)]
-
-
-def convolved(x, w, result, **geometry):
-    return sum(seen @ exact(w[:, *tap]).T for tap, seen in windows(x, w.shape[1:-1], result, **geometry))
-
-
-def check(device, image, taps, result, channels=64, outputs=24, clause="", general=False, **geometry):
-    rng = np.random.default_rng(channels)
-    x, w = whole_numbers(rng, "f16", 3, *image, channels), whole_numbers(rng, "f16", outputs, *taps, channels)
-    y = np.full((3, *result, outputs), np.nan, "f4")
-    load(convolution(len(taps), clause=clause, **geometry), device, general).k(x, w, y=y)
-    assert_array_equal(y, convolved(x, w, result, **geometry))
 
 
 @pytest.mark.parametrize("chip", ["gfx942", "gfx950", "gfx1201", "gfx1250"])
@@ -76,22 +46,6 @@ def test_three_by_three(chip):
 )
 def test_other_geometries(chip, image, taps, result, options):
     check(f"sim:{chip}", image, taps, result, **options)
-
-
-@pytest.mark.parametrize(
-    ("image", "taps", "result", "options"),
-    [
-        ((29, 28), (3, 3), (29, 28), {"clause": "tile = [128, 64, 64], cluster = 2", "outputs": 128}),
-        ((29, 28), (3, 2), (9, 11), {"step": 3, "dilation": 2, "channels": 40}),
-        ((15, 16), (5, 5), (15, 16), {"dilation": -1, "margin": -2}),
-        ((200,), (33,), (190,), {"margin": 20}),
-        ((5, 6, 7), (3, 3, 3), (5, 6, 7), {}),
-    ],
-)
-def test_windows_by_tma(one_device, image, taps, result, options):
-    if not one_device.startswith("cuda"):
-        pytest.skip("nothing simulates TMA")
-    check(one_device, image, taps, result, **options)
 
 
 def test_gradient_of_the_filter():

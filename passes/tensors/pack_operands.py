@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tilekernel.core import statements as st
-from tilekernel.core.index import Index, at_least, ceildiv, symbol
+from tilekernel.core.index import Index, at_least, ceildiv, minimum, symbol
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Operation, before, replacing
 from tilekernel.passes.ir.fusions import build_fusion, fusions_of, read_fusion
@@ -47,6 +47,7 @@ _WIDEST_BITS = 16  # wider types multiply so slowly that their loads keep up any
 _SOONER_FOR_WEIGHTS = 4  # unpacking them in the loop costs more than loading an operand by threads
 _SOONER_FOR_SCALES = 8  # their copy is small, and fetching them a byte at a time halves the speed
 _LEAST_SCATTERED_TERMS = 1 << 27  # in a smaller product, a further launch costs more than loads of single elements
+_LONGEST_RUN = 128  # of taps and channels
 
 
 def run(unit: Unit) -> None:
@@ -100,9 +101,9 @@ def _pack_few_channels(unit: Unit, operation: Operation, products: Sequence[Cont
     if not set(channels) <= set(found.depth) or unit.expects_at_most(LEAST_CHANNELS, length(channels)):
         return
     found, slides, run = with_taps_as_channels(unit, found, slides, channels)
-    # The copy should be no larger than the result.
-    filters = length((found.columns, found.rows)[side])
-    if not unit.expects(at_least(_terms(products[0]), _LEAST_SCATTERED_TERMS), at_least(filters, run.extent)):
+    # The copy should be no larger than the result, and a longer run of taps loads well enough as it lies.
+    most = minimum(length((found.columns, found.rows)[side]), _LONGEST_RUN)
+    if not unit.expects(at_least(_terms(products[0]), _LEAST_SCATTERED_TERMS), at_least(most, run.extent)):
         return
     factors, (*taps, _) = typical_fit(unit, found)[1].factors, found.depth
     looped = replace(found, batch=(*found.batch, *taps), depth=(run,))

@@ -134,3 +134,9 @@ def test_operands_that_are_dense_along_different_summed_axes(copies):
 def test_only_the_smaller_of_those_is_copied(chip):
     notes = notes_of(CROSSED, chip, I=100, J=200, K=256, L=256)
     assert "left operand is first copied" in notes and "right operand is first" not in notes
+
+
+@pytest.mark.parametrize("operand", ["a[m * K + k]", "a[(m // 16 * (K // 8) + k // 8) * 128 + m % 16 * 8 + k % 8]"])
+def test_a_flattened_matrix_is_no_window(operand):
+    text = f"kernel k(a: f16[M * K], b: f16[N, K], out c: f32[M, N]) {{ gemm c[m, n] = dot({operand}, b[n, k]) }}"
+    assert "first copied" not in notes_of(text, "gfx950", M=4096, N=4096, K=64)

@@ -95,10 +95,10 @@ def matrix_copy(unit: Unit, found: Contraction, side: int, operand: st.Expr, fac
     return OperandCopy.of(unit, found.statement, operand, factor.element, batch + outer, inner)
 
 
-def taps_and_channels(unit: Unit, found: Contraction, side: int) -> tuple[list[Slide], Axes] | None:
+def taps_and_channels(unit: Unit, found: Contraction, side: int) -> tuple[Sequence[Slide], Axes] | None:
     """An operand's slides, and the other axes on the side of their taps. `None` if an axis has several slides."""
     own, reads = (found.rows, found.columns)[side], found.reads(found.factors[side])
-    slides = list(dict.fromkeys(slide for read in reads for slide in slides_of(found, side, read)))
+    slides = list(dict.fromkeys(slide for read in reads for slide in slides_of(unit, found, side, read)))
     sliding = [axis for slide in slides for axis in (slide.own, slide.summed)]
     if not slides or len(set(sliding)) < len(sliding):
         return None

@@ -11,11 +11,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from tilekernel.core import statements as st
-from tilekernel.core.index import Index, symbol, total
+from tilekernel.core.index import Index, at_least, symbol
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.tensors.axes import Axes, is_dense, pin_sizes
 from tilekernel.passes.tensors.gemm.contraction import Contraction
+
+_LONGEST_STEP = 31  # of a stride
 
 
 @dataclass(frozen=True)
@@ -29,25 +31,36 @@ class Window:
 class Slide:
     own: st.Axis  # on the operand's side of the result
     summed: st.Axis
-    place: Index  # their part of the subscript, rising with `own`; their sum, if it is not linear
+    place: Index  # their part of the subscript, rising with `own`
 
 
-def slides_of(found: Contraction, side: int, read: st.Access) -> Iterator[Slide]:
+def slides_of(unit: Unit, found: Contraction, side: int, read: st.Access) -> Iterator[Slide]:
     """For a read in the left (0) or the right (1) factor."""
     for position in read.at:
         groups = (found.rows, found.columns)[side], found.depth
         own, summed = ([axis for axis in group if axis.name in position.symbols] for group in groups)
-        if len(own) == len(summed) == 1:
-            steps = {axis.name: position.coefficient(axis.name) for axis in own + summed}
-            place = total(symbol(name) * (1 if step is None else step) for name, step in steps.items())
-            yield Slide(own[0], summed[0], -place if steps[own[0].name] == -1 else place)
+        if len(own) == len(summed) == 1 and (place := _place(unit, position, own[0].name, summed[0].name)) is not None:
+            yield Slide(own[0], summed[0], place)
+
+
+def _place(unit: Unit, position: Index, own: str, summed: str) -> Index | None:
+    """`None` for a matrix that is only flattened or shuffled, as in `a[m * K + k]`."""
+    step, other = position.coefficient(own), position.coefficient(summed)
+    if step is not None and other is not None:
+        is_short = unit.expects(at_least(_LONGEST_STEP, step), at_least(step, -_LONGEST_STEP))
+        return (symbol(own) * step + symbol(summed) * other) * (-1 if step == -1 else 1) if is_short else None
+    # A clamped or wrapped subscript does not show its steps, so the usual ones are tried.
+    for along, across in ((1, 1), (1, -1), (2, 1), (1, 2)):
+        if position.substitute({own: symbol(own) + across, summed: symbol(summed) - along}) == position:
+            return symbol(own) * along + symbol(summed) * across
+    return None
 
 
 def window_of(unit: Unit, found: Contraction, side: int) -> Window | None:
     """`None` unless the operand slides, and is dense along an axis that does not."""
     own = (found.rows, found.columns)[side]
     for read in found.reads(found.factors[side]):
-        sliding = {axis for slide in slides_of(found, side, read) for axis in (slide.own, slide.summed)}
+        sliding = {axis for slide in slides_of(unit, found, side, read) for axis in (slide.own, slide.summed)}
         for across, pixels in ((found.depth, own), (own, found.depth)) if sliding else ():
             for channel in (axis for axis in across if axis not in sliding and is_dense(unit, read, axis)):
                 places = {axis: [axis.name not in position.symbols for position in read.at] for axis in pixels}

@@ -61,24 +61,23 @@ class CodedOperand:
         tile = ops.Tile(self.unit.fresh(stem), "reg", value.type, shape, thread_layout=layout)
         axes = st.Axis(ROW, Index.of(rows)), st.Axis(_GROUP, Index.of(shape[1]))
         scope, at = self.scope.within(axes), dict(zip((ROW, _GROUP), whole(tile)[1].at))
+        first_terms = {TERM: symbol(_GROUP) * coding.group}
+        # A tile would not tell a `pad` where its tensor ends.
+        may_stage = self.feed.lds_layout is not None and not any(isinstance(node, st.Pad) for node in st.walk(value))
 
         def by_group(node: st.Expr) -> st.Expr:
-            node = st.map_own_indices(
-                node, lambda index: scope.simplify(index.substitute({TERM: symbol(_GROUP) * coding.group}))
-            )
-            return (
-                self._fetched(replace(node, limits=scope.needed(_by_ones(node.limits, _GROUP))), axes)
-                if isinstance(node, st.Access)
-                else node
-            )
+            node = st.map_own_indices(node, lambda index: scope.simplify(index.substitute(first_terms)))
+            if not isinstance(node, st.Access):
+                return node
+            return self._fetched(replace(node, limits=scope.needed(_by_ones(node.limits, _GROUP))), axes, may_stage)
 
         self._build(tile, st.substitute(st.transform(value, by_group), at))
         return tile.name
 
-    def _fetched(self, access: st.Access, axes: Axes) -> st.Expr:
+    def _fetched(self, access: st.Access, axes: Axes, may_stage: bool) -> st.Expr:
         """A zero or a scale. It joins codes that a producer loads far ahead, or its load would queue behind them."""
         tensor = self.unit.tensor(access.buffer)
-        if self.feed.lds_layout and (box := self._whole_lines(access, axes)):
+        if may_stage and (box := self._whole_lines(access, axes)):
             tile = ops.Tile(self.unit.fresh(access.buffer), "lds", box.access.type, box.shape, LdsLayout())
             self._build(tile, box.declared(self.unit))
             return box.element_in(whole(tile)[1], access.type, axes)

@@ -36,7 +36,7 @@ from tilekernel.passes.tensors.gemm.quantised import Quantised
 from tilekernel.passes.tensors.gemm.scaled_products import on_scaled_instructions
 from tilekernel.passes.tensors.gemm.scaling import paired
 from tilekernel.passes.tensors.gemm.weights import CodedProduct
-from tilekernel.passes.threads.matrix.matrix_unit import Factor, Product, fit_product
+from tilekernel.passes.threads.matrix.matrix_unit import Arrangement, Factor, Product, fit_product
 from tilekernel.passes.threads.matrix.misses import note_miss
 from tilekernel.passes.tiles.coded_operands import CodedOperand, route_of, routed
 from tilekernel.passes.tiles.invariant_operands import Invariants
@@ -191,7 +191,7 @@ class _Former:
 
     def _fit(self, wanted: Product) -> None:
         matrix_unit, self.product = fit_product(self.unit, wanted)
-        self.arrangement = matrix_unit.arrange(self.product)
+        self.arrangement: Arrangement = matrix_unit.arrange(self.product)
 
     def _fit_in_chain(self, plain: Product) -> None:
         """The sums are laid out first, as they may be this very product's next operand."""

@@ -31,6 +31,7 @@ _MAX_SUM_BYTES = 512  # in one thread, unless a tiling has more with one product
 _NARROWEST = 16
 _ROWS_OF_THREAD = 4  # that it holds sums of, in a large tile
 _MOST_STAGES = 8
+_GROUP_BYTES = 8  # for a zero and a scale, where those join their weights in LDS
 _SHALLOWEST_BYTES = 32
 # Every matrix instruction, and every way of dealing terms to its lanes, repeats within this depth.
 _INVARIANT_DEPTH_BYTES = 128
@@ -272,6 +273,8 @@ class Candidates:
     def lds_bytes(self, tiling: Tiling) -> int:
         problem, (_, fitted) = self.oriented(tiling), self._fit(tiling)
         sizes = [factor.nbytes(fitted.k) for factor in fitted.factors]
+        if self.machine.weights_left and (coding := fitted.lhs.coding) and coding.group:
+            sizes[0] += _GROUP_BYTES * fitted.lhs.rows * fitted.k // coding.group
         for side in range(2) if fitted.scaled else ():
             sizes[side] += math.prod(fitted.shape_of_scales(side, self.unit.target))
         return tiling.stages * sum(size * len(problem.factors(side)) for side, size in enumerate(sizes))

@@ -115,9 +115,10 @@ class Problem:
 
     @property
     def weights(self) -> int | None:
-        """The side whose factors threads unpack, if there is one."""
-        unpacked = (operand for operand, factor in self.coded.items() if factor.is_unpacked)
-        return next(map(self.found.factors.index, unpacked), None)
+        """The side whose factors threads unpack, or that must be turned to where they can read it, if there is one."""
+        turns = self.unit.target.gemm.weights_left
+        operands = (operand for operand, factor in self.coded.items() if factor.is_unpacked or turns)
+        return next(map(self.found.factors.index, operands), None)
 
     def footprint(self, side: int) -> Index:
         """About how many elements of memory one of a side's factors takes. The taps of a window share theirs."""

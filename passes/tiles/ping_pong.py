@@ -22,6 +22,7 @@ from tilekernel.passes.threads.code.fragments import operand_rows
 from tilekernel.passes.tiles.residency import SPARE_REGISTERS, tile_registers
 
 _LEAST_PRODUCTS = 8  # fragments of sums in a phase, below which its barriers cost more than it hides
+_AMPLE_STAGES = 3  # with so many, no read need be early
 
 
 def ping_pong_block(unit: Unit) -> int:
@@ -111,7 +112,7 @@ class PingPong:
         copies = self._phases_of_copies(unit, maps, [op for op in stores if op not in scaling])
         # Products that scale their sums have vector work of their own, which the other wave's must not hold up.
         urgent = any(ops.Mma.of(operation).sum_scales for operation in filter(ops.Mma.matches, work))
-        reads, products = self._cut(work)
+        reads, products = self.cut(work)
         # Loads end in order, so a wait for the scales must not take in the copies that have longer to go.
         yield from (op for op in scaling if op not in stores)
         for phase in range(self.phases):
@@ -125,13 +126,7 @@ class PingPong:
             yield from (ops.Priority(int(not urgent)), ops.HandOver(), ops.PinOrder())
         yield from (op for op in scaling if op in stores)
 
-    def in_shares(self, work: Sequence[Operation]) -> list[Operation | Op]:
-        """Each phase's reads and then its products, for a plain iteration that has no more registers."""
-        others = [op for op in work if not isinstance(read(op), ops.LoadOperand | ops.Mma)]
-        shares = ((*reads, *products, ops.PinOrder()) for reads, products in zip(*self._cut(work)))
-        return [*others, *itertools.chain.from_iterable(shares)]
-
-    def _cut(self, work: Sequence[Operation]) -> tuple[list[list[Operation]], list[list[Operation]]]:
+    def cut(self, work: Sequence[Operation]) -> tuple[list[list[Operation]], list[list[Operation]]]:
         """Gives each phase's reads and products. A read is as late as its slot allows, to spare registers."""
         loads = {ops.LoadOperand.of(op).result: op for op in work if ops.LoadOperand.matches(op)}
         mmas = list(filter(ops.Mma.matches, work))
@@ -174,6 +169,25 @@ class PingPong:
             tile, _ = uses_within(load)[-1]
             found[load] = max(stored[tile] - 2, 0) if tile in stored else int(tile in self.early)
         return found
+
+
+def in_shares(unit: Unit, block: int, work: Sequence[Operation]) -> Sequence[Operation | Op]:
+    """Products that scale their sums, cut as for phases if registers cannot hold all their operands at once.
+
+    Their order is pinned, so LLVM cannot spare registers by reading late.
+    """
+    products = [ops.Mma.of(op) for op in work if ops.Mma.matches(op)]
+    if not (any(op.sum_scales for op in products) and only_multiplies(work)):
+        return work
+    whole, parted = sorted(_sides(products), key=lambda names: tile_registers(unit, names))
+    held = tile_registers(unit, whole | {op.acc for op in products}) + 3 * SPARE_REGISTERS
+    if (room := unit.target.register_limit(block) - held) >= (needed := tile_registers(unit, parted)):
+        return work
+    parts = math.gcd(2 if 2 * room >= needed else 4, *(operand_rows(unit.tile(name)) for name in parted))
+    others = [op for op in work if not isinstance(read(op), ops.LoadOperand | ops.Mma)]
+    plan = PingPong(_AMPLE_STAGES, parts * len(products), parts, frozenset(parted), frozenset())
+    shares = ((*reads, *mmas, ops.PinOrder()) for reads, mmas in zip(*plan.cut(work)))
+    return [*others, *itertools.chain.from_iterable(shares)]
 
 
 def _variation(operation: Operation, op: Op) -> Operation:

@@ -22,7 +22,7 @@ from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.blocks import WAVE
 from tilekernel.passes.tensors.axes import length
 from tilekernel.passes.tiles.dealing import Dealing
-from tilekernel.passes.tiles.ping_pong import PingPong, ping_pong_block
+from tilekernel.passes.tiles.ping_pong import PingPong, in_shares, ping_pong_block
 from tilekernel.passes.tiles.priorities import by_priority
 from tilekernel.passes.tiles.staggering import staggered
 
@@ -85,7 +85,7 @@ def _schedule_together(unit: Unit, grid: Operation, turn: Operation, iteration: 
     """With all waves in the same phase."""
     groups = iteration.loads, iteration.work, iteration.stores
     order = ops.Turn.of(turn).stages == 1 and staggered(unit, *groups)
-    _arrange(turn, order or by_priority(unit, grid, *groups) or _loads_first(unit, grid, turn, iteration))
+    _arrange(turn, order or by_priority(unit, grid, *groups) or _loads_first(unit, grid, iteration))
     if any(_has_idle_threads(block_size(grid), store) for store in iteration.stores):
         for last in {ops.Mma.of(each).acc: each for each in children(turn.parent) if ops.Mma.matches(each)}.values():
             ops.Mma.update(last, anchored=True)
@@ -100,15 +100,11 @@ def _has_idle_threads(block: int, store: Operation) -> bool:
     return any(head.layout and head.layout.registers * block > length(head.axes).offset for head in heads)
 
 
-def _loads_first(unit: Unit, grid: Operation, turn: Operation, iteration: _Iteration) -> list[Operation | Op]:
+def _loads_first(unit: Unit, grid: Operation, iteration: _Iteration) -> list[Operation | Op]:
     """One phase, whose loads have all of its work to hide behind."""
     # Left to itself, LLVM waits for loads into registers ahead of the arithmetic that should hide them.
     pin = [ops.PinOrder()] if iteration.stores else []
-    work: Sequence[Operation | Op] = iteration.work
-    # The order of products that scale their sums is pinned, so LLVM cannot spare registers by reading late.
-    if any(ops.Mma.of(each).sum_scales for each in filter(ops.Mma.matches, iteration.work)):
-        plan = PingPong.of(unit, block_size(grid), ops.Turn.of(turn).stages, iteration.work)
-        work = plan.in_shares(iteration.work) if plan else work
+    work = in_shares(unit, block_size(grid), iteration.work)
     return [ops.Barrier(), *iteration.loads, *pin, *work, *pin, *iteration.stores]
 
 

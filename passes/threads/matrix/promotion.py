@@ -67,6 +67,9 @@ class LaggingPromoter(Promoter):
         """Builds the multiply-adds that are left."""
         self.fragments.chip.pin_order()
         self._promote(len(self._waiting))
+        for fragment in self._totals:  # or LLVM would move them all past a branch that follows, and spill
+            for total in fragment:
+                self.fragments.chip.anchor(total)
         self.fragments.write_sums(self.mma, map(emit.from_elements, self._totals))
 
     def _promote(self, most: int) -> None:

@@ -36,7 +36,7 @@ from tilekernel.passes.tensors.gemm.quantised import Quantised
 from tilekernel.passes.tensors.gemm.scaled_products import on_scaled_instructions
 from tilekernel.passes.tensors.gemm.scaling import paired
 from tilekernel.passes.tensors.gemm.weights import CodedProduct
-from tilekernel.passes.threads.matrix.matrix_unit import Arrangement, Factor, Product, fit_product
+from tilekernel.passes.threads.matrix.matrix_unit import Factor, Product, fit_product
 from tilekernel.passes.threads.matrix.misses import note_miss
 from tilekernel.passes.tiles.coded_operands import CodedOperand, route_of, routed
 from tilekernel.passes.tiles.invariant_operands import Invariants
@@ -159,6 +159,10 @@ class _Former:
             self.scope.bounds[self.chunk] = ceildiv(self.depth, self.product.k)
         self.coded = None if self.product.whole_rows else self._fit_codings(plain)
 
+    def _fit(self, wanted: Product) -> None:
+        matrix_unit, self.product = fit_product(self.unit, wanted)
+        self.arrangement = matrix_unit.arrange(self.product)
+
     def _fit_codings(self, plain: Product) -> CodedProduct | None:
         """Lets the factors that each iteration loads travel as they are stored, if they can."""
         if plain.k != self.product.k or any(loop is not None for loop in self.ahead_of):
@@ -188,10 +192,6 @@ class _Former:
         k_last, reads = element.is_packed or self.found.is_k_last(self.unit, operand, rows), self.found.reads(operand)
         turned = k_last and any(is_dense(self.unit, read, axis) for read in reads for axis in rows)
         return Factor(element, length(rows).offset, k_last, turned=turned)
-
-    def _fit(self, wanted: Product) -> None:
-        matrix_unit, self.product = fit_product(self.unit, wanted)
-        self.arrangement: Arrangement = matrix_unit.arrange(self.product)
 
     def _fit_in_chain(self, plain: Product) -> None:
         """The sums are laid out first, as they may be this very product's next operand."""

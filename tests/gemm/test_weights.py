@@ -86,6 +86,12 @@ def test_each_weight_has_the_bits_that_the_language_gives_it(chip, element, kind
     assert_array_equal(got, exact(x) @ rounded(exact(w) * exact(s).repeat(group, 1), element).T)
 
 
+def test_a_scale_that_is_nan_stays_so_where_bf16_is_rounded_by_hand():
+    x, w = picks("bf16", 64), stored(np.ones((16, 64), Element.I4.dtype))
+    s = np.full((16, 1), 0x7FFFFFFF, np.uint32).view(np.float32)
+    assert np.isnan(run(scaled("bf16", "i4", "f32", 64), "gfx942", UNPACKED, x, w, s, M=24)).all()
+
+
 def with_zeros(chip, element, order, more):
     rng, (n, k) = np.random.default_rng(1), (96, 160)
     x, w, z = picks(element, k), codes(rng, "u4", k, n), codes(rng, "u4", k // 32, n)

@@ -45,7 +45,7 @@ def convert(value: Value, source: Element, target: Element, floats: FloatUnit | 
         return cast("fpext" if target is F64 else "fptrunc", value, emit.storage(target))
     single = to_f32_sticky(value, source)
     if target is Element.BF16 and floats and not floats.target.rounds_to_bf16:
-        return _to_bf16(single, floats.chip)
+        return to_bf16(single, floats.chip)
     return _to_fp8(single, target, floats) if target.is_fp8 else cast("fptrunc", single, emit.storage(target))
 
 
@@ -76,11 +76,11 @@ def to_f32_sticky(value: Value, source: Element) -> Value:
     return cast("bitcast", select(compare("one", back, double), odd, bits), emit.storage(F32))
 
 
-def _to_bf16(value: Value, chip: Chip) -> Value:
-    """LLVM's own expansion takes an instruction more, to keep a NaN's payload."""
+def to_bf16(value: Value, chip: Chip, has_payloads: bool = True) -> Value:
+    """LLVM's own expansion takes an instruction more, to keep a NaN's payload. A NaN with none needs no test."""
     bits, count = cast("bitcast", value, emit.integer(32)), value.type.shape[0]
     rounded = binary("add", binary("add", bits, binary("and", binary("lshr", bits, 16), 1)), 0x7FFF)
-    words = emit.elements(select(compare("uno", value, value), 0x7FC00000, rounded))
+    words = emit.elements(select(compare("uno", value, value), 0x7FC00000, rounded) if has_payloads else rounded)
     pairs = [chip.permute_bytes(words[n], words[min(n + 1, count - 1)], [2, 3, 6, 7]) for n in range(0, count, 2)]
     halves = emit.bitcast(emit.from_elements(pairs), emit.vector(2 * len(pairs), emit.storage(Element.BF16)))
     return emit.shuffle(halves, halves, range(count))

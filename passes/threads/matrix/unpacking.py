@@ -4,6 +4,7 @@ An integer is never converted. Its bits are put under the exponent of a number w
 that number, with the zero point, leaves its value. A pair takes a byte permute, a mask, a subtraction and its scale.
 """
 
+import math
 from functools import cache
 
 import numpy as np
@@ -20,7 +21,7 @@ from tilekernel.passes.layout.codings import INNER, WORD_BYTES, Coding
 from tilekernel.passes.layout.registers import Table, ThreadLayout
 from tilekernel.passes.threads.code import emit
 from tilekernel.passes.threads.code.codings import recode
-from tilekernel.passes.threads.code.conversions import convert
+from tilekernel.passes.threads.code.conversions import convert, to_bf16
 from tilekernel.passes.threads.code.emit import binary
 from tilekernel.passes.threads.code.float_unit import FloatUnit
 from tilekernel.passes.threads.code.fragments import Fragments, operand_rows, rows_meant
@@ -79,6 +80,7 @@ class _Unpacker:
         sides, element = [unit.tile(name).element for name in (op.zeros, op.scales) if name], self.result.element
         # What the arithmetic is done in.
         self.working = sides[0] if sides else element if element is F16 or unit.target.multiplies_bf16 else F32
+        self.rounds_by_hand = element is BF16 and not (unit.target.rounds_to_bf16 or self.kind.is_fp8)
         self._joined, self._shifted, self._flipped = cache(self._join), cache(self._shift), cache(self._flip)
         self._read, self._whole = cache(self._read_step), cache(self._as_elements)
         self.skew = self._skew()
@@ -107,28 +109,32 @@ class _Unpacker:
         )
         chunks = []
         for first in range(0, len(places), 2):
-            zero, scale = (each.pick((first, first + 1)).vector() if each else None for each in (zeros, scales))
+            zero, scale = (self._factors(each, first) if each else None for each in (zeros, scales))
             values = self._values(places[first], places[first + 1], zero)
             chunks.append(Chunk(self._narrowed(values if scale is None else binary("fmul", values, scale)), element, 2))
         return Lanes(element, [(chunk, n) for chunk in chunks for n in range(2)])
 
+    def _factors(self, lanes: Lanes, first: int) -> Value:
+        """Two zeros or scales. Taking a NaN's payload away here spares each term a test for it."""
+        pair = [lanes.scalar(number) for number in (first, first + 1)]
+        if self.rounds_by_hand:
+            pair = [emit.select(emit.compare("uno", each, each), math.nan, each) for each in pair]
+        return emit.from_elements(pair)
+
     def _read_step(self, step: int) -> Lanes:
         if self.reader:
             return self.reader.read(step)
-        return self.fragments.pick(
-            self.op.source.tile, range(step * self.words.per_step, (step + 1) * self.words.per_step)
-        )
+        count = self.words.per_step
+        return self.fragments.pick(self.op.source.tile, range(step * count, (step + 1) * count))
 
     def _places(self, rows: Table, terms: Table) -> list[_Place]:
         """Where the first thread has the codes of these terms."""
-        row, column = np.broadcast_arrays(
-            *self.coding.order(rows, terms + self.op.source.first_term * (not self.reader))
-        )
-        _, registers = self.words.locate((row, column * self.kind.bits // self.coding.element.bits), 0)
+        first = 0 if self.reader else self.op.source.first_term  # a reader starts at its slab
+        row, column = np.broadcast_arrays(*self.coding.order(rows, first + terms))
         places, bits = [], self.coding.element.bits
-        for register, within in zip(
-            np.broadcast_to(registers, row.shape).tolist(), (column * self.kind.bits % bits).tolist()
-        ):
+        column, skipped = divmod(column * self.kind.bits, bits)
+        registers = np.broadcast_to(self.words.locate((row, column), 0)[1], row.shape)
+        for register, within in zip(registers.tolist(), skipped.tolist()):
             step, point = divmod(register, self.words.per_step)
             chunk, number = self._read(step).places[point]
             word, bit = divmod(number * bits + within, 8 * WORD_BYTES)
@@ -136,9 +142,8 @@ class _Unpacker:
         return places
 
     def _of_groups(self, name: str, rows: Table, terms: Table) -> Lanes:
-        _, registers = self.unit.tile(name).layout.locate(
-            (rows, (self.op.source.first_term + terms) // self.coding.group), 0
-        )
+        groups = (self.op.source.first_term + terms) // self.coding.group
+        _, registers = self.unit.tile(name).layout.locate((rows, groups), 0)
         return self.fragments.pick(name, np.broadcast_to(registers, rows.shape).tolist())
 
     def _as_elements(self, word: Value, nibble: int) -> Chunk:
@@ -266,4 +271,6 @@ class _Unpacker:
         if self.working is F32 and element is BF16 and not (self.op.zeros or self.op.scales):  # it is exact
             words = emit.elements(emit.cast("bitcast", values, emit.integer(32)))
             return self.chip.permute_bytes(words[0], words[1], (2, 3, 6, 7))
+        if self.rounds_by_hand:
+            return to_bf16(values, self.chip, has_payloads=False)
         return convert(values, self.working, element, self.floats)

@@ -89,7 +89,7 @@ class _Tiler:
 
         def shared(tile: Sequence[Index]) -> SharedTile:
             number = row_major(tile, counts)
-            return SharedTile(number, self._corner(tile), number * parts, parts)
+            return SharedTile(number, self._corner(tile), number * parts, parts, Index.of(0))
 
         def locate(number: Index) -> SharedTile:
             return shared(
@@ -116,7 +116,8 @@ class _Tiler:
             # These mean nothing for a whole tile, but must stay in bounds.
             split = self._define("split", minimum(number, maximum(partition.shared - 1, 0)), partition.shared + 1)
             first, last = (self._define("share", share, shares + 1) for share in partition.sharers(split))
-            return SharedTile(split, corner, first + split, self._define("sharers", last - first + 1, shares + 2))
+            sharers = self._define("sharers", last - first + 1, shares + 2)
+            return SharedTile(split, corner, first + split, sharers, at_least(number, partition.shared))
 
         sharing = Sharing(partition.shared, partition.slots, locate)
         reduction = REDUCTIONS[str(self.plan.reduction)](unit, self.plan, sharing)

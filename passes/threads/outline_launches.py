@@ -12,6 +12,7 @@ Those that a launch has no room for are read from a table in device memory.
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 from mlir import ir
@@ -96,6 +97,17 @@ def _common_block(users: Sequence[Operation], entry: Any) -> Any:
     return [blocks[0] for blocks in zip(*paths) if all(block == blocks[0] for block in blocks)][-1]
 
 
+def _stretches(loop: Operation) -> Sequence[int]:
+    """In a loop over tiles, where the code before a scheduled main loop starts, and the code after it.
+
+    Each works out its addresses from the thread's number afresh. LLVM would otherwise do so once for all tiles, and
+    keep them in registers that the main loop needs.
+    """
+    body = children(loop) if ops.For.of(loop).independent else ()
+    inner = [number for number, each in enumerate(body) if any(map(ops.PinOrder.within, ops.For.within(each)))]
+    return [0, inner[-1] + 1] if inner else []
+
+
 class _Outliner:
     def __init__(self, unit: Unit, grid: Operation, symbol: str, parameters: Mapping[str, ops.Parameter]) -> None:
         self.unit, self.grid, self.symbol, self.parameters = unit, grid, symbol, parameters
@@ -138,7 +150,8 @@ class _Outliner:
         lds_bytes, lds_alignment = lds_footprint(self.grid)
         body, cluster = len(self.entry.operations), ops.Grid.of(self.grid).cluster
         with ir.InsertionPoint.at_block_begin(self.entry):
-            ids = {THREAD: self.chip.thread_id(), GROUP: self.chip.group_id()}
+            self._thread = self.chip.thread_id()
+            ids = {THREAD: self._thread, GROUP: self.chip.group_id()}
             if cluster > 1:
                 ids[GROUP], ids[CLUSTERED] = self.chip.place_in_clusters(ids[GROUP])
             ids[WAVE] = self.chip.uniform(emit.binary("udiv", ids[THREAD], self.unit.target.wave))
@@ -197,18 +210,31 @@ class _Outliner:
             self.arguments[argument] = self.entry.add_argument(_argument_type(argument), self.grid.location)
         return self.arguments[argument]
 
-    def _lower_block(self, block: Any, names: dict[str, Value], skip: int = 0, conditional: bool = False) -> None:
-        with self.code.block(conditional) as state:
+    def _lower_block(
+        self, block: Any, names: dict[str, Value], skip: int = 0, conditional: bool = False, starts: Sequence[int] = ()
+    ) -> None:
+        operations = [view.operation for view in list(block.operations)[skip:]]
+        with ExitStack() as stack:
+            state = stack.enter_context(self.code.block(conditional))
             for name, value in names.items():
                 self.code.define(name, value, signed=False)
-            for view in list(block.operations)[skip:]:
-                state.cursor = operation = view.operation
+            for number, operation in enumerate(operations):
+                if number in starts and (thread := self._thread_afresh(operation)):
+                    state.cursor = thread.owner
+                    state = stack.enter_context(self.code.redefined(THREAD, thread))
+                state.cursor = operation
                 if declared := DECLARED.get(operation.name):
                     self._lower(declared, operation)
                 else:
                     for region in operation.regions:
                         for inner in region.blocks:
                             self._lower_block(inner, {}, conditional=emit.RARE in operation.attributes)
+
+    def _thread_afresh(self, operation: Operation) -> Value | None:
+        with before(operation):
+            if (thread := self.chip.disguise(self._thread)) == self._thread:
+                return None
+            return emit.binary("and", thread, (1 << (block_size(self.grid) - 1).bit_length()) - 1)
 
     def _lower(self, declared: Any, operation: Operation) -> None:
         if declared not in self.rules:
@@ -229,7 +255,7 @@ class _Outliner:
         bits = self.code.width(op.count)
         count, body = self.code.value(op.count, bits), operation.regions[0].blocks[0]
         counter = body.add_argument(count.type, operation.location)
-        self._lower_block(body, {op.name: counter})
+        self._lower_block(body, {op.name: counter}, starts=_stretches(operation))
         loop = scf.ForOp(emit.constant(count.type, 0), count, emit.constant(count.type, 1))
         emit.set_unrolling(loop, op.unrolled)
         self._adopt(operation, 0, loop.body)

@@ -41,7 +41,7 @@ def loaded(text, target, **sizes):
     [
         ("gfx950", "bf16", 128, 64, "block = 512, stages = 2, split = tiles"),
         ("gfx950", "f8e4m3fn", 256, 128, "block = 512, stages = 3, split = 2"),
-        ("gfx942", "f16", 256, 64, "block = 512, stages = 1, split = tiles"),
+        ("gfx942", "f16", 256, 64, "block = 512, stages = 1, split = streamk"),
         ("gfx90a", "f16", 128, 64, "block = 256, stages = 1, split = tiles"),
     ],
 )
@@ -81,3 +81,11 @@ def test_a_transposed_right_operand_still_gives_the_widest_stores():
     assert set(re.findall(r"global_store_\w+", assembly)) == {"global_store_dwordx4"}
     a, b, bias = whole_numbers(rng, "f16", 30, 64), whole_numbers(rng, "f16", 64, 75), np.arange(75, dtype=np.float32)
     assert_array_equal(tk.loads(text, device="sim:gfx950").k(a, b, bias), exact(a) @ exact(b) + bias)
+
+
+def test_stream_k_leaves_the_main_loop_its_registers():
+    source = Source.of("kernel k(a: f16[M, K], b: f16[K, N], out c: f16[M, N]) { gemm c = a @ b }", "k.tk")
+    facts = source.typical_example("k", "gfx950", {"M": 50176, "N": 512, "K": 12544})
+    report = build_report(source, "k", "gfx950", facts, False, False)
+    assert any("[256, 256, 64] and block = 512: Stream-K" in note for note in report.notes)
+    assert report.launches[0].loop.busy >= 0.92 and report.launches[0].registers.spilled_bytes == 0

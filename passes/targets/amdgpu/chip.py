@@ -79,6 +79,9 @@ class AmdChip(Chip):
     def anchor(self, value: Value) -> None:
         emit.intrinsic("fake.use", None, value)
 
+    def disguise(self, word: Value) -> Value:
+        return lane_moves.unmoved(word)
+
     def pin_order(self) -> None:
         rocdl.SchedBarrier(0)
 

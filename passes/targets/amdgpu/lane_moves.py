@@ -10,7 +10,7 @@ from tilekernel.passes.targets.target import Target
 from tilekernel.passes.threads.code import emit
 
 # DPP controls. A row is 16 lanes, and a bank 4.
-_QUAD_PERMS = {1: 0b10_11_00_01, 2: 0b01_00_11_10}
+_QUAD_PERMS = {0: 0b11_10_01_00, 1: 0b10_11_00_01, 2: 0b01_00_11_10}
 _ROW_SHL, _ROW_SHR, _ROW_ROR, _ROW_HALF_MIRROR, _ROW_XMASK = 0x100, 0x110, 0x120, 0x141, 0x160
 _ALL, _EVEN_BANKS, _ODD_BANKS = 0b1111, 0b0101, 0b1010
 _SWIZZLE_XOR_16 = 16 << 10 | 31
@@ -43,6 +43,11 @@ def partner(target: Target, word: Value, distance: int, alike: int) -> Value | N
     if alike & 3 == 3:
         return _dpp(word, _ROW_HALF_MIRROR)
     return _dpp(word, _ROW_SHR + 4, _ODD_BANKS, _dpp(word, _ROW_SHL + 4, _EVEN_BANKS))
+
+
+def unmoved(word: Value) -> Value:
+    """Each lane's own word, by an exchange."""
+    return _dpp(word, _QUAD_PERMS[0])
 
 
 def _dpp(word: Value, control: int, banks: int = _ALL, old: Value = None) -> Value:

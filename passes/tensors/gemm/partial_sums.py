@@ -10,7 +10,6 @@ from tilekernel.core import statements as st
 from tilekernel.core.elements import Element
 from tilekernel.core.index import Index, ceildiv, equal, symbol
 from tilekernel.passes.ir import ops
-from tilekernel.passes.ir.dialect import inside
 from tilekernel.passes.ir.maps import build_let, build_map
 from tilekernel.passes.ir.tiles import clear, whole
 from tilekernel.passes.ir.unit import Unit
@@ -35,6 +34,7 @@ class SharedTile:
     corner: Corner
     first: Index
     count: Index
+    is_whole: Index  # where this is 1, only `corner` has a meaning
 
 
 @dataclass(frozen=True)
@@ -64,14 +64,12 @@ class Reduction(ABC):
 
     def end_tile(self, sums: Sums, tile: SharedTile, slot: Index, is_split: Index) -> None:
         """Builds what follows the loop that gave `sums`, which are the piece `slot` where `is_split` is 1."""
-        if is_split == 1:
+        with _only_if(is_split):
             self.hand_in(sums, tile, slot)
-            return
-        branch = ops.If(is_split).create()
-        with inside(branch, 0):
-            self.hand_in(sums, tile, slot)
-        with inside(branch, 1):
-            self.problem.finish(sums, tile.corner)
+        # LLVM would lay an `else` out first, and the epilogue could then not reuse the sums' registers.
+        if is_split != 1:
+            with ops.If(tile.is_whole).build():
+                self.problem.finish(sums, tile.corner)
 
     @abstractmethod
     def hand_in(self, sums: Sums, tile: SharedTile, slot: Index) -> None: ...

@@ -82,6 +82,10 @@ class Chip(ABC):
     def anchor(self, value: Value) -> None:  # noqa: B027 (optional)
         """Keeps LLVM from working a value out any later than here."""
 
+    def disguise(self, word: Value) -> Value:
+        """The same i32, as a value that LLVM can neither trace back nor work out any earlier than here."""
+        return word
+
     def swap_words(self, words: Sequence[Value], distance: int) -> tuple[Value, Value]:
         """At one of `lane_swaps`: the lower lane's two words, one in each lane, and then the higher lane's."""
         raise NotImplementedError

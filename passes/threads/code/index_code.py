@@ -47,6 +47,15 @@ class IndexCode:
         yield self._blocks[-1]
         self._blocks.pop()
 
+    @contextmanager
+    def redefined(self, name: str, value: Value) -> Iterator[_Block]:
+        """For the rest of the innermost block. Nothing that was worked out from the name's old value is used there."""
+        old = self._symbols[name]
+        with self.block(conditional=False) as rest:
+            self.define(name, value, old[2])
+            yield rest
+        self._symbols[name] = old
+
     def define(self, name: str, value: Value, signed: bool = True) -> None:
         """`value` must belong to the innermost block."""
         self._symbols[name] = len(self._blocks) - 1, value, signed

@@ -135,5 +135,5 @@ def test_a_variant_serves_other_sizes_that_would_choose_the_same():
     def serves(**sizes):
         return variant.serves(pipeline.typical_example(interface, "gfx1201", sizes))
 
-    assert serves(M=5000, N=7168, K=1024)
+    assert serves(M=5000, N=7168, K=4096)
     assert not serves(M=256, N=256, K=65536)

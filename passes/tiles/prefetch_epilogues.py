@@ -23,7 +23,8 @@ from tilekernel.passes.layout.registers import ThreadLayout
 from tilekernel.passes.layout.vectors import along, shared_out
 from tilekernel.passes.tiles.residency import SPARE_REGISTERS, residents, sum_registers, tile_registers
 
-_MOST_REGISTERS = 10  # that the vectors take during the loop
+_MOST_REGISTERS = 6  # that the vectors take during the loop
+_WORD_BITS = 32  # narrower elements take a shuffle each, which costs more than their loads
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def _vectors(unit: Unit, grid: Operation, pipeline: Operation, epilogue: Operati
         numbers = [number for number, axis in enumerate(statement.axes) if axis.name in names]
         if not isinstance(tensor, ops.Tensor) or tensor.volatile or tensor.name in written or late & names:
             continue
-        if len(numbers) == 1 and access.type.bits in (16, 32) and (wanted := along(layout, *numbers)):
+        if len(numbers) == 1 and access.type.bits == _WORD_BITS and (wanted := along(layout, *numbers)):
             axis = statement.axes[numbers[0]]
             shape, at = (axis.extent.offset,), (symbol(axis.name),)
             if registers_read(wanted, shape, at, statement.axes, layout, leaders=True) is not None:

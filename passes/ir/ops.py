@@ -420,6 +420,7 @@ class Mma(Op, stages=Stage.FROM_TILES):
     overwrites: bool = False  # it starts from zero, whatever `acc` holds; only for instructions that have that form
     anchored: bool = False  # LLVM may not move it past a branch that follows, away from the reads of its operands
     in_pairs: bool = False  # an operand of u8 holds pairs of fp4 terms
+    in_turns: bool = False  # warpgroups alternate at the tensor cores, for each group of its instructions
     sum_scales: tuple[SumScale, ...] = ()  # what its sums are multiplied by before they are added to `acc`
 
     def uses(self) -> list[tuple[str, str]]:

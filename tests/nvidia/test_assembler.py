@@ -52,6 +52,15 @@ def test_products_assemble_cleanly(ptxas, tmp_path, kernel, defines, schedule, s
     assert report.count("spill stores") == report.count(" 0 bytes stack frame, 0 bytes spill stores") > 0
 
 
+@pytest.mark.parametrize(("schedule", "takes_turns"), [({}, True), ({"split": "streamk"}, False)])
+def test_block_scales_take_turns_where_no_barrier_could_come_between(schedule, takes_turns):
+    defines, schedule = {"T": "f8e4m3fn", "OUT": "bf16"}, {"tile": "128,256,128", "block": 256, **schedule}
+    checked = frontend.check_source(SOURCE.read_text(), str(SOURCE), defines, schedule).kernels["block_scaled"]
+    example = pipeline.typical_example(checked.interface, "sm_90", {"M": 4096, "N": 4096, "K": 4096})
+    text = pipeline.emit_stage(checked, "sm_90", example, "threads")
+    assert ("bar.arrive" in text) == takes_turns
+
+
 @pytest.mark.parametrize("element", ["u8", "f16", "f32", "u64", "c64", "c128"])
 def test_a_cache_policy_at_a_ragged_edge(ptxas, tmp_path, element):
     window = "copy y[i * 1024:+1024] = x[i * 1024:+1024] with cache = stream"

@@ -20,7 +20,7 @@ from tilekernel.passes.targets.nvidia.ops import StagedStore
 from tilekernel.passes.targets.nvidia.staging import SLOT_BYTES, cut_columns
 from tilekernel.passes.targets.nvidia.tensor_maps import tensor_map
 from tilekernel.passes.targets.nvidia.tma import issue_box
-from tilekernel.passes.targets.nvidia.wgmma import ROWS, WARP_ROWS
+from tilekernel.passes.targets.nvidia.warpgroups import ROWS, WARP_ROWS
 from tilekernel.passes.threads.code.chip import Place
 from tilekernel.passes.threads.code.map_code import MapCode, Step
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from tilekernel.core.index import Index
 from tilekernel.passes.ir.dialect import Op
 from tilekernel.passes.ir.rules import Number, Site, Stage
-from tilekernel.passes.targets.nvidia.wgmma import Warpgroups
+from tilekernel.passes.targets.nvidia.warpgroups import Warpgroups
 
 
 @dataclass(frozen=True)

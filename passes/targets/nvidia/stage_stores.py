@@ -25,7 +25,8 @@ from tilekernel.passes.targets.nvidia.ptx import WARP
 from tilekernel.passes.targets.nvidia.residency import residents_with_producer
 from tilekernel.passes.targets.nvidia.staging import SLOT_BYTES, cut_columns
 from tilekernel.passes.targets.nvidia.tensor_maps import describe_view
-from tilekernel.passes.targets.nvidia.wgmma import Warpgroups, Wgmma
+from tilekernel.passes.targets.nvidia.warpgroups import Warpgroups
+from tilekernel.passes.targets.nvidia.wgmma import Wgmma
 from tilekernel.passes.threads.copies.transfers import whole_box
 from tilekernel.passes.threads.matrix.matrix_unit import MatrixUnit
 from tilekernel.passes.tiles.residency import spare_lds

@@ -1,7 +1,7 @@
 """The LDS slots through which a warp sends its part of an accumulator to TMA."""
 
 from tilekernel.passes.targets.nvidia import swizzles
-from tilekernel.passes.targets.nvidia.wgmma import WARP_ROWS
+from tilekernel.passes.targets.nvidia.warpgroups import WARP_ROWS
 
 SLOT_BYTES = WARP_ROWS * swizzles.WIDTHS[0]
 

@@ -5,7 +5,7 @@ The right operand is in LDS, and the left one there or in registers.
 
 import itertools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tilekernel.core.elements import Element
 from tilekernel.core.index import Index, symbol
@@ -14,62 +14,24 @@ from tilekernel.passes.ir.dialect import Value
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.layout.blocks import WAVE
 from tilekernel.passes.layout.codings import Coding
-from tilekernel.passes.layout.radix import digits
 from tilekernel.passes.layout.registers import LANE, REGISTER, ThreadLayout
 from tilekernel.passes.targets.instructions import COARSE_TERMS, COLUMN, ROW, TERM, MatrixInstruction
 from tilekernel.passes.targets.nvidia import ptx, swizzles
+from tilekernel.passes.targets.nvidia.ops import PassTurn, TakeTurn
 from tilekernel.passes.targets.nvidia.ptx import WARP, WARPGROUP
+from tilekernel.passes.targets.nvidia.warpgroups import ROWS, Warpgroups
 from tilekernel.passes.threads.code import emit
 from tilekernel.passes.threads.code.fragments import Fragments
 from tilekernel.passes.threads.matrix.matrix_unit import Arrangement, Factor, Feed, MatrixUnit, Product
 from tilekernel.passes.threads.matrix.promotion import Promoter
 from tilekernel.passes.tiles.residency import SPARE_REGISTERS
 
-ROWS = 64
-WARP_ROWS = 16
-
 _PAIR = 2  # of neighbouring sums, which make a fragment
 _WORDS = 4  # of a left operand in registers, for one instruction
 _SLAB_WORDS = 16  # of a left operand that is unpacked, for one group of instructions
-_PART_REGISTERS = 32  # up to which all of a thread's sums are promoted together
 
 _SWIZZLE_CODES = {128: 1, 64: 2, 32: 3}
 _ADDRESS_MASK = 0x3FFFF
-
-
-@dataclass(frozen=True)
-class Warpgroups:
-    """`down` x `across` warpgroups, each with `bands` bands of 64 rows and `columns` columns."""
-
-    down: int
-    across: int
-    bands: int
-    columns: int
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.down * self.bands * ROWS, self.across * self.columns
-
-    @property
-    def registers(self) -> int:
-        return self.bands * ROWS * self.columns // WARPGROUP
-
-    @property
-    def promoted_bands(self) -> int:
-        """How many are formed together, if their sums are to be promoted."""
-        return self.bands if self.registers <= _PART_REGISTERS else 1
-
-    def held(self, promoted: bool) -> int:
-        """The registers of the sums, and of those on their way to be promoted."""
-        return self.registers + promoted * self.registers // self.bands * self.promoted_bands
-
-    def corner(self, warpgroup: Index) -> tuple[Index, Index]:
-        down, across = digits(warpgroup, [self.down, self.across])
-        return down * self.bands * ROWS, across * self.columns
-
-    def warp_corner(self, warp: Index) -> tuple[Index, Index]:
-        row, column = self.corner(warp // (WARPGROUP // WARP))
-        return row + warp % (WARPGROUP // WARP) * WARP_ROWS, column
 
 
 class Wgmma(MatrixUnit):
@@ -197,7 +159,11 @@ class _Issuer:
             # If the assembler knew that the last parts are not added to, it would start these elsewhere, and spill.
             follows = len(parts) == len(blank) and parts[0].type == kind
             parts, adds = (parts, ptx.hidden_false()) if follows else (blank, False)
+            if self.mma.in_turns:
+                TakeTurn().create()
             parts = self.issue(parts, range(band, band + together), self.terms[step : step + depth], adds)
+            if self.mma.in_turns:
+                PassTurn().create()
             parts = ptx.update("wgmma.wait_group.sync.aligned 0;", parts)
             own = range(band * self.count, (band + together) * self.count)
             # Naming the totals keeps the additions ahead of the next band, which needs the registers.

@@ -53,7 +53,7 @@ def test_products_assemble_cleanly(ptxas, tmp_path, kernel, defines, schedule, s
 
 
 @pytest.mark.parametrize(("schedule", "takes_turns"), [({}, True), ({"split": "streamk"}, False)])
-def test_block_scales_take_turns_where_no_barrier_could_come_between(schedule, takes_turns):
+def test_block_scales_take_turns_in_whole_tiles(schedule, takes_turns):
     defines, schedule = {"T": "f8e4m3fn", "OUT": "bf16"}, {"tile": "128,256,128", "block": 256, **schedule}
     checked = frontend.check_source(SOURCE.read_text(), str(SOURCE), defines, schedule).kernels["block_scaled"]
     example = pipeline.typical_example(checked.interface, "sm_90", {"M": 4096, "N": 4096, "K": 4096})

@@ -29,7 +29,7 @@ def run(unit: Unit) -> None:
     for grid in unit.steps(ops.Grid):
         for roles in ops.Roles.within(grid) if block_size(grid) > WARPGROUP else ():
             loops = list(filter(_is_chain, ops.For.within(roles)))
-            if scales_sums := _scales_sums(unit, roles):
+            if scales_sums := not ops.Grid.of(grid).partition and _scales_sums(unit, roles):
                 ops.Mma.update(ops.Mma.within(roles)[0], in_turns=True)
             if loops or scales_sums:
                 with ir.InsertionPoint.at_block_begin(roles.regions[1].blocks[0]), roles.location:

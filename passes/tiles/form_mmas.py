@@ -12,6 +12,7 @@ The scales of a block-scaled instruction pass through LDS beside their factors. 
 staged, but travel as they are stored: see `coded_operands.py`.
 """
 
+from collections import defaultdict
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -35,7 +36,7 @@ from tilekernel.passes.tensors.gemm.contraction import Contraction, End
 from tilekernel.passes.tensors.gemm.quantised import Quantised
 from tilekernel.passes.tensors.gemm.scaled_products import on_scaled_instructions
 from tilekernel.passes.tensors.gemm.scaling import paired
-from tilekernel.passes.tensors.gemm.weights import CodedProduct
+from tilekernel.passes.tensors.gemm.weights import CodedProduct, are_stored_alike
 from tilekernel.passes.threads.matrix.matrix_unit import Factor, Product, fit_product
 from tilekernel.passes.threads.matrix.misses import note_miss
 from tilekernel.passes.tiles.coded_operands import CodedOperand, route_of, routed
@@ -59,6 +60,7 @@ class _Grid:
     block: int
     chains: Chains
     invariants: Invariants
+    is_mixed: bool = False  # the product at hand has a neighbour of its shape whose operands are stored otherwise
 
 
 def run(unit: Unit) -> None:
@@ -68,9 +70,18 @@ def run(unit: Unit) -> None:
             others = (read_map(each) for each in ops.Map.within(grid) if not ops.Fusion.matches(each.parent))
             chains, invariants = Chains(unit, products, others), Invariants(unit, grid, products)
             shared = _Grid(Scope.of_grid(unit, grid), block_size(grid), chains, invariants)
-            for operation, found in zip(operations, products):
+            for operation, found, is_mixed in zip(operations, products, _are_mixed(unit, operations, products)):
                 with replacing(operation):
-                    _form(shared, operation, found)
+                    _form(replace(shared, is_mixed=is_mixed), operation, found)
+
+
+def _are_mixed(unit: Unit, operations: list[Operation], products: list[Contraction]) -> list[bool]:
+    keys = [(each.parent, length(found.rows), length(found.columns)) for each, found in zip(operations, products)]
+    together = defaultdict(list)
+    for key, found in zip(keys, products):
+        together[key].append(found)
+    alike = {key: are_stored_alike(unit, each) for key, each in together.items()}
+    return [not alike[key] for key in keys]
 
 
 def _flat(axes: Axes) -> Index:
@@ -176,7 +187,8 @@ class _Former:
         if any(read.buffer in written and self.unit.space(read.buffer) == "global" for read in reads):
             return None  # later passes would not order a write against reads under another name
         invariant = self.found.statement.schedule.get("reduce") == "invariant"
-        coded = CodedProduct.of(self.scope, replace(plain, invariant=invariant), part)
+        obstacle = "a product beside it has operands that are stored otherwise" * self.grid.is_mixed
+        coded = CodedProduct.of(self.scope, replace(plain, invariant=invariant), part, obstacle)
         if any(factor.coding for factor in coded.product.factors):
             self._fit(coded.product)
         stages = self._loop_schedule().get("stages", self.unit.target.stages)

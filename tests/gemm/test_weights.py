@@ -156,6 +156,13 @@ def test_an_invariant_sum_has_the_bits_of_the_variant_that_unpacks_nothing():
     assert_array_equal(run(text, "gfx942", UNPACKED, x, w, s, K=128), load(text, "sim:gfx942", general=True).k(x, w, s))
 
 
+def test_an_invariant_sum_of_two_narrow_operands_under_any_tile():
+    rng, text = np.random.default_rng(6), "with reduce = invariant, tile = [{}, 64, 64]"
+    x, w = codes(rng, "f8e4m3fn", 9, 128), codes(rng, "f8e4m3fn", 20, 128)
+    sources = (BARE.format(T="f8e4m3fn", W="f8e4m3fn", order="", more=f" {text.format(rows)}") for rows in (16, 128))
+    assert_array_equal(*(load(source, "sim:gfx90a").k(x, w) for source in sources))
+
+
 @pytest.mark.parametrize(
     ("operand", "reason"),
     [
@@ -169,6 +176,14 @@ def test_the_notes_say_why_weights_are_widened(operand, reason):
       gemm y[m, n] = dot(x[m, k], f16({operand})) with tile = [16, 64, 64]
     }}"""
     assert f"w passes through registers into LDS as f16, and not as it is stored: {reason}" in notes_of(text, "gfx942")
+
+
+def test_products_that_share_a_loop_are_unpacked_together_or_not_at_all():
+    text = """kernel k(x: f16[M, K], w: i4[N, K], u: {}[N, K], out y: f32[M, N]) {{
+      gemm y[m, n] = dot(x[m, k], w[n, k]) * dot(x[m, k], u[n, k]) with tile = [64, 64, 64]
+    }}"""
+    assert notes_of(text.format("i4"), "gfx942", M=64).count("is unpacked") == 2
+    assert "a product beside it has operands that are stored otherwise" in notes_of(text.format("f16"), "gfx942", M=64)
 
 
 def test_a_given_tile_is_turned_round_for_wgmma():

@@ -20,7 +20,7 @@ from tilekernel.passes.targets.tilings import Tiling
 from tilekernel.passes.tensors.axes import Axes, is_dense, length, unflattened
 from tilekernel.passes.tensors.gemm.contraction import Contraction, End, cut_off
 from tilekernel.passes.tensors.gemm.flattening import flatten_depth, flatten_side
-from tilekernel.passes.tensors.gemm.weights import TYPICAL_SIDE, coded_anywhere, coded_sides
+from tilekernel.passes.tensors.gemm.weights import TYPICAL_SIDE, are_stored_alike, coded_anywhere, coded_sides
 from tilekernel.passes.tensors.gemm.windows import Window, window_of
 from tilekernel.passes.threads.matrix.matrix_unit import Factor, Product
 
@@ -78,7 +78,7 @@ class Problem:
         volatile = (read.buffer for read in found.statement.reads() if unit.tensor(read.buffer).volatile)
         problem = Problem(products, outer_depth, k_last, frozenset((target.buffer, *volatile)), unit, windows)
         typical = problem.product(TYPICAL_SIDE, TYPICAL_SIDE, TYPICAL_SIDE, DEFAULT_BLOCK)
-        sides = coded_sides(unit, problem.found, outer_depth, typical)
+        sides = coded_sides(unit, problem.found, outer_depth, typical) if are_stored_alike(unit, products) else {}
         return replace(problem, coded={problem.found.factors[side]: factor for side, factor in sides.items()})
 
     @property
@@ -235,7 +235,7 @@ class Problem:
             gathers |= {gather.name: gather for gather in needed}
         total = st.Apply("add", (target, st.Dot(operands[0], operands[1], (term,), found.sum)), found.sum)
         schedule = {key: value for key, value in found.statement.schedule.items() if key in (*LOAD_KEYS, "precision")}
-        if (found.scalings or self.coded) and self.is_invariant:
+        if self.is_invariant:
             schedule["reduce"] = "invariant"
         if self.windows:  # the taps load the same lines again, so they must not be streamed
             schedule.setdefault("load_cache", "default")

@@ -1,6 +1,6 @@
 """Decides which factors of a product travel as they are stored: for one tile, and ahead of planning for any."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from tilekernel.core import statements as st
@@ -8,9 +8,10 @@ from tilekernel.core.index import Index, ceildiv, symbol
 from tilekernel.passes.ir.scope import DEFAULT_BLOCK, Scope
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.targets.tilings import THIN
-from tilekernel.passes.tensors.axes import Axes, length, unflattened
+from tilekernel.passes.tensors.axes import Axes, is_dense, length, unflattened
 from tilekernel.passes.tensors.gemm.contraction import Contraction, End
 from tilekernel.passes.tensors.gemm.quantised import ROW, TERM, Quantised
+from tilekernel.passes.tensors.gemm.scaling import run_along
 from tilekernel.passes.threads.matrix.matrix_unit import Factor, Product, fit_product, with_codings
 
 TYPICAL_SIDE = 128  # of a tile, along all three axes
@@ -29,17 +30,33 @@ class CodedProduct:
     gathers: tuple[tuple[st.Gather, ...], ...]
 
     @staticmethod
-    def of(scope: Scope, plain: Product, part: Part) -> "CodedProduct":
-        """May add guards."""
+    def of(scope: Scope, plain: Product, part: Part, obstacle: str = "") -> "CodedProduct":
+        """With an `obstacle`, no factor keeps its coding. May add guards."""
         found, gathers = [], []
         for side, fitted in enumerate(fit_product(scope.unit, plain)[1].factors):
             axes = st.Axis(ROW, Index.of(plain.factors[side].rows)), st.Axis(TERM, Index.of(plain.k))
             operand, needed = part(side, symbol(ROW), symbol(TERM))
-            found.append(Quantised.of(scope, operand, needed, axes, fitted.element))
+            quantised = Quantised.of(scope, operand, needed, axes, fitted.element)
+            found.append(quantised and (obstacle or quantised))
             gathers.append(needed)
         codings = [each.coding if isinstance(each, Quantised) else None for each in found]
         product, refusals = with_codings(scope.unit, plain, codings)
         return CodedProduct(product, tuple(no or each for no, each in zip(refusals, found)), tuple(gathers))
+
+
+def are_stored_alike(unit: Unit, products: Sequence[Contraction]) -> bool:
+    """Products whose sums meet need them in one layout, which depends on how the factors travel."""
+
+    def storage(found: Contraction, factor: st.Expr) -> list[object]:
+        reads = [read for read in found.reads(factor) if unit.space(read.buffer) == "global"]
+        runs = [
+            [run_along(replace(read, limits=()), (), found.depth), *(is_dense(unit, read, a) for a in found.depth)]
+            for read in reads
+        ]
+        return [runs, [(unit.tensor(read.buffer).packed, read.type, len(read.at)) for read in reads]]
+
+    ways = [[storage(found, factor) for factor in found.factors] for found in products]
+    return all(way == ways[0] for way in ways)
 
 
 def coded_anywhere(unit: Unit, found: Contraction, outer: Axes, plain: Product) -> CodedProduct:

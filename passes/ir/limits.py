@@ -62,6 +62,16 @@ def restrict(node: st.Expr, limits: Iterable[Index]) -> st.Expr:
     )
 
 
+def zero_past(node: st.Expr, limits: Sequence[Index]) -> st.Expr:
+    """0 where one of `limits` is negative. A read that has them all gives that by itself."""
+    source = node
+    while isinstance(source, st.Convert):
+        source = source.operand
+    if set(limits) <= set(source.limits if isinstance(source, st.Access) else ()):
+        return node
+    return st.where(holds(limits), node, st.Constant(0, node.type))
+
+
 def restrict_reads(statement: st.Statement, limits: Sequence[Index]) -> st.Statement:
     return statement.transform(lambda node: restrict(node, limits) if isinstance(node, st.Access) else node)
 

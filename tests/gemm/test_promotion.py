@@ -67,7 +67,8 @@ def test_constant_scales_are_loaded_before_the_loop_and_applied_after_it():
 
 
 def test_an_empty_sum_is_zero_whatever_its_scales():
-    empty, kernel = np.zeros((3, 0), np.float16), load(constant_scales("f16", "split = tiles"), "sim:gfx1100").k
+    text = constant_scales("f16", "split = tiles").replace("* sb[n]", "* (1 / sb[n])")
+    empty, kernel = np.zeros((3, 0), np.float16), load(text, "sim:gfx1100").k
     assert_array_equal(kernel(empty, np.full(3, np.inf, np.float32), empty, whole_numbers(rng, "bf16", 3)), 0)
 
 

@@ -92,6 +92,18 @@ def test_a_scale_that_is_nan_stays_so_where_bf16_is_rounded_by_hand():
     assert np.isnan(run(scaled("bf16", "i4", "f32", 64), "gfx942", UNPACKED, x, w, s, M=24)).all()
 
 
+@pytest.mark.parametrize(
+    ("scale", "value", "depth", "total"),
+    [("(1 / s[n, k // 32])", 2, 160, 80), ("s[n, 0]", np.inf, 160, np.inf), ("s[n, k // 32]", np.inf, 42, np.inf)],
+)
+def test_no_scale_counts_past_the_end_of_the_sum(scale, value, depth, total):
+    text = f"""kernel k(x: f16[M, K], w: i8[N, K], s: f16[N, G], out y: f32[M, N]) {{
+      gemm y[m, n] = dot(x[m, k], f16(w[n, k] * {scale})){THIN}
+    }}"""
+    x, w, s = np.ones((3, depth), "f2"), np.ones((16, depth), "i1"), np.full((16, 5), value, "f2")
+    assert_array_equal(load(text, "sim:gfx942").k(x, w, s), total)
+
+
 def with_zeros(chip, element, order, more):
     rng, (n, k) = np.random.default_rng(1), (96, 160)
     x, w, z = picks(element, k), codes(rng, "u4", k, n), codes(rng, "u4", k // 32, n)
@@ -135,7 +147,7 @@ def test_weights_with_no_scales(chip, element, kind, order, route):
     assert_array_equal(run(text, chip, route, stored(x), given, M=m, N=n, K=k), exact(x) @ exact(w).T)
 
 
-def test_a_grid_with_an_expert_from_data_and_a_sum_of_any_length():
+def test_a_grid_with_an_expert_from_data_and_a_sum_that_ends_within_a_tile():
     text = """kernel k(x: f16[M, K], w: i4[E, N, K], s: f16[E, N], expert: i32[B], out y: f32[B, M, N]) {
       grid b in 0:B, j in 0:N:64 with block = 128 {
         let e = expert[b]
@@ -143,8 +155,8 @@ def test_a_grid_with_an_expert_from_data_and_a_sum_of_any_length():
       }
     }"""
     rng, expert = np.random.default_rng(3), np.array([1, 5, 0], np.int32)
-    x, w, s = whole_numbers(rng, "f16", 5, 74), codes(rng, "i4", 2 * 70, 74), whole_numbers(rng, "f16", 2, 70)
-    got = run(text, "gfx942", UNPACKED, x, stored(w).reshape(2, 70, -1), s, expert, M=5, N=70, K=74, E=2, B=3)
+    x, w, s = whole_numbers(rng, "f16", 5, 80), codes(rng, "i4", 2 * 70, 80), whole_numbers(rng, "f16", 2, 70)
+    got = run(text, "gfx942", UNPACKED, x, stored(w).reshape(2, 70, -1), s, expert, M=5, N=70, K=80, E=2, B=3)
     want = exact(x) @ (exact(w).reshape(2, 70, -1) * s[..., None]).transpose(0, 2, 1)
     assert_array_equal(got, [want[1], 0 * want[0], want[0]])
 

@@ -7,7 +7,7 @@ from tilekernel.core import statements as st
 from tilekernel.core.elements import Element
 from tilekernel.core.index import Index, IndexLike, ceildiv
 from tilekernel.passes.ir.fusions import Fusion
-from tilekernel.passes.ir.limits import holds, limited, restrict
+from tilekernel.passes.ir.limits import limited, restrict, zero_past
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.tensors.axes import Axes, is_dense, length, unflattened
 from tilekernel.passes.tensors.gemm.scaling import Scaling, run_along
@@ -168,8 +168,7 @@ class Contraction:
         """An operand and its gathers at `positions`. Past the end of its rows it is anything, and of the sum, zero."""
         ends = [end for end in (rows, depth) if end]
         value = restrict(cut_off(operand, positions, ends), [end.limit for end in ends if not end.axes])
-        if depth and not _is_zero_past(value, depth.limit):
-            value = st.where(holds([depth.limit]), value, st.Constant(0, value.type))
+        value = zero_past(value, [depth.limit]) if depth else value
         gathers = st.gathers_for(self.statement.gathers, operand)
         return value, tuple(st.Gather(gather.name, cut_off(gather.value, positions, ends)) for gather in gathers)
 
@@ -219,12 +218,6 @@ def _without_zero_pad(node: st.Expr) -> st.Expr:
         if isinstance(moved, st.Access) and moved.type is not Element.F8E8M0FNU:
             return restrict(node.operand, node.limits)
     return node
-
-
-def _is_zero_past(node: st.Expr, limit: Index) -> bool:
-    if isinstance(node, st.Convert):
-        return _is_zero_past(node.operand, limit)
-    return isinstance(node, st.Access) and limit in node.limits
 
 
 def cut_off(node: st.Expr, positions: Mapping[str, IndexLike], ends: Sequence[End]) -> st.Expr:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from tilekernel.core import statements as st
 from tilekernel.core.elements import Element
 from tilekernel.core.index import Index
-from tilekernel.passes.ir.limits import holds
+from tilekernel.passes.ir.limits import zero_past
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.algebra import Digit, Layout, count, cut
@@ -94,8 +94,6 @@ def _of_parts(
         return Quantised(Coding(kind, box.order), box)
     # A limit is often finer than the positions that it guards, so it has a test of its own.
     limits = {*ends, *(limit for read in reads for limit in scope.needed(read.limits))}
-    if zero is None:  # past the end of the sum the codes are 0, so any finite scale will do
-        limits, ends = limits - {limit for limit in ends if limit.coefficient(terms.name) == -1}, ()
     group = math.gcd(
         terms.extent.offset, *(run_along(st.transform(each, _without_limits), (), (terms,)) for each in sides)
     )
@@ -107,18 +105,15 @@ def _of_parts(
     narrow = element is F16 or unit.target.multiplies_bf16
     narrow = narrow and (zero is None or _is_small_zero(unit, zero, kind, element))
     working = element if narrow and (scale is None or _is_exact(scale, element)) else F32
-    zero, scale = (each and _zero_past(_converted(each, working), ends) for each in (zero, scale))
+    # Past the end of a sum the codes are 0, and so the terms are if their zero is and their scale is finite.
+    zero, scale = zero and zero_past(_converted(zero, working), ends), scale and _finite_past(scale, working, ends)
     return Quantised(Coding(kind, box.order, group), box, zero, scale)
 
 
-def _zero_past(node: st.Expr, ends: Sequence[Index]) -> st.Expr:
-    """Past the end of a sum the codes are 0, and so the terms are if their zero and their scale are."""
-    source = node
-    while isinstance(source, st.Convert):
-        source = source.operand
-    if not ends or (isinstance(source, st.Access) and set(ends) <= set(source.limits)):
-        return node
-    return st.where(holds(ends), node, st.Constant(0, node.type))
+def _finite_past(scale: st.Expr, working: Element, ends: Sequence[Index]) -> st.Expr:
+    if isinstance(scale, st.Apply) and scale.op == FROM_E8M0:
+        return _converted(replace(scale, operands=(zero_past(scale.operands[0], ends),)), working)
+    return zero_past(_converted(scale, working), ends)
 
 
 def _moves(gathers: Sequence[st.Gather], names: Sequence[str]) -> bool:

@@ -14,7 +14,7 @@ from functools import reduce
 from tilekernel.core import statements as st
 from tilekernel.core.elements import Element
 from tilekernel.core.index import symbol
-from tilekernel.passes.ir.limits import restrict
+from tilekernel.passes.ir.limits import restrict, zero_past
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.targets.instructions import SCALE_BLOCK
 from tilekernel.passes.targets.target import Target
@@ -155,8 +155,8 @@ def _with_scales_in_epilogue(unit: Unit, products: Sequence[Contraction]) -> lis
         if is_integer and not unit.at_most(terms, _MOST_INTEGER_TERMS):
             return None
         result = replace(found.result, type=Element.I32 if is_integer else F32)
-        # An empty sum reads no scale, so one that is not finite leaves it zero.
-        factor = restrict(reduce(times, scales), [terms - 1])
+        # An empty sum is zero, also if a scale is not finite.
+        factor = reduce(times, (zero_past(restrict(scale, [terms - 1]), [terms - 1]) for scale in scales))
         statement = statement.reading({result.buffer: times(st.Convert(result, F32) if is_integer else result, factor)})
         bare.append(replace(found, result=result, lhs=_as(operands[0], elements[0]), rhs=_as(operands[1], elements[1])))
     if len({each.elements for each in bare}) > 1:

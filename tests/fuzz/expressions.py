@@ -9,6 +9,7 @@ from dataclasses import dataclass
 INTEGERS = ["i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64"]
 FLOATS = ["f16", "bf16", "f32", "f64", "f8e4m3fn", "f8e5m2", "f8e4m3fnuz", "f8e5m2fnuz"]
 REALS = ["bool", *INTEGERS, *FLOATS]
+_READ_AS_FLOATS = [*FLOATS, "f4e2m1fn", "f8e8m0fnu"]
 _COMMON = ["u8", "f16", "f32", "i32", "bf16", "i64"]
 
 
@@ -151,7 +152,7 @@ class Expressions:
             if not whole and self.chance(0.2):
                 wanted = [self.rng.choice([e, e, "1"]) for e in shape[self.rng.randrange(len(shape)) :]]
             text, type = self.view(wanted)
-            return text, type in FLOATS
+            return text, type in _READ_AS_FLOATS
 
         return self.combined(leaf, depth)
 
@@ -218,9 +219,9 @@ class Expressions:
                 for axis, (name, extent) in zip(range(len(at)), extents.items()):
                     at[axis] = name if extent == buffer.shape[axis] and self.chance(0.6) else at[axis]
                 text = f"{buffer.text}[{', '.join(at)}]"
-                return f"pad({text}, 3)" if padded else text, buffer.type in FLOATS
+                return f"pad({text}, 3)" if padded else text, buffer.type in _READ_AS_FLOATS
             some = {name: extent for name, extent in extents.items() if self.chance(0.85)}
             text, type = self.indexed(some or extents)
-            return text, type in FLOATS
+            return text, type in _READ_AS_FLOATS
 
         return self.combined(leaf, depth)

@@ -28,6 +28,10 @@ class Narrow:
             buffer.text += f"[{', '.join(f'0:+{length}' for length in shape)}]"
         return buffer
 
+    def old_values(self, extents):
+        """No narrow type can take an atomic's."""
+        return self.indexed(extents, type="i32", writable=True, role="small")[0]
+
     def layout(self, name, blocks):
         """Declares one for some last axes, and notes their blocks."""
         axes, digits = range(max(len(blocks) - self.rng.randint(1, 2), 0), len(blocks)), []

@@ -223,7 +223,10 @@ class Reductions:
             head = f"lds {name}: {type}[{', '.join(shape)}] = 2  atomic {name}"
         else:
             head = f"atomic {self.tensor(shape, type, writable=True, role='small').text}"
-        return f"{head}[{', '.join(at)}] += {value} into {self.indexed(extents, writable=True)[0]}"
+        return f"{head}[{', '.join(at)}] += {value} into {self.old_values(extents)}"
+
+    def old_values(self, extents):
+        return self.indexed(extents, writable=True)[0]
 
     def shown(self, named):
         """Writes a value out, so that a wrong one shows."""

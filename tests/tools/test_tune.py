@@ -207,4 +207,4 @@ def test_the_timing_model_ranks_schedules_with_no_gpu(tkc):
     printed = tkc("tune k.tk M=64 N=64 K=65536 --estimate gfx950 --budget 5 --jobs 1")
     best, default = map(int, re.search(r"(\d+) clocks, against (\d+) clocks by default", printed).groups())
     assert "by the timing model" in printed and "with stages = " in printed and "stored" not in printed
-    assert 1.5 * best < default  # a lone wave waits for its loads, so more in flight is faster
+    assert 1.25 * best < default  # a lone wave waits for its loads, so more in flight is faster

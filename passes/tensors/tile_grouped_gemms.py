@@ -17,6 +17,7 @@ from tilekernel.core.index import Index, ceildiv, maximum, symbol
 from tilekernel.core.records import Snapshot
 from tilekernel.core.schedule import ScheduleValue
 from tilekernel.passes.ir import ops
+from tilekernel.passes.ir.dependences import writes_each_place_once
 from tilekernel.passes.ir.dialect import Operation, before, children, inline, replacing, substitute, uses_within
 from tilekernel.passes.ir.fusions import Fusion, build_fusion
 from tilekernel.passes.ir.maps import read_map
@@ -59,7 +60,8 @@ def _has_matrices(fusion: Fusion) -> bool:
 def _reads_own_results(lets: list[Operation], statement: st.Statement) -> bool:
     """Whether one tile could read what another writes. `snapshot-overlaps` has dealt with tensors of other names."""
     target, summed = statement.target, set(st.walk(*statement.reductions()))
-    reads = {read.buffer for read in statement.reads() if read != target or read in summed}
+    once = writes_each_place_once(statement)
+    reads = {read.buffer for read in statement.reads() if read != target or read in summed or not once}
     return target.buffer in reads.union(name for let in lets for name, _ in uses_within(let))
 
 

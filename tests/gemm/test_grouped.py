@@ -89,6 +89,12 @@ def test_rows_that_are_gathered_and_scattered(some_device):
     assert_array_equal(tk.loads(text, device=some_device).k(x, w, starts, token.astype(np.int32)), want)
 
 
+def test_a_scatter_that_adds_is_refused_unless_atomic(one_device):
+    """Two tiles could update one row."""
+    with pytest.raises(tk.CompileError, match="reads y at other positions than it writes"):
+        check(tk.loads(one_statement(f"gemm y[starts[m % 2], n] += {PRODUCT}"), device=one_device).k, [0, 200])
+
+
 def test_groups_with_room_of_their_own(some_device):
     text = """kernel k(x: f16[G, M, K], w: f16[G, K, N], counts: i32[G], out y: f32[G, M, N]) {
       grid g in 0:G { let count = counts[g]  gemm y[g, 0:count] = x[g, 0:count] @ w[g] }

@@ -13,12 +13,12 @@ from dataclasses import replace
 
 from tilekernel.core import statements as st
 from tilekernel.core.elements import Element
-from tilekernel.core.index import Index, symbol
+from tilekernel.core.index import Index, maximum, minimum, symbol
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import replacing
 from tilekernel.passes.ir.fusions import fusions_of, read_fusion
 from tilekernel.passes.ir.maps import build_map
-from tilekernel.passes.ir.scope import block_size
+from tilekernel.passes.ir.scope import Scope, block_size
 from tilekernel.passes.ir.tiles import clear, whole
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.radix import row_major
@@ -33,6 +33,7 @@ from tilekernel.passes.tiles.residency import spare_lds
 _POINT = "point.id"  # the one axis of a flattened statement
 _STEMS = ("lhs", "rhs")
 _MOST_BYTES = 256  # that a thread holds of the operands
+_FARTHEST = 1 << 62  # an end beyond it could wrap round into the tile
 _LOAD_KEYS = ("load_cache", "scope", "math")
 _STORE_KEYS = (*_LOAD_KEYS, "store_cache", "memory")
 
@@ -45,7 +46,7 @@ def run(unit: Unit) -> None:
             if length(found.depth).constant is None or by_engine or not is_tiny(unit, found):
                 continue
             tiny = Tiny.of(unit, found, has_waves=block % unit.target.wave == 0)
-            former = _Former(unit, found, tiny, block, ops.Fusion.of(operation).unordered)
+            former = _Former(Scope.of_grid(unit, grid), found, tiny, block, ops.Fusion.of(operation).unordered)
             if former.fits(spare_lds(unit, grid)):
                 with replacing(operation):
                     former.run()
@@ -55,14 +56,17 @@ def _place(axes: Axes) -> Index:
     return row_major([symbol(axis.name) for axis in axes], [axis.extent for axis in axes])
 
 
-def _flattened(statement: st.Statement, axes: Axes) -> st.Statement:
+def _flattened(scope: Scope, statement: st.Statement, axes: Axes) -> st.Statement:
     """Over one axis. An end of the slowest of `axes` becomes an end of that, which vectors can be tested against."""
-    slowest, others = axes[0].name, {axis.name for axis in axes[1:]}
+    slowest, others, inner = axes[0].name, {axis.name for axis in axes[1:]}, length(axes[1:])
 
     def affine(limit: Index) -> Index:
         if limit.coefficient(slowest) != -1 or others & limit.symbols:
             return limit
-        return (limit.substitute({slowest: 0}) + 1) * length(axes[1:]) - 1 - symbol(_POINT)
+        count = limit.substitute({slowest: 0}) + 1
+        if not scope.unit.at_most(scope.magnitude(count) * inner, _FARTHEST):
+            count = minimum(maximum(count, 0), axes[0].extent)
+        return count * inner - 1 - symbol(_POINT)
 
     def rule(node: st.Expr) -> st.Expr:
         return replace(node, limits=tuple(map(affine, node.limits))) if isinstance(node, st.Access) else node
@@ -72,10 +76,11 @@ def _flattened(statement: st.Statement, axes: Axes) -> st.Statement:
 
 
 class _Former:
-    def __init__(self, unit: Unit, found: Contraction, tiny: Tiny, block: int, unordered: bool) -> None:
-        self.unit, self.found, self.tiny, self.block, self.unordered = unit, found, tiny, block, unordered
+    def __init__(self, scope: Scope, found: Contraction, tiny: Tiny, block: int, unordered: bool) -> None:
+        self.scope, self.unit, self.found, self.tiny = scope, scope.unit, found, tiny
+        self.block, self.unordered = block, unordered
         self.sides, count = (found.rows, found.columns), length(found.batch).offset
-        self.waves = min(block // unit.target.wave, count) if tiny.arrangement else 1
+        self.waves = min(block // self.unit.target.wave, count) if tiny.arrangement else 1
         self.rounds = -(-count // self.waves)
         self.round, self.wave = _place(found.batch) // self.waves, _place(found.batch) % self.waves
 
@@ -95,7 +100,7 @@ class _Former:
             epilogue = found.statement.reading({found.result.buffer: self._written_out(held)})
         epilogue = replace(epilogue.without_unused_gathers(), schedule=self._schedule(_STORE_KEYS))
         order = in_memory_order(self.unit, epilogue.target, found.batch + found.rows + found.columns, found.batch)
-        build_map(_flattened(epilogue, order), unordered=self.unordered)
+        build_map(_flattened(self.scope, epilogue, order), unordered=self.unordered)
 
     def _schedule(self, keys: tuple[str, ...]) -> dict[str, int | str | tuple[int, ...]]:
         return {key: value for key, value in self.found.statement.schedule.items() if key in keys}
@@ -117,7 +122,7 @@ class _Former:
             st.gathers_for(statement.gathers, value),
         )
         load = st.Statement(order, held, value, gathers, None, self._schedule(_LOAD_KEYS), statement.span)
-        build_map(_flattened(load, order))
+        build_map(_flattened(self.scope, load, order))
         return held
 
     def _written_out(self, held: list[st.Access]) -> st.Expr:
@@ -125,7 +130,7 @@ class _Former:
         found, factors = self.found, []
         for stem, source, order in zip(_STEMS, held, self.tiny.orders):
             tile = self._tile(stem, source.type, (length(order).offset,))
-            build_map(_flattened(st.Statement(order, replace(source, buffer=tile.name), source), order))
+            build_map(_flattened(self.scope, st.Statement(order, replace(source, buffer=tile.name), source), order))
             factor = st.Access(tile.name, (_place(order),), (), source.type)
             factors.append(factor if factor.type is found.sum else st.Convert(factor, found.sum))
         term = st.Apply("mul", tuple(factors), found.sum)
@@ -145,7 +150,7 @@ class _Former:
         at = (self.wave * factor.rows + _place(self.sides[side]), _place(found.depth))[:: 1 if factor.k_last else -1]
         value = source if source.type is tile.element else st.Convert(source, tile.element)
         store = st.Statement((), st.Access(tile.name, (self.round, *at), (), tile.element), value)
-        build_map(_flattened(store, self.tiny.orders[side]))
+        build_map(_flattened(self.scope, store, self.tiny.orders[side]))
         return tile
 
     def _on_waves(self, arrangement: Arrangement, factors: list[ops.Tile]) -> st.Access:

@@ -63,6 +63,16 @@ def test_a_batch_in_a_hand_written_grid(some_device):
     assert "one in each of 4 waves" in notes_of(text, "gfx942", B=8)
 
 
+def test_a_window_far_outside_the_batch(one_device):
+    """Counted in elements, its start is a multiple of 2^64."""
+    text = """kernel k(a: f16[B, 8, 8], starts: i64[2], inout c: f32[B, 8, 8]) {
+      grid i in 0:2 { let first = starts[i]  gemm c[first:+4] = a[first:+4] @ a[0:+4] }
+    }"""
+    a, c = matrices("f16", 6, 8, 8), np.ones((6, 8, 8), np.float32)
+    tk.loads(text, device=one_device).k(a, np.array([1 << 58, 4]), c)
+    assert_array_equal(c, [*np.ones((4, 8, 8)), *exact(a[4:]) @ a[:2]])
+
+
 @pytest.mark.parametrize(("side", "instruction"), [(16, "v_mfma"), (3, "v_fma|v_pk_fma")])
 def test_only_whole_vectors_move(side, instruction):
     sizes = {"B": 50000, **dict.fromkeys("MNK", side)}

@@ -29,7 +29,7 @@ def load(text, device, general=False):
     """With `general`, every call runs the variant that assumes nothing about its arguments."""
     if not general:
         return tk.loads(text, device=device)
-    return Module(_General.of(text, "test.tk", {}, {}, True), device)
+    return Module(_General(text, "test.tk", (), (), True), device)
 
 
 def empty_unit(target):

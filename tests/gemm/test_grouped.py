@@ -144,6 +144,14 @@ def test_tma_loads_past_a_group_only_what_is_dropped(store, engine):
     assert f"the copy of x to LDS goes via {engine}" in notes_of(BY_HAND.replace("STORE", store), "sm_90", **LARGE)
 
 
+def test_scales_of_the_sums_keep_to_their_group():
+    text = BY_HAND.replace("STORE", STORE).replace("inout y", "s: f32[K, M], inout y")
+    text = text.replace("{ gemm", "{ lds t: f32[64]  copy t = s[k, lo:hi][i:+64]  gemm").replace(
+        "p]) }", "p]) * t[m] }"
+    )
+    assert "the copy of s to LDS goes via tdm" not in notes_of(text, "sm_90", **LARGE)
+
+
 @pytest.mark.parametrize(("rows", "heights"), [(16384, range(192, 257)), (64, range(16, 33))])
 def test_the_tile_follows_the_mean_group(rows, heights):
     notes = notes_of(one_statement(), "gfx950", **LARGE | {"M": rows})

@@ -88,9 +88,10 @@ class _Rows:
     def _are_dropped_by(self, operation: Operation, side: _Side) -> bool:
         match op := read(operation):
             case ops.Mma():
-                sides = [number - 2 for number, each in enumerate((op.lhs, op.rhs)) if side[0] in each.tiles]
-                operand = (op.lhs, op.rhs)[sides[0]]
-                return len(sides) == 1 and side == _rows_of(operand) and self.are_dropped((op.acc, sides[0]))
+                if op.uses().count((side[0], "read")) > 1:
+                    return False
+                operands = enumerate((op.lhs, op.rhs), -2)
+                return any(side == _rows_of(each) and self.are_dropped((op.acc, axis)) for axis, each in operands)
             case ops.LoadOperand():
                 return side == _rows_of(op.source) and op.source.parts == 1 and self.are_dropped((op.result, -2))
             case ops.Map():

@@ -105,9 +105,10 @@ def test_groups_with_room_of_their_own(some_device):
     assert_array_equal(tk.loads(text, device=some_device).k(x, w, counts), want)
 
 
-def test_groups_of_terms(some_device):
+@pytest.mark.parametrize("conversion", ["", "bf16"])
+def test_groups_of_terms(some_device, conversion):
     text = f"""kernel k(x: f16[M, K], d: f16[M, N], starts: i32[G + 1], inout w: f32[G, K, N]) {{
-      grid g in 0:G {{ {BOUNDS}  gemm w[g, k, n] = dot(x[lo:hi][m, k], d[lo:hi][m, n]) }}
+      grid g in 0:G {{ {BOUNDS}  gemm w[g, k, n] = dot({conversion}(x[lo:hi][m, k]), {conversion}(d[lo:hi][m, n])) }}
     }}"""
     rng, starts = np.random.default_rng(0), np.array([-(1 << 30), 75, 75, 1 << 30], np.int32)
     x, d, w = whole_numbers(rng, "f16", 100, 72), whole_numbers(rng, "f16", 100, 24), np.ones((3, 72, 24), np.float32)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 
 from tilekernel.core import statements as st
+from tilekernel.core.elements import Element
 from tilekernel.core.index import Index, IndexLike, ceildiv, maximum, minimum, symbol
 from tilekernel.passes.ir.limits import with_explicit_limits
 from tilekernel.passes.ir.scope import Scope
@@ -59,10 +60,17 @@ def _deciding_limits(statement: st.Statement, axis: st.Axis) -> list[Index]:
     accesses: list[st.Expr] = [explicit.target]
     if axis not in statement.axes:
         accesses = [factor for dot in explicit.reductions() for factor in st.children(dot)]
-    each = [access.limits if isinstance(access, st.Access) else () for access in accesses]
+    each = list(map(_limits_of, accesses))
     axes = (*statement.axes, *(each for dot in dots for each in dot.axes))
     others = {each.name for each in axes if each != axis} | {gather.name for gather in explicit.gathers}
     return [limit for limit in each[0] if all(limit in own for own in each) and others.isdisjoint(limit.symbols)]
+
+
+def _limits_of(node: st.Expr) -> Sequence[Index]:
+    """A conversion keeps a zero, unless one of its types has none."""
+    if isinstance(node, st.Convert) and Element.F8E8M0FNU not in (node.type, node.operand.type):
+        return _limits_of(node.operand)
+    return node.limits if isinstance(node, st.Access) else ()
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,10 @@ import re
 import shutil
 import subprocess
 
+import numpy as np
 import pytest
 
+import tilekernel as tk
 from tilekernel.compiler import frontend, pipeline
 
 SOURCE = """
@@ -63,3 +65,13 @@ def test_ptxas_takes_narrow_accesses(tmp_path, element, width, via, cache):
     (tmp_path / "k.ptx").write_text(assembly("sm_90", element, source, via=via, cache=cache))
     done = subprocess.run(["ptxas", "-arch", "sm_90a", "k.ptx"], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("channels", [3, 5])
+def test_mirrored_pixels_that_take_more_than_four_words(some_device, channels):
+    text = f"""kernel k(x: u8[H, W, {channels}], out y: u8[H + 8, W + 8, {channels}]) {{
+      reorder y[i, j, c] = pad(x[i - 4, W + 3 - j, c], 128) with via = vector, cache = bypass
+    }}"""
+    x = np.random.default_rng(0).integers(0, 256, (24, 512, channels), np.uint8)
+    want = np.pad(x[:, ::-1], [(4, 4), (4, 4), (0, 0)], constant_values=128)
+    np.testing.assert_array_equal(tk.loads(text, device=some_device).k(x), want)

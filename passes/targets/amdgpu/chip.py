@@ -16,7 +16,9 @@ from tilekernel.passes.targets.amdgpu.buffers import BufferRange
 from tilekernel.passes.targets.amdgpu.cache_policy import policy_bits
 from tilekernel.passes.threads.code import emit
 from tilekernel.passes.threads.code.chip import Chip, Place
+from tilekernel.passes.threads.code.lanes import raw_type
 
+_MOST_WORDS = 4  # of one access
 _NONTEMPORAL = ("stream", "bypass")
 _WORKGROUP_BARRIER, _CLUSTER_BARRIER = -1, -3
 _CLUSTER_ID = 28 | 6 << 6 | 3 << 11  # four bits from bit 6 of the register IB_STS2; 0 outside a cluster
@@ -35,6 +37,18 @@ def bare_barrier() -> None:
     llvm.FenceOp(llvm.AtomicOrdering.acquire, syncscope="wavefront")
 
 
+def _buffer_load(kind: Type, descriptor: Value, lane: Value, *others: Value) -> Value:
+    """LLVM cuts a plain load of five to seven words in two, but fails on such a buffer load."""
+    if not isinstance(kind, ir.VectorType) or (count := int(kind.shape[0])) <= _MOST_WORDS:
+        return rocdl.RawPtrBufferLoadOp(kind, descriptor, lane, *others).result
+    words: list[Value] = []
+    for first in range(0, count, _MOST_WORDS):
+        length = min(count - first, _MOST_WORDS)
+        part = _buffer_load(raw_type(4 * length), descriptor, emit.binary("add", lane, 4 * first), *others)
+        words += emit.elements(part) if length > 1 else [part]
+    return emit.from_elements(words)
+
+
 def _dwords_of(argument: Type) -> int:
     """The size of a kernel argument, which is its alignment too. A complex number is a vector of two."""
     if isinstance(argument, ir.VectorType):
@@ -48,7 +62,7 @@ class AmdChip(Chip):
 
     def load(self, place: Place, kind: Type) -> Value:
         if operands := self._policy_operands(place, loads=True):
-            return rocdl.RawPtrBufferLoadOp(kind, *operands).result
+            return _buffer_load(kind, *operands)
         value = super().load(place, kind)
         if place.cache in _NONTEMPORAL:
             value.owner.attributes["nontemporal"] = ir.UnitAttr.get()

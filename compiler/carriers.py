@@ -54,23 +54,19 @@ def _converted(value: st.Expr, source: Element, target: Element) -> st.Expr:
     if source in _CARRIERS and source.is_float:
         value = st.Apply(f"from_{source}", (value,), Element.F32)
     if target not in _CARRIERS:
-        return _as(value, target)
+        return st.as_type(value, target)
     if target.is_float:
         return st.Apply(f"to_{target}", (value,), Element.U8)
     if not value.type.is_float:
         return _low_nibble(value, target)
-    byte = _as(_as(value, _CARRIERS[target]), Element.I32)
-    return _as(_with("min", _with("max", byte, target.integers[0]), target.integers[-1]), _CARRIERS[target])
+    byte = st.as_type(st.as_type(value, _CARRIERS[target]), Element.I32)
+    return st.as_type(_with("min", _with("max", byte, target.integers[0]), target.integers[-1]), _CARRIERS[target])
 
 
 def _low_nibble(value: st.Expr, target: Element) -> st.Expr:
-    word = _as(value, Element.I32)
+    word = st.as_type(value, Element.I32)
     kept = _with("shr", _with("shl", word, 28), 28) if target.is_signed else _with("and", word, 15)
-    return _as(kept, _CARRIERS[target])
-
-
-def _as(value: st.Expr, element: Element) -> st.Expr:
-    return value if value.type is element else st.Convert(value, element)
+    return st.as_type(kept, _CARRIERS[target])
 
 
 def _with(op: str, value: st.Expr, number: int) -> st.Expr:

@@ -228,9 +228,10 @@ def _shown(value: Any) -> str:
 
 def _decoded(parameter: Parameter, layout: Layout) -> Layout:
     """Checks what packing or a `layout` needs of an array. Gives the bytes of a packed one, and any other as it is."""
-    name, declared, count = parameter.name, declaration(parameter), parameter.dense_axes
+    name, count = parameter.name, parameter.dense_axes
     if not count or len(layout.shape) != len(parameter.declared_shape):
         return replace(layout, element=parameter.type) if parameter.is_packed else layout  # its rank is refused
+    declared = declaration(parameter)
     if parameter.is_packed and not layout.element.is_integer:
         raise LaunchError(f"{name} holds {layout.element}, but `{declared}` needs integers; {_PACKING}")
     if not layout.ends_dense(count):

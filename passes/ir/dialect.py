@@ -201,6 +201,11 @@ def find(root: Operation, *names: str) -> list[Operation]:
     return found
 
 
+def written_within(root: Operation) -> set[str]:
+    """The buffers that anything at or under `root` writes or updates."""
+    return {name for name, how in uses_within(root) if how != "read"}
+
+
 def uses_within(root: Operation) -> list[tuple[str, str]]:
     """`Op.uses` of everything at or under `root`."""
     users = [name for name, declared in DECLARED.items() if declared.uses is not Op.uses]

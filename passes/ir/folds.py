@@ -109,8 +109,8 @@ class TileReduction:
         tiles, at = self._tiles("result", self._shape(1)), (*(symbol(axis.name) for axis in self.own), Index.of(0))
         self._fold(sources, tiles, axes, "workgroup")
         results = (st.Access(tile.name, at, (), tile.element) for tile in tiles)
-        return [each if each.type is wide else st.Convert(each, wide) for each, wide in zip(results, self.types)]
+        return [st.as_type(each, wide) for each, wide in zip(results, self.types)]
 
 
 def _as(term: st.Expr, part: st.Constant) -> st.Expr:
-    return term if term.type is part.type else st.Convert(term, part.type)
+    return st.as_type(term, part.type)

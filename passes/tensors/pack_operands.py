@@ -205,7 +205,7 @@ def _pack_scales(unit: Unit, packing: Packing, operation: Operation) -> None:
         copy = OperandCopy.of(unit, statement, value, scale.type, rows, (blocks,))
         uses = length(axis for axis in statement.axes if axis not in rows)
         if is_plain_scale(unit, found, scale) or not (
-            unit.expects_at_most(packing.least_terms // _SOONER_FOR_SCALES, length(statement.axes + found.depth))
+            unit.expects_at_most(packing.least_terms // _SOONER_FOR_SCALES, _terms(found))
             and unit.expects_at_most(packing.least_uses // SCALE_BLOCK, uses)
             and copy.fits(unit)
         ):

@@ -28,7 +28,6 @@ from functools import partial
 from typing import Literal
 
 from tilekernel.core import statements as st
-from tilekernel.core.elements import Element
 from tilekernel.core.index import Index, at_least, maximum, minimum, product, symbol
 from tilekernel.core.launch_facts import UNITS
 from tilekernel.passes.ir import ops
@@ -120,7 +119,7 @@ class _Tiler:
 
             def store(each: st.Statement, _: list[Index]) -> None:
                 assert statement.into is not None
-                old = _converted(self.operator.expression(each.value, within), statement.into.type)
+                old = st.as_type(self.operator.expression(each.value, within), statement.into.type)
                 build_map(replace(each, value=old), layout=tiling.layout, unordered=_is_unordered(statement))
 
             private = self._into(replace(local, at=number, limits=target.limits), replace(statement, into=None))
@@ -257,7 +256,7 @@ class _Tiler:
         return st.Access(name, tuple(symbol(axis.name) for axis in axes), (), element)
 
     def _into(self, tile: st.Access, statement: st.Statement) -> st.Statement:
-        value = _converted(statement.value, tile.type)
+        value = st.as_type(statement.value, tile.type)
         if statement.combine == "sub":
             value = st.Apply("neg", (value,), tile.type)
         return replace(statement, target=tile, value=value, combine=self.operator.name)
@@ -265,7 +264,7 @@ class _Tiler:
     def _flush(
         self, axes: tuple[st.Axis, ...], target: st.Access, tile: st.Access, gathers: Sequence[st.Gather]
     ) -> st.Statement:
-        value = _converted(tile, target.type)
+        value = st.as_type(tile, target.type)
         return st.Statement(axes, target, value, st.gathers_for(gathers, target), self.operator.name, self.schedule)
 
 
@@ -283,10 +282,6 @@ def _on_tile(statement: st.Statement, axes: tuple[st.Axis, ...], placement: Plac
 def _is_unordered(statement: st.Statement) -> bool:
     """Whether two old values may go to one place."""
     return statement.into is not None and not writes_each_place_once(replace(statement, target=statement.into))
-
-
-def _converted(value: st.Expr, element: Element) -> st.Expr:
-    return value if value.type is element else st.Convert(value, element)
 
 
 def _least(limit: Index, axes: Sequence[st.Axis]) -> Index | None:

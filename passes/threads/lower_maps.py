@@ -15,7 +15,7 @@ from tilekernel.core import statements as st
 from tilekernel.core.index import Index, symbol
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.clones import replace_each
-from tilekernel.passes.ir.dialect import Operation, find, replacing, uses_within
+from tilekernel.passes.ir.dialect import Operation, find, replacing, written_within
 from tilekernel.passes.ir.maps import read_let, read_map
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import Unit
@@ -33,7 +33,7 @@ _LDS_ELEMENTS_IN_FLIGHT = 16
 def run(unit: Unit) -> None:
     for grid in unit.steps(ops.Grid):
         scope = Scope.of_grid(unit, grid)
-        written = {name for name, how in uses_within(grid) if how != "read"}
+        written = written_within(grid)
         others = []
         for operation in find(grid, ops.Map.OP_NAME, ops.Let.OP_NAME):
             if "engine" in operation.attributes:

@@ -18,7 +18,7 @@ from tilekernel.core.launch_facts import UNITS
 from tilekernel.core.statements import Axis
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dependences import iterations_are_apart
-from tilekernel.passes.ir.dialect import Operation, children, inside, move_into, uses_within
+from tilekernel.passes.ir.dialect import Operation, children, inside, move_into, uses_within, written_within
 from tilekernel.passes.ir.grid_order import die_by_die, walk
 from tilekernel.passes.ir.names import define, name_declared
 from tilekernel.passes.ir.scope import Scope, block_size
@@ -69,7 +69,7 @@ class _Groups:
 
 def _are_apart(unit: Unit, grid: Operation, scalars: list[Operation], loop: Operation) -> bool:
     """Whether the iterations may run in different workgroups. All their tiles are their own."""
-    written = {name for name, how in uses_within(loop) if how != "read"}
+    written = written_within(loop)
     read = {name for each in scalars for name, _ in uses_within(each)}
     return written.isdisjoint(read) and iterations_are_apart(Scope.of_grid(unit, grid), loop)
 

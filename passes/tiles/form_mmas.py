@@ -22,7 +22,7 @@ from tilekernel.core.elements import Element
 from tilekernel.core.index import Index, ceildiv, symbol
 from tilekernel.core.schedule import LOAD_KEYS, Schedule
 from tilekernel.passes.ir import ops
-from tilekernel.passes.ir.dialect import Operation, before, replacing, uses_within
+from tilekernel.passes.ir.dialect import Operation, before, replacing, written_within
 from tilekernel.passes.ir.fusions import fusions_of, read_fusion
 from tilekernel.passes.ir.maps import build_map, read_map
 from tilekernel.passes.ir.scope import Scope, block_size
@@ -178,7 +178,7 @@ class _Former:
         """Lets the factors that each iteration loads travel as they are stored, if they can."""
         if plain.k != self.product.k or any(loop is not None for loop in self.ahead_of):
             return None
-        written = {name for name, how in uses_within(self.grid.invariants.grid) if how != "read"}
+        written = written_within(self.grid.invariants.grid)
 
         def part(side: int, row: Index, term: Index) -> tuple[st.Expr, tuple[st.Gather, ...]]:
             return self._part(side, row, plain.factors[side].rows, self.found.factors[side], self.start + term)
@@ -405,6 +405,5 @@ class _Former:
 
     def _store(self, tile: ops.Tile, value: st.Expr, gathers: tuple[st.Gather, ...]) -> None:
         found, (axes, target) = self.found, whole(tile)
-        if value.type is not tile.element:
-            value = st.Convert(value, tile.element)
+        value = st.as_type(value, tile.element)
         build_map(st.Statement(axes, target, value, gathers, None, self._load_schedule(), found.statement.span))

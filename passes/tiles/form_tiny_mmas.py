@@ -132,7 +132,7 @@ class _Former:
             tile = self._tile(stem, source.type, (length(order).offset,))
             build_map(_flattened(self.scope, st.Statement(order, replace(source, buffer=tile.name), source), order))
             factor = st.Access(tile.name, (_place(order),), (), source.type)
-            factors.append(factor if factor.type is found.sum else st.Convert(factor, found.sum))
+            factors.append(st.as_type(factor, found.sum))
         term = st.Apply("mul", tuple(factors), found.sum)
         total: st.Expr = st.Constant(0, found.sum)
         for k in range(self.tiny.product.k):
@@ -148,7 +148,7 @@ class _Former:
         if length(self.tiny.orders[side]) != math.prod(tile.shape):
             clear(tile)
         at = (self.wave * factor.rows + _place(self.sides[side]), _place(found.depth))[:: 1 if factor.k_last else -1]
-        value = source if source.type is tile.element else st.Convert(source, tile.element)
+        value = st.as_type(source, tile.element)
         store = st.Statement((), st.Access(tile.name, (self.round, *at), (), tile.element), value)
         build_map(_flattened(self.scope, store, self.tiny.orders[side]))
         return tile

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from tilekernel.core import statements as st
 from tilekernel.core.index import symbol
 from tilekernel.passes.ir import ops
-from tilekernel.passes.ir.dialect import Operation, before, later_siblings, uses_within
+from tilekernel.passes.ir.dialect import Operation, before, later_siblings, uses_within, written_within
 from tilekernel.passes.ir.maps import build_map, read_map, replace_map
 from tilekernel.passes.ir.names import name_declared
 from tilekernel.passes.ir.scope import block_size
@@ -58,7 +58,7 @@ def _vectors(unit: Unit, grid: Operation, pipeline: Operation, epilogue: Operati
     statement, layout = read_map(epilogue), ops.Map.of(epilogue).layout
     if layout is None or any(isinstance(node, st.Pad) for node in statement.nodes()):
         return []
-    written = {name for name, how in uses_within(grid) if how != "read"}
+    written = written_within(grid)
     late = {*map(name_declared, later_siblings(pipeline)), *(gather.name for gather in statement.gathers)}
     found = []
     for access in dict.fromkeys(node for node in st.walk(statement.value) if isinstance(node, st.Access)):

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from tilekernel.core import statements as st
 from tilekernel.passes.ir import ops
-from tilekernel.passes.ir.dialect import after, uses_within
+from tilekernel.passes.ir.dialect import after, written_within
 from tilekernel.passes.ir.maps import read_map, replace_map
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import Unit
@@ -21,7 +21,7 @@ def run(unit: Unit) -> None:
     for grid in filter(ops.Mma.within, unit.steps(ops.Grid)):
         scope = Scope.of_grid(unit, grid)
         # Later passes would not order a write against reads under another name.
-        unwritten = packed - {name for name, how in uses_within(grid) if how != "read"}
+        unwritten = packed - written_within(grid)
         for operation in ops.Map.within(grid):
             statement = read_map(operation)
             if byte := _byte(scope.within(statement.axes), statement.value, unwritten):

@@ -52,7 +52,7 @@ def _scale_once(scope: Scope, found: Contraction, scales: list[st.Expr]) -> None
     if not (found.accumulates() and scope.unit.space(found.statement.target.buffer) == "reg"):
         scales = [_loaded(scope, found.statement, scale) for scale in scales]
     factor = reduce(times, scales)
-    scaled = times(result if result.type is F32 else st.Convert(result, F32), factor)
+    scaled = times(st.as_type(result, F32), factor)
     statement = found.statement.reading({result.buffer: scaled})
     build_fusion(replace(found, statement=statement, result=result, scalings=()).fusion())
 

@@ -469,5 +469,10 @@ def gathers_for(gathers: Sequence[Gather], *nodes: Expr) -> tuple[Gather, ...]:
     return tuple(gather for gather in gathers if gather.name in names)
 
 
+def as_type(value: Expr, element: Element) -> Expr:
+    """With a conversion, unless it has that type."""
+    return value if value.type is element else Convert(value, element)
+
+
 def where(condition: Expr, then: Expr, otherwise: Expr) -> Apply:
     return Apply("where", (condition, then, otherwise), then.type)

@@ -13,7 +13,7 @@ from dataclasses import replace
 from tilekernel.core import statements as st
 from tilekernel.core.index import Index, symbol
 from tilekernel.passes.ir import ops
-from tilekernel.passes.ir.dialect import Operation, children, find, read, uses_within
+from tilekernel.passes.ir.dialect import Operation, children, find, read, written_within
 from tilekernel.passes.ir.limits import with_explicit_limits
 from tilekernel.passes.ir.maps import read_map, replace_map
 from tilekernel.passes.ir.names import name_declared
@@ -54,7 +54,7 @@ def _loosen(unit: Unit, grid: Operation, operation: Operation) -> None:
 
 
 def _stays_unchanged(unit: Unit, grid: Operation, name: str) -> bool:
-    written = {used for used, how in uses_within(grid) if how != "read"}
+    written = written_within(grid)
     return name not in written and (ops.Grid.of(grid).independent or not unit.may_alias())
 
 

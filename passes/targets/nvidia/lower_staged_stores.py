@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from tilekernel.core.elements import Element
 from tilekernel.core.index import Index, symbol
 from tilekernel.passes.ir import ops
-from tilekernel.passes.ir.dialect import Operation, Value, children, replacing, uses_within
+from tilekernel.passes.ir.dialect import Operation, Value, children, replacing, written_within
 from tilekernel.passes.ir.maps import read_map
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import Unit
@@ -28,7 +28,7 @@ from tilekernel.passes.threads.code.map_code import MapCode, Step
 def run(unit: Unit) -> None:
     for grid in unit.steps(ops.Grid):
         for operation in StagedStore.within(grid):
-            written = {name for name, how in uses_within(grid) if how != "read"}
+            written = written_within(grid)
             with replacing(operation):
                 _Lowering(Scope.of_grid(unit, grid), written, operation).run()
 

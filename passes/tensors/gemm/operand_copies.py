@@ -49,7 +49,7 @@ class OperandCopy:
         ]
         tensor = ops.Tensor(unit.fresh("packed"), element, tuple(a.extent for a in axes), tuple(strides), Index.of(0))
         target = st.Access(tensor.name, tuple(symbol(axis.name) for axis in axes), (), element)
-        value = _as(value, element)
+        value = st.as_type(value, element)
         statement = st.Statement(axes, target, value, st.gathers_for(source.gathers, value), span=source.span)
         return OperandCopy(statement, tensor, element.nbytes(length(outer) * pitch), target)
 
@@ -165,11 +165,7 @@ def read_copies(
         for (side, _), copy in copies.items():
             copy.build()
             unit.note(f"the {('left', 'right')[side]} operand is first copied to aligned scratch memory, {why}")
-    reads = {key: _as(key[1], factor.element) for key, factor in typical_factors(unit, products).items()}
+    reads = {key: st.as_type(key[1], factor.element) for key, factor in typical_factors(unit, products).items()}
     reads |= {key: copy.read for key, copy in copies.items()}
     with replacing(operation):
         build_fusion(fusion_of([replace(p, lhs=reads[0, p.lhs], rhs=reads[1, p.rhs]) for p in products]))
-
-
-def _as(value: st.Expr, element: Element) -> st.Expr:
-    return value if value.type is element else st.Convert(value, element)

@@ -260,4 +260,4 @@ def _converted(node: st.Expr, element: Element) -> st.Expr:
             return st.where(condition, _converted(value, element), st.Constant(0, element))
         case st.Convert(operand=source) if source.type is element and node.type is F32:
             return source
-    return node if node.type is element else st.Convert(node, element)
+    return st.as_type(node, element)

@@ -212,7 +212,7 @@ def _taken_apart(unit: Unit, found: Contraction, node: st.Expr) -> _Operand | No
     for value, scale in (node.operands, node.operands[::-1]):
         inner = _taken_apart(unit, found, value)
         if inner and all(unit.space(read.buffer) != "reg" for read in found.reads(scale)):
-            scale = st.Apply("mul", (inner.scale, scale), F32) if inner.scale else scale
+            scale = times(inner.scale, scale) if inner.scale else scale
             run, own = (run_along(each, found.statement.gathers, found.depth) for each in (scale, inner.value))
             if run > own:
                 is_whole = run >= (length(found.depth).constant or LONGEST_RUN)
@@ -257,7 +257,7 @@ def _common_elements(operands: list[_Operand]) -> tuple[Element, ...]:
 def _as(operand: _Operand, element: Element) -> st.Expr:
     assert operand.narrow
     source = operand.value if operand.narrow.element is FP4 else operand.narrow.source
-    return source if source.type is element else st.Convert(source, element)
+    return st.as_type(source, element)
 
 
 def _decoded(node: st.Expr, op: str) -> st.Expr | None:

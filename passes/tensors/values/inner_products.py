@@ -28,7 +28,7 @@ def as_sums(unit: Unit, operation: Operation) -> Operation:
     def rewrite(node: st.Expr) -> st.Expr:
         if not (isinstance(node, st.Dot) and node.axes and axes_of(node.lhs) == axes_of(node.rhs)):
             return node
-        factors = (each if each.type is node.type else st.Convert(each, node.type) for each in (node.lhs, node.rhs))
+        factors = (st.as_type(each, node.type) for each in (node.lhs, node.rhs))
         return st.Reduce((st.Apply("mul", tuple(factors), node.type),), node.axes, combiners.summing(node.type))
 
     rewritten = statement.transform(rewrite)

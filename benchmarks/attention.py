@@ -3,14 +3,13 @@
 python benchmarks/attention.py [--json FILE]
 """
 
-import argparse
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from harness import Report, seconds, warm_caches
+from harness import Report, run_jobs, seconds
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
@@ -114,15 +113,5 @@ def measure(report: Report, work: Workload) -> None:
         report.goal(f"{work} reaches {work.goal} of cuDNN", ratio >= work.goal)
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--json", type=Path, help="also write the figures here")
-    options, report = parser.parse_args(), Report("Attention in bf16")
-    warm_caches(prepare, WORKLOADS, processes=14)
-    for work in WORKLOADS:
-        measure(report, work)
-    return report.finish(options.json)
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(run_jobs(__doc__, "Attention in bf16", WORKLOADS, prepare, measure, processes=14))

@@ -7,15 +7,13 @@ The block scales of the left operand lie by columns, as PyTorch wants. `blocks b
 Where PyTorch has no product with block scales, the peer is that with row and column scales.
 """
 
-import argparse
 import sys
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import torch
 from gemm import TOLERANCE, Run, Shape, speeds
-from harness import Report, warm_caches
+from harness import Report, run_jobs
 
 import tilekernel as tk
 
@@ -88,20 +86,14 @@ def compile_only(job: Job) -> None:
     prepare(job, inputs(job))
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--json", type=Path, help="also write the figures here")
-    options, report = parser.parse_args(), Report("Scaled fp8 products, TFLOP/s")
-    warm_caches(compile_only, JOBS)
-    for job in JOBS:
-        given = inputs(job)
-        name, run = peer(job, given)
-        found = speeds(job.shape, {name: run, "tilekernel": prepare(job, given)})
-        ratio = found["tilekernel"] / found[name]
-        report.row(str(job), ratio=ratio, **found)
-        report.goal(f"{job} reaches {GOALS[job.scales]} of {name}", ratio >= GOALS[job.scales])
-    return report.finish(options.json)
+def measure(report: Report, job: Job) -> None:
+    given = inputs(job)
+    name, run = peer(job, given)
+    found = speeds(job.shape, {name: run, "tilekernel": prepare(job, given)})
+    ratio = found["tilekernel"] / found[name]
+    report.row(str(job), ratio=ratio, **found)
+    report.goal(f"{job} reaches {GOALS[job.scales]} of {name}", ratio >= GOALS[job.scales])
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(run_jobs(__doc__, "Scaled fp8 products, TFLOP/s", JOBS, compile_only, measure))

@@ -3,15 +3,13 @@
 python benchmarks/grouped.py [--json FILE]
 """
 
-import argparse
 import itertools
 import sys
 from dataclasses import dataclass
-from pathlib import Path
 
 import torch
 from gemm import TOLERANCE, Run, Shape
-from harness import Report, seconds, warm_caches
+from harness import Report, run_jobs, seconds
 
 import tilekernel as tk
 
@@ -132,15 +130,5 @@ def measure(report: Report, job: Job) -> None:
         report.goal(f"{job} reaches {GOAL} of {job.peer}", min(ratios.values()) >= GOAL)
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--json", type=Path, help="also write the figures here")
-    options, report = parser.parse_args(), Report("Grouped and tiny products, microseconds")
-    warm_caches(compile_only, JOBS)
-    for job in JOBS:
-        measure(report, job)
-    return report.finish(options.json)
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(run_jobs(__doc__, "Grouped and tiny products, microseconds", JOBS, compile_only, measure))

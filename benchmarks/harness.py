@@ -1,5 +1,6 @@
 """What the GPU benchmarks share: timing, tables and goals. They need PyTorch and a GPU."""
 
+import argparse
 import json
 import os
 import statistics
@@ -65,3 +66,21 @@ class Report:
         if output:
             output.write_text(json.dumps({"machine": self.machine, "rows": self.rows, "goals": self.goals}, indent=1))
         return int(not all(self.goals.values()))
+
+
+def run_jobs(
+    usage: str | None,
+    title: str,
+    jobs: Sequence[Any],
+    prepare: Callable[[Any], object],
+    measure: Callable[[Report, Any], object],
+    processes: int = 8,
+) -> int:
+    """The whole of a benchmark whose jobs each have their own goals. Gives the exit status."""
+    parser = argparse.ArgumentParser(description=usage, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--json", type=Path, help="also write the figures here")
+    options, report = parser.parse_args(), Report(title)
+    warm_caches(prepare, jobs, processes)
+    for job in jobs:
+        measure(report, job)
+    return report.finish(options.json)

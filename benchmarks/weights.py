@@ -3,15 +3,13 @@
 python benchmarks/weights.py [--json FILE]
 """
 
-import argparse
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 import torch
 from gemm import Run, Shape, speeds
-from harness import Report, warm_caches
+from harness import Report, run_jobs
 
 import tilekernel as tk
 
@@ -164,15 +162,5 @@ def measure(report: Report, job: Job) -> None:
         report.goal(f"{job} reaches {job.goal} times {name}", ratio >= job.goal)
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--json", type=Path, help="also write the figures here")
-    options, report = parser.parse_args(), Report("Products with quantised weights, TFLOP/s")
-    warm_caches(compile_only, JOBS)
-    for job in JOBS:
-        measure(report, job)
-    return report.finish(options.json)
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(run_jobs(__doc__, "Products with quantised weights, TFLOP/s", JOBS, compile_only, measure))

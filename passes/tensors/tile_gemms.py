@@ -13,7 +13,7 @@ Split-K adds an axis to the grid. Stream-K makes it a grid over jobs, each with 
 
 from collections.abc import Sequence
 
-from tilekernel.core.index import Index, at_least, maximum, minimum, product, symbol
+from tilekernel.core.index import Index, at_least, ceildiv, maximum, minimum, product, symbol
 from tilekernel.core.schedule import ScheduleValue
 from tilekernel.core.statements import Axis
 from tilekernel.core.streamk import Partition
@@ -96,7 +96,7 @@ class _Tiler:
                 [self._define(a.name, digit, a.extent) for a, digit in zip(self.axes, digits(number, counts))]
             )
 
-        sharing = Sharing(product(counts), product(counts) * parts, locate)
+        sharing = Sharing(product(counts), product(counts) * parts, parts, locate)
         reduction = REDUCTIONS[str(self.plan.reduction)](self.unit, self.plan, sharing)
         part = Axis(self.unit.fresh("part"), parts)
         with ops.Grid((part, *self.axes), self.schedule, independent=True).build():
@@ -119,7 +119,7 @@ class _Tiler:
             sharers = self._define("sharers", last - first + 1, shares + 2)
             return SharedTile(split, corner, first + split, sharers, at_least(number, partition.shared))
 
-        sharing = Sharing(partition.shared, partition.slots, locate)
+        sharing = Sharing(partition.shared, partition.slots, ceildiv(shares, maximum(partition.shared, 1)) + 1, locate)
         reduction = REDUCTIONS[str(self.plan.reduction)](unit, self.plan, sharing)
         job, segment = Axis(unit.fresh("job"), partition.jobs), unit.fresh("segment")
         schedule = {**self.schedule, "order": "sequential"}

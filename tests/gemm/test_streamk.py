@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gemm.kit import exact, load
+from gemm.kit import exact, load, notes_of, whole_numbers
 from tilekernel.cli import main
 from tilekernel.cli.streamk_rules import Dispatch, composable_kernel_rule, default_rule
 from tilekernel.compiler import frontend, pipeline
@@ -119,6 +119,18 @@ def test_ordered_sums_repeat_and_round_once(schedule, shape, some_device):
     got, want = kernel(a, b), exact(a) @ exact(b).T
     assert (abs(got - want) <= abs(want) * 2**-11 + 1e-3).all()
     assert kernel(a, b).tobytes() == got.tobytes()
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("parts", [2, 130])
+def test_pieces_end_with_the_result_in_either_order(parts, order, some_device):
+    rng = np.random.default_rng(3)
+    a, b = (whole_numbers(rng, "f16", rows, 32 * parts) for rows in (37, 43))
+    c = np.full((37, 43), np.nan, np.float32, order)
+    text = _source(f"with tile = [64, 32, 32], split = {parts}")
+    assert ("a second launch" in notes_of(text, "gfx942", M=37, N=43, K=32 * parts)) == (parts > 2)
+    load(text, some_device).k(a, b, c=c)
+    np.testing.assert_array_equal(c, exact(a) @ exact(b).T)
 
 
 def test_the_workspace_does_not_grow_with_the_result():

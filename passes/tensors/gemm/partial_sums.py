@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tilekernel.core import statements as st
 from tilekernel.core.elements import Element
@@ -16,14 +16,16 @@ from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.blocks import STEP, THREAD
 from tilekernel.passes.layout.radix import row_major
 from tilekernel.passes.layout.registers import ThreadLayout
-from tilekernel.passes.tensors.axes import Axes, length
+from tilekernel.passes.tensors.axes import Axes, is_dense, length
 from tilekernel.passes.tensors.gemm.costs import Plan
-from tilekernel.passes.tensors.gemm.problem import Corner, Sums
+from tilekernel.passes.tensors.gemm.problem import Corner, Problem, Sums
 from tilekernel.passes.threads.matrix.matrix_unit import fit_product
 
 _STRIP_BLOCK = 128
-_STRIP_ELEMENTS = 4 * _STRIP_BLOCK
-_LOADS_IN_FLIGHT = 16
+_STRIP_VECTOR = 4
+_LOADS_IN_FLIGHT = 16  # in each thread of a strip
+_FEW_PIECES = 4  # of a tile, with which a thread has loads to spare for further sums
+HANDED_IN_RUN = 8  # a piece's rows end at a multiple of this, so that no end cuts a vector
 
 
 @dataclass(frozen=True)
@@ -39,10 +41,14 @@ class SharedTile:
 
 @dataclass(frozen=True)
 class Sharing:
-    """There are `tiles` split tiles and `slots` pieces. `locate` may define names at the insertion point."""
+    """There are `tiles` split tiles and `slots` pieces, about `sharers` for each tile.
+
+    `locate` may define names at the insertion point.
+    """
 
     tiles: Index
     slots: Index
+    sharers: Index
     locate: Callable[[Index], SharedTile]
 
 
@@ -60,7 +66,13 @@ class Reduction(ABC):
 
     def __init__(self, unit: Unit, plan: Plan, sharing: Sharing) -> None:
         self.unit, self.plan, self.problem, self.sharing = unit, plan, plan.problem, sharing
-        self.element = plan.problem.found.sum
+        found = plan.problem.found
+        self.element = found.sum
+        # A further launch walks the tiles along the rows of the result, which may be their columns.
+        is_turned = any(is_dense(unit, found.statement.target, axis) for axis in found.rows)
+        self.order = -1 if is_turned else 1
+        self.stored = plan.problem.swapped() if is_turned else plan.problem
+        self.stored_shape = (plan.tiling.m, plan.tiling.n)[:: self.order]
 
     def end_tile(self, sums: Sums, tile: SharedTile, slot: Index, is_split: Index) -> None:
         """Builds what follows the loop that gave `sums`, which are the piece `slot` where `is_split` is 1."""
@@ -77,20 +89,28 @@ class Reduction(ABC):
     def conclude(self) -> None:  # noqa: B027 (optional)
         """Builds what must come after the main grid."""
 
-    def _row_limit(self, corner: Corner, row: Index) -> Index:
-        """Rows past the result's end need not travel."""
-        return length(self.problem.found.rows) - 1 - corner.row - row
-
     @contextmanager
-    def _over_strips(self) -> Iterator[tuple[SharedTile, Index, Sums, Corner]]:
-        """A launch over strips of the split tiles. Gives a strip's tile, its first row there, zeros, and its corner."""
-        unit, tiling = self.unit, self.plan.tiling
-        rows = math.gcd(tiling.m, 1 << max(_STRIP_ELEMENTS // tiling.n, 1).bit_length() - 1)
-        axes = st.Axis(unit.fresh("tile"), self.sharing.tiles), st.Axis(unit.fresh("strip"), Index.of(tiling.m // rows))
+    def _over_strips(self, vectors: int = 1) -> Iterator[tuple[SharedTile, Index, Sums, Corner]]:
+        """A launch over strips of the split tiles as they are `stored`, with so many `vectors` for each thread.
+
+        Gives a strip's tile, its first row there, zeros, and its corner.
+        """
+        unit, (height, width) = self.unit, self.stored_shape
+        rows = math.gcd(height, 1 << max(vectors * _STRIP_VECTOR * _STRIP_BLOCK // width, 1).bit_length() - 1)
+        axes = st.Axis(unit.fresh("tile"), self.sharing.tiles), st.Axis(unit.fresh("strip"), Index.of(height // rows))
         with ops.Grid(axes, {"block": _STRIP_BLOCK}, independent=True).build():
             tile, top = self.sharing.locate(symbol(axes[0].name)), symbol(axes[1].name) * rows
-            sums = self.problem.zeros(unit, "sum", (rows, tiling.n))
-            yield tile, top, sums, Corner(tile.corner.batch, tile.corner.row + top, tile.corner.column)
+            sums, corner = self.stored.zeros(unit, "sum", (rows, width)), self._stored_corner(tile)
+            yield tile, top, sums, replace(corner, row=corner.row + top)
+
+    def _stored_corner(self, tile: SharedTile) -> Corner:
+        return Corner(tile.corner.batch, *(tile.corner.row, tile.corner.column)[:: self.order])
+
+
+def _limits(problem: Problem, corner: Corner, row: Index, column: Index) -> tuple[Index, Index]:
+    """Sums past the result's ends need not travel."""
+    columns = ceildiv(length(problem.found.columns), HANDED_IN_RUN) * HANDED_IN_RUN
+    return length(problem.found.rows) - 1 - corner.row - row, columns - 1 - corner.column - column
 
 
 class LastArriver(Reduction):
@@ -118,7 +138,7 @@ class LastArriver(Reduction):
         for acc, layout, partials in zip(sums, self.layouts, self.partials):
             (axes, held), blocks = whole(acc), layout.blocks()
             point = row_major([position - origin for position, origin in zip(held.at, blocks.origin)], blocks.sub)
-            at, limits = (slot, symbol(STEP), symbol(THREAD), point), (self._row_limit(tile.corner, held.at[0]),)
+            at, limits = (slot, symbol(STEP), symbol(THREAD), point), _limits(self.problem, tile.corner, *held.at)
             yield axes, held, st.Access(partials, at, limits, self.element), layout
 
     def hand_in(self, sums: Sums, tile: SharedTile, slot: Index) -> None:
@@ -152,27 +172,31 @@ class SecondLaunch(Reduction):
 
     def __init__(self, unit: Unit, plan: Plan, sharing: Sharing) -> None:
         super().__init__(unit, plan, sharing)
-        shape = sharing.slots, plan.tiling.m, plan.tiling.n
+        shape = sharing.slots, *map(Index.of, self.stored_shape)
         self.partials = [unit.add_scratch("partials", self.element, shape) for _ in self.problem.products]
 
     def hand_in(self, sums: Sums, tile: SharedTile, slot: Index) -> None:
         for (axes, held), partials in zip(map(whole, sums), self.partials):
-            piece = st.Access(partials, (slot, *held.at), (self._row_limit(tile.corner, held.at[0]),), self.element)
+            at = held.at[:: self.order]
+            piece = st.Access(partials, (slot, *at), _limits(self.stored, self._stored_corner(tile), *at), self.element)
             build_map(st.Statement(axes, piece, held))
 
     def conclude(self) -> None:
-        with self._over_strips() as (tile, top, sums, corner):
-            turn, together = self.unit.fresh("turn"), _LOADS_IN_FLIGHT // len(sums)
+        together, vectors = _LOADS_IN_FLIGHT // len(self.partials), 1
+        if together > _FEW_PIECES and self.unit.expects_at_most(self.sharing.sharers, _FEW_PIECES):
+            together, vectors = _FEW_PIECES, together // _FEW_PIECES
+        with self._over_strips(vectors) as (tile, top, sums, corner):
+            turn = self.unit.fresh("turn")
             with ops.For(turn, ceildiv(tile.count, together), independent=True).build():
                 for (axes, held), partials in zip(map(whole, sums), self.partials):
                     row, column = held.at
                     total: st.Expr = held
                     for piece in (symbol(turn) * together + number for number in range(together)):
-                        limits = tile.count - 1 - piece, self._row_limit(corner, row)
+                        limits = tile.count - 1 - piece, *_limits(self.stored, corner, row, column)
                         stored = st.Access(partials, (tile.first + piece, top + row, column), limits, self.element)
                         total = st.Apply("add", (total, stored), self.element)
                     build_map(st.Statement(axes, held, total))
-            self.problem.finish(sums, corner)
+            self.stored.finish(sums, corner)
 
 
 class Atomics(Reduction):
@@ -182,7 +206,7 @@ class Atomics(Reduction):
         super().__init__(unit, plan, sharing)
         if not self.problem.found.accumulates():
             with self._over_strips() as (_, _, zeros, corner):
-                self.problem.finish(zeros, corner)
+                self.stored.finish(zeros, corner)
 
     def hand_in(self, sums: Sums, tile: SharedTile, slot: Index) -> None:
         self.problem.finish(sums, tile.corner, combine="add")

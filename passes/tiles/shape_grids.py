@@ -6,7 +6,7 @@ Where only one workgroup fits on a compute unit, the next cannot start until it 
 next tile's loads while its stores drain. The chip's `GridShaping` says what pays, and what the schedule says is kept.
 """
 
-from tilekernel.core.index import product, total
+from tilekernel.core.index import at_least, product, total
 from tilekernel.core.launch_facts import UNITS
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Operation
@@ -45,14 +45,26 @@ def _shape(unit: Unit, shaping: GridShaping, grid: Operation, found: PipelineLoa
     grouped = shaping.in_step or (unit.target.die_units and _shares_strips(head, found))
     schedule = {"order": "grouped", **head.schedule} if grouped else {**head.schedule}
     points = product(axis.extent for axis in head.axes)
-    if schedule.keys().isdisjoint(("groups", "occupancy")):
-        if shaping.in_step and unit.expects_at_most(points, UNITS):
-            # All run at once, so working out a better order would only delay their first loads.
-            schedule["order"] = "sequential" if schedule["order"] == "grouped" else schedule["order"]
-        elif _persistence_pays(unit, shaping, found) and not unit.expects_at_most(points, UNITS):
-            schedule["occupancy"] = 1
-            unit.note("the workgroups are persistent, as only one fits on a compute unit")
-    ops.Grid.update(grid, schedule=schedule)
+    axes, is_free = head.axes, schedule.keys().isdisjoint(("groups", "occupancy"))
+    is_one_wave = is_free and shaping.in_step and unit.expects_at_most(points, UNITS)
+    if shaping.in_step and schedule["order"] == "grouped":
+        # A grouped walk goes down the columns, and a sequential one along the rows.
+        if _shares_strips(head, found) and _rows_are_larger(unit, head, found) != is_one_wave:
+            axes = (*axes[:-2], axes[-1], axes[-2])
+        if is_one_wave:  # working out a better order would only delay the first loads
+            schedule["order"] = "sequential"
+    if is_free and _persistence_pays(unit, shaping, found) and not unit.expects_at_most(points, UNITS):
+        schedule["occupancy"] = 1
+        unit.note("the workgroups are persistent, as only one fits on a compute unit")
+    ops.Grid.update(grid, axes=axes, schedule=schedule)
+
+
+def _rows_are_larger(unit: Unit, head: ops.Grid, found: PipelineLoads) -> bool:
+    """Than the operand of the columns. Neighbours should share the larger, as they also share a half of the cache."""
+    rows, columns = (
+        total(load.nbytes for load in found.loads if axis.name in found.sources(load.names)) for axis in head.axes[-2:]
+    )
+    return unit.expects(at_least(rows, columns + 1))
 
 
 def _shares_strips(head: ops.Grid, found: PipelineLoads) -> bool:

@@ -1,4 +1,4 @@
-"""The workgroups that one die of a CDNA chip runs together keep to few rows and columns of tiles."""
+"""The workgroups that share a cache, such as those on one die, keep to few rows and columns of tiles."""
 
 import numpy as np
 import pytest
@@ -27,12 +27,15 @@ def tiles_of_workgroups(text, target, units, m, n):
     facts = {**source.typical_example("k", target, {"M": m, "N": n, "K": 4096}), str(UNITS): units}
 
     def observe(reached, unit):
-        if reached == "shape-grids":
+        if reached == "balance-grids":
             names.extend(axis.name for axis in ops.Grid.of(unit.steps(ops.Grid)[0]).axes)
         elif reached == "flatten-grids":
             (grid,) = unit.steps(ops.Grid)
             values = facts | {GROUP: np.arange(ops.Grid.of(grid).axes[0].extent.evaluate(facts))}
-            for define in map(ops.Define.of, filter(ops.Define.matches, children(grid))):
+            body = children(grid)
+            if ops.For.matches(body[0]):  # the first turn of persistent workgroups
+                values[ops.For.of(body[0]).name], body = 0, children(body[0])
+            for define in map(ops.Define.of, filter(ops.Define.matches, body)):
                 values[define.name] = define.value.evaluate(values)
             found.extend(values[name] for name in names)
 
@@ -59,3 +62,9 @@ def test_a_die_reads_few_strips(text, target, units, dies, side, rows, columns, 
         strips = sum(len(set(row[each])) + len(set(column[each])) for each in rounds)
         fewest = sum(min(height - -len(each) // height for height in range(1, rows)) for each in rounds)
         assert strips <= 1.25 * fewest
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(3, 40), (40, 3), (3, 200), (200, 3)])
+def test_neighbours_share_the_larger_operand_on_hopper(rows, columns):
+    row, column = tiles_of_workgroups(ONE_LINE.format(side=128), "sm_90", 132, rows * 128, columns * 128)
+    assert list((column if columns > rows else row)[:6]) == [0, 0, 0, 1, 1, 1]

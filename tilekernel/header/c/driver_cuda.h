@@ -218,11 +218,11 @@ static bool tk_encode_tensor_map(tilekernel_status *status, const tk_box_copy *c
   bool done = copy->is_window
                   ? TK_CUDA(status, cuTensorMapEncodeIm2col, &map, type, (cuuint32_t)copy->rank, (void *)copy->address,
                             copy->extents, copy->strides + 1, copy->lower, copy->upper, copy->box[0], copy->box[1],
-                            copy->steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+                            copy->steps, CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
                             CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE)
                   : TK_CUDA(status, cuTensorMapEncodeTiled, &map, type, (cuuint32_t)copy->rank, (void *)copy->address,
                             copy->extents, copy->strides + 1, copy->box, copy->steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
-                            swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+                            swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (done) memcpy(encoded, &map, TK_TENSOR_MAP_BYTES);
   return done;
 }

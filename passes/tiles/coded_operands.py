@@ -38,12 +38,13 @@ class CodedOperand:
         self.scope, self.unit, self.found, self.like, self.loop = scope, scope.unit, found, like, loop
         self.slab, self.layout, self.feed = feed.layout, found.coding.in_slabs(feed.layout), feed
         coding, self.codes = found.coding, scope.unit.fresh("codes")
-        if feed.past_lds:
-            tile = ops.Tile(self.codes, "reg", coding.element, coding.shape, thread_layout=coding.words(self.layout))
-        else:
-            tile = ops.Tile(self.codes, "lds", coding.element, coding.shape, feed.lds_layout, alignment=feed.alignment)
-        self._build(tile, found.box.declared(self.unit))
+        held = ops.Tile(self.codes, "reg", coding.element, coding.shape, thread_layout=coding.words(self.layout))
+        staged = ops.Tile(self.codes, "lds", coding.element, coding.shape, feed.lds_layout, alignment=feed.alignment)
+        self._build(held if feed.past_lds else staged, found.box.declared(self.unit))
         self.zeros, self.scales = self._by_group("zeros", found.zero), self._by_group("scales", found.scale)
+        if feed.read_early:
+            self.codes = self.unit.fresh("words")
+            self._build(replace(held, name=self.codes), whole(staged)[1])
 
     def _build(self, tile: ops.Tile, value: st.Expr) -> None:
         """One in LDS is declared outside the loop, so that it can become a ring."""

@@ -20,6 +20,7 @@ from tilekernel.passes.targets.nvidia import ptx, swizzles
 from tilekernel.passes.targets.nvidia.ops import PassTurn, TakeTurn
 from tilekernel.passes.targets.nvidia.ptx import WARP, WARPGROUP
 from tilekernel.passes.targets.nvidia.warpgroups import ROWS, Warpgroups
+from tilekernel.passes.targets.tilings import THIN
 from tilekernel.passes.threads.code import emit
 from tilekernel.passes.threads.code.fragments import Fragments
 from tilekernel.passes.threads.matrix.matrix_unit import Arrangement, Factor, Feed, MatrixUnit, Product
@@ -29,6 +30,7 @@ from tilekernel.passes.tiles.residency import SPARE_REGISTERS
 _PAIR = 2  # of neighbouring sums, which make a fragment
 _WORDS = 4  # of a left operand in registers, for one instruction
 _SLAB_WORDS = 16  # of a left operand that is unpacked, for one group of instructions
+_EARLY_BYTES = 256  # of codes, that a thread may hold at once
 
 _SWIZZLE_CODES = {128: 1, 64: 2, 32: 3}
 _ADDRESS_MASK = 0x3FFFF
@@ -91,7 +93,7 @@ class Wgmma(MatrixUnit):
                 row.a.tiled(REGISTER, groups.bands, ROW).tiled(LANE, groups.across, None).tiled(LANE, groups.down, ROW)
             )
             slab = ThreadLayout.of(held.tiled(REGISTER, depth // row.k, TERM), row.a.sizes[REGISTER])
-            lhs = from_codes(Feed(slab), product.lhs.coding)
+            lhs = from_codes(Feed(slab, read_early=_reads_early(product, slab, groups)), product.lhs.coding)
         sums = row.c.tiled(REGISTER, groups.bands, ROW).tiled(LANE, groups.across, COLUMN).tiled(LANE, groups.down, ROW)
         description = f"wgmma {row.name.partition('aligned.')[2]}, on {groups.down} x {groups.across} warpgroups"
         return Arrangement(row.name, description, ThreadLayout.of(sums, _PAIR), depth, (lhs, rhs))
@@ -178,6 +180,13 @@ def _slab_depth(product: Product, groups: Warpgroups, row: MatrixInstruction) ->
         return product.k
     steps = product.k // row.k
     return row.k * math.gcd(steps // 2 if steps % 2 == 0 else 1, max(_SLAB_WORDS // _WORDS // groups.bands, 1))
+
+
+def _reads_early(product: Product, slab: ThreadLayout, groups: Warpgroups) -> bool:
+    """No read of LDS moves above a wait for `wgmma`, and the instructions of a thin tile are too short to hide one."""
+    coding = product.lhs.coding
+    words = coding and coding.feeds(slab) and coding.words(coding.in_slabs(slab))
+    return bool(coding and words and groups.columns <= THIN and coding.element.nbytes(words.registers) <= _EARLY_BYTES)
 
 
 def from_codes(feed: Feed, coding: Coding) -> Feed:

@@ -106,6 +106,7 @@ class Feed:
     lds_layout: LdsLayout | None = None  # with none, `layout-lds` chooses
     alignment: int = 16
     past_lds: bool = False  # its codes are loaded straight into the registers that need them
+    read_early: bool = False  # all of its codes are read from LDS before the first slab is unpacked
 
 
 @dataclass(frozen=True)

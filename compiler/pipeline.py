@@ -50,7 +50,7 @@ STAGES: dict[str, tuple[str, ...]] = {
         *("bound-tiles", "isolate-tile-fetches", "hoist-tile-values", "branch-masks"),
         *("fuse-tile-statements", "merge-rows", "expand-reductions", "scale-sums", "form-tiny-mmas", "form-mmas"),
         *("read-pairs", "share-operands"),
-        *("pipeline-loops", "nvidia.loosen-rows", "select-engines", "nvidia.describe-copies"),
+        *("pipeline-loops", "nvidia.loosen-rows", "select-engines", "nvidia.describe-copies", "nvidia.trim-edges"),
         *("balance-grids", "shape-grids", "form-clusters", "deal-tiles", "flatten-grids"),
         *("assign-layouts", "split-folds", "prefetch-scales", "prefetch-epilogues", "layout-lds"),
         *("nvidia.split-roles", "nvidia.stage-stores", "allocate-lds"),

@@ -107,6 +107,16 @@ def test_fitted_widths(load, kernel, shape):
     np.testing.assert_array_equal(multiply(load(T="f16", OUT="f16"), kernel, a, b), want.astype(np.float16))
 
 
+@pytest.mark.parametrize("kernel", ["nt", "tn"])
+@pytest.mark.parametrize("schedule", [{"split": "tiles"}, {"split": 3, "cluster": 2}, {"split": "streamk"}])
+@pytest.mark.parametrize(("m", "n"), [(8, 4040), (136, 1800), (1480, 6456)])
+def test_tiles_that_skip_rows_past_the_end(load, kernel, schedule, m, n):
+    module = load({"tile": (128, 256, 64), **schedule})
+    a, b = whole("bf16", m, 712), whole("bf16", n, 712)
+    multiply(module, kernel, np.full_like(a, np.nan), np.full_like(b, np.nan))  # what the skipped rows then hold
+    np.testing.assert_array_equal(multiply(module, kernel, a, b), wide(a) @ wide(b).T)
+
+
 def test_a_converted_operand(load):
     a, w, s = whole("bf16", 900, 520), whole("i8", 700, 520), whole("bf16", 700)
     np.testing.assert_array_equal(load().scaled(a, w, s), wide(a) @ (wide(w) * wide(s)[:, None]).T)

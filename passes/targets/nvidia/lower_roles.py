@@ -28,7 +28,6 @@ from tilekernel.passes.threads.code.fragments import Fragments
 
 _CONSUMERS_BARRIER = 1
 _FIRST_TURN_BARRIER = 2  # each warpgroup waits for its turn at a barrier of its own
-_BARRIER_BYTES = 8
 
 
 def run(unit: Unit) -> None:
@@ -48,7 +47,7 @@ class _Cursor:
 
     def barrier(self, stage: Value, empty: bool) -> Value:
         first = ptx.lds_address(self.ring.barriers, self.ring.stages * empty)
-        return emit.binary("add", first, emit.binary("mul", stage, _BARRIER_BYTES))
+        return emit.binary("add", first, emit.binary("mul", stage, ptx.BARRIER_BYTES))
 
     def take(self) -> Value:
         following = emit.binary("add", self.stage.get(), 1)
@@ -98,11 +97,9 @@ class _Lowering:
                 address = ops.Argument(argument).create(result=emit.pointer(0)).result
                 ptx.run("prefetch.tensormap [$0];", address, when=first)
         for ring in self.head.rings:
-            for slot in range(2 * ring.stages):
-                arrivals = 1 if slot < ring.stages else self.block // ptx.WARP * ring.cluster
-                ptx.init_barrier(ptx.lds_address(ring.barriers, slot), arrivals, second)
-        ptx.run("fence.mbarrier_init.release.cluster;")
-        ptx.fence_proxy()
+            arrivals = [1] * ring.stages + [self.block // ptx.WARP * ring.cluster] * ring.stages
+            ptx.init_barriers(ptx.lds_address(ring.barriers, 0), arrivals, second)
+        ptx.sync_warp()
         self.chip.barrier(global_memory=False)
         if any(ring.cluster > 1 for ring in self.head.rings):
             emit.intrinsic("nvvm.barrier.cluster.arrive.relaxed.aligned", None)

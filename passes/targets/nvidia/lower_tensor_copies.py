@@ -5,14 +5,14 @@
 Outside a ring, thread 0 waits for its own load, and the barrier that follows passes the tile on to the others.
 """
 
-from tilekernel.core.index import Index, symbol
+from tilekernel.core.index import Index, symbol, total
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import before, replacing
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.blocks import THREAD
 from tilekernel.passes.targets.nvidia import ptx
 from tilekernel.passes.targets.nvidia.ops import ReleaseStage, TensorLoad, TensorStore
-from tilekernel.passes.targets.nvidia.tma import copied_bytes, issue_copy
+from tilekernel.passes.targets.nvidia.tma import arriving_bytes, issue_copy
 from tilekernel.passes.threads.code import emit
 
 _FIRST_THREAD = (-symbol(THREAD),)
@@ -39,7 +39,7 @@ def run(unit: Unit) -> None:
 
 def _issue(unit: Unit, load: TensorLoad, slot: Index) -> None:
     barrier = ptx.lds_address(load.barriers, slot)
-    ptx.expect_bytes(barrier, sum(copied_bytes(unit, copy) for copy in load.copies))
+    ptx.expect_bytes(barrier, emit.index(total(arriving_bytes(unit, copy) for copy in load.copies)))
     for copy in load.copies:
         issue_copy(unit, copy, barrier)
 
@@ -47,8 +47,7 @@ def _issue(unit: Unit, load: TensorLoad, slot: Index) -> None:
 def _load_and_wait(unit: Unit, load: TensorLoad) -> None:
     with emit.where(_FIRST_THREAD):
         barrier = ptx.lds_address(load.barriers, 0)
-        ptx.init_barrier(barrier, 1)
-        ptx.fence_proxy()
+        ptx.init_barriers(barrier, [1])
         _issue(unit, load, Index.of(0))
         ptx.wait_for_phase(barrier, emit.i32(0))
         ptx.run("mbarrier.inval.shared::cta.b64 [$0];", barrier)

@@ -35,6 +35,14 @@ class TensorView:
 
 
 @dataclass(frozen=True)
+class Edge:
+    """Along one axis of a view, a tile comes in pieces of this length. Those past the view's end are left out."""
+
+    axis: int
+    piece: int
+
+
+@dataclass(frozen=True)
 class Copy:
     """Between a view and all of an LDS tile that lies at `at` on its leading axes."""
 
@@ -42,6 +50,7 @@ class Copy:
     tile: str
     at: tuple[Index, ...] = ()
     shares: int = 1  # workgroups of a cluster that each fetch a part of it for all
+    edge: Edge | None = None  # for a tile that has such pieces
 
 
 class TensorLoad(Op, stages=Stage.FROM_TILES):

@@ -15,6 +15,7 @@ from tilekernel.passes.threads.code import emit
 
 WARP = 32
 WARPGROUP = 128
+BARRIER_BYTES = 8
 
 _CONSTRAINTS = {"i1": "b", "i16": "h", "i32": "r", "f32": "f", "i64": "l", "f64": "d", "!llvm.ptr": "l"}
 
@@ -86,13 +87,21 @@ def fence_proxy(global_memory: bool = False) -> None:
     run("fence.proxy.async;" if global_memory else "fence.proxy.async.shared::cta;")
 
 
-def init_barrier(barrier: Value, arrivals: int, when: Value | None = None) -> None:
-    run(f"mbarrier.init.shared::cta.b64 [$0], {arrivals};", barrier, when=when)
+def init_barriers(first: Value, arrivals: Sequence[int], when: Value | None = None) -> None:
+    """Sets up neighbouring mbarriers, for TMA and the cluster too.
+
+    They share one branch, as the assembler puts a fence ahead of each that has a predicate of its own.
+    """
+    lines = [f"mbarrier.init.shared::cta.b64 [$0+{n * BARRIER_BYTES}], {count};" for n, count in enumerate(arrivals)]
+    lines += ["fence.mbarrier_init.release.cluster;", "fence.proxy.async.shared::cta;"]
+    if when is not None:
+        lines = ["{", "@!$1 bra ready;", *lines, "ready:", "}"]
+    run("\n\t".join(lines), first, *(() if when is None else (when,)))
 
 
-def expect_bytes(barrier: Value, nbytes: int, when: Value | None = None) -> None:
+def expect_bytes(barrier: Value, nbytes: Value) -> None:
     """Arrives, and keeps the phase open until copies have brought `nbytes`."""
-    run(f"mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], {nbytes};", barrier, when=when)
+    run("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], $1;", barrier, nbytes)
 
 
 def arrive(barrier: Value, when: Value, rank: Value | None = None) -> None:

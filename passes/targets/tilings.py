@@ -44,6 +44,7 @@ class Machine:
     launch_cycles: int = 8000  # for a further launch, with something for the host's time, which a short product feels
     turning_cycles: int = 0  # for each operand that a large tile's iteration transposes in registers
     split_margin: int = 15  # the percentage by which a split must beat whole tiles
+    adds_in_parts: bool = False  # the assembler loads a piece of a split sum a few registers at a time, unlike LLVM
     block_granule: int = 64  # the fewest threads that its matrix instructions take
     quantised: tuple[Tiling, ...] = ()  # in the place of `tilings` if threads unpack weights, which `m` runs along
     weights_left: bool = False  # only the left factor can be unpacked in registers

@@ -83,6 +83,7 @@ HOPPER = Target(
         tile_cycles=200,
         launch_cycles=3400,
         split_margin=3,
+        adds_in_parts=True,
         block_granule=128,
         quantised=(
             *(_unpacking(128, n, 256) for n in (8, 16, 32, 64)),

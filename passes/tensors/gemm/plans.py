@@ -101,10 +101,9 @@ def _options(candidates: Candidates, tiling: Tiling) -> Iterator[_Option]:
 def _reductions(candidates: Candidates, tiling: Tiling) -> tuple[Reduction, ...]:
     if candidates.schedule.get("reduce") == "atomic" and writes_each_place_once(candidates.problem.found.statement):
         return ("atomic",)
-    # The last to arrive needs a flag in LDS, and registers for a piece beside the sums. NVIDIA's assembler loads it in
-    # parts, and LLVM all at once.
+    # The last to arrive needs a flag in LDS, and may need registers for a piece beside the sums.
     target, sum_bytes = candidates.unit.target, candidates.problem.sum_bytes(tiling.area)
-    is_full = target.vendor == "amdgpu" and 2 * sum_bytes >= 4 * tiling.block * target.register_limit(tiling.block)
+    is_full = not target.gemm.adds_in_parts and 2 * sum_bytes >= 4 * tiling.block * target.register_limit(tiling.block)
     if is_full or tiling.narrowest or candidates.lds_bytes(tiling) + _FLAG_BYTES > target.lds_bytes:
         return ("launch",)
     return ("last",) if candidates.small else ("last", "launch")

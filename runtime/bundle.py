@@ -8,6 +8,7 @@ from tilekernel.core import launch_facts
 from tilekernel.core.errors import CompileError, LaunchError
 from tilekernel.core.records import (
     ArgumentTable,
+    EdgeMapArgument,
     IndexArgument,
     Interface,
     Launch,
@@ -154,4 +155,4 @@ def _ranks_agree(argument: TensorMapArgument) -> bool:
     if isinstance(argument, WindowMapArgument):
         spatial = {len(argument.lower), len(argument.upper), len(argument.steps)}
         return len(argument.box) == 2 and spatial == {rank - 2} and 3 <= rank == len(argument.strides) + 1 <= 5
-    return rank == len(argument.box) == len(argument.strides) + 1
+    return rank == len(argument.box) == len(argument.strides) + 1 > isinstance(argument, EdgeMapArgument)

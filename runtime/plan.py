@@ -16,6 +16,7 @@ from tilekernel.core.launch_facts import ALIGNMENT
 from tilekernel.core.records import (
     Argument,
     ArgumentTable,
+    EdgeMapArgument,
     IndexArgument,
     Launch,
     PointerArgument,
@@ -262,6 +263,8 @@ class Plan:
             for stride, extent in zip(argument.strides, extents[1:])
         ]
         box, window = argument.box, list[Sequence[int]]()
+        if isinstance(argument, EdgeMapArgument):
+            box = (box[0], self._value(argument.rows), *box[2:])
         if isinstance(argument, WindowMapArgument):
             window = [list(map(self._value, each)) for each in (argument.lower, argument.upper, argument.steps)]
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 from conformance.harness import check, whole
 from header import kit
 from header.kit import Header, Placed
-from tilekernel.core.records import Launch, Scratch, TensorMapArgument
+from tilekernel.core.records import EdgeMapArgument, Launch, Scratch, WindowMapArgument
 from tilekernel.runtime.bundle import Bundle, BundledKernel
 from tilekernel.runtime.devices import best_device
 from tilekernel.runtime.gpu import Gpu
@@ -21,18 +21,29 @@ GPU = best_device()
 pytestmark = pytest.mark.skipif(not isinstance(GPU, Gpu), reason="needs a GPU")
 LARGE = f"""kernel large(a: f16[M, K], b: f16[K, N], out c: f32[M, N]) {{
   gemm c = a @ b {"with tile = [128, 128, 64], cluster = 2" * (GPU.target == "sm_90")}
+}}
+
+kernel convolve(x: f16[B, W, C], w: f16[O, 3, C], out y: f32[B, W, O]) {{
+  gemm y[b, i, o] = dot(pad(x[b, i + t - 1, c], 0), w[o, t, c]) {"with tile = [128, 64, 64]" * (GPU.target == "sm_90")}
 }}"""
 
 
 def large_operands():
-    return {"a": whole("f16", 1024, 512), "b": whole("f16", 512, 1024), "c": np.zeros((1024, 1024), np.float32)}
+    return {"a": whole("f16", 930, 512), "b": whole("f16", 512, 1024), "c": np.zeros((930, 1024), np.float32)}
+
+
+def images():
+    return {"x": whole("f16", 40, 100, 64), "w": whole("f16", 64, 3, 64), "y": np.zeros((40, 100, 64), np.float32)}
 
 
 @pytest.fixture(scope="module")
 def header(tmp_path_factory):
     source = Source.of(LARGE, "large.tk")
-    large = BundledKernel(source.interfaces["large"], (kit.variant_for(source, "large", GPU, large_operands()),))
-    kernels = *kit.probing_bundle(GPU).kernels, large, *kit.conformance_bundle(GPU).kernels
+    large = (
+        BundledKernel(source.interfaces[name], (kit.variant_for(source, name, GPU, arguments),))
+        for name, arguments in (("large", large_operands()), ("convolve", images()))
+    )
+    kernels = *kit.probing_bundle(GPU).kernels, *large, *kit.conformance_bundle(GPU).kernels
     return Header(Bundle("kernels.tk", kernels), tmp_path_factory.mktemp("header"), GPU)
 
 
@@ -57,9 +68,17 @@ def test_a_large_product_with_tensor_maps_and_clusters_where_there_are_any(heade
     if GPU.target == "sm_90":
         launch = next(step for step in steps_of(header, "large") if isinstance(step, Launch))
         assert launch.cluster == 2 and launch.lds_bytes > 48 << 10
-        assert any(isinstance(argument, TensorMapArgument) for argument in launch.arguments)
+        assert any(isinstance(argument, EdgeMapArgument) for argument in launch.arguments)
     header.on_host("large", **(operands := large_operands()))
     assert_array_equal(operands["c"], kit.exact_product(operands))
+
+
+def test_a_convolution_with_a_window_map_where_there_are_any(header):
+    arguments = steps_of(header, "convolve")[-1].arguments
+    assert any(isinstance(argument, WindowMapArgument) for argument in arguments) == (GPU.target == "sm_90")
+    header.on_host("convolve", **(given := images()))
+    padded = np.pad(given["x"], ((0, 0), (1, 1), (0, 0))).astype(np.float32)
+    assert_array_equal(given["y"], sum(padded[:, t : t + 100] @ given["w"][:, t].T for t in range(3)))
 
 
 def test_stream_k_from_threads_that_share_streams_or_do_not(header):

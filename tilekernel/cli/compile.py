@@ -12,7 +12,7 @@ from tilekernel.cli import layout_facts, shape_options
 from tilekernel.cli.launch_description import describe_launch
 from tilekernel.cli.options import add_source_arguments, load_source, positive, refuse_overwriting_source
 from tilekernel.core.errors import Error
-from tilekernel.core.launch_facts import UNITS
+from tilekernel.core.launch_facts import DESCRIBED, UNITS
 from tilekernel.core.records import Interface
 from tilekernel.core.spelling import counted, one_of
 from tilekernel.header import HEADER_SUFFIXES, write_header
@@ -129,7 +129,7 @@ def _one_call_each(
 def _write_code(
     source: Source, interface: Interface, target: str, example: Mapping[str, int] | None, path: Path | None
 ) -> None:
-    variant = source.compile(interface.name, target, example)
+    variant = source.compile(interface.name, target, example and {**example, DESCRIBED: 1})
     path = path or Path(interface.name + (".hsaco" if variant.code.startswith(b"\x7fELF") else ".ptx"))
     description = path.with_name(f"{path.name}.json")
     write_output(path, variant.code)

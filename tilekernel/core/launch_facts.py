@@ -19,6 +19,8 @@ ALIASED = symbol("call.aliased")
 # No call binds these two. They mark the examples of a bundle's variants.
 BROAD = "example.broad"  # it stands for many sizes, so no small gain is worth a narrower guard
 UNALIGNED = "example.unaligned"  # it stands for any alignment, and so relies on none that it has by luck
+# Nor this one. It marks an example whose variant gets a launch description, in which a box cannot be a formula.
+DESCRIBED = "example.described"
 
 
 class Memory(IntEnum):

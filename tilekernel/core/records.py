@@ -139,8 +139,15 @@ class WindowMapArgument(TensorMapArgument):
     steps: tuple[Index, ...]
 
 
+@dataclass(frozen=True)
+class EdgeMapArgument(TensorMapArgument):
+    """One for the last tile of a tensor, whose box has only `rows` along its second axis."""
+
+    rows: Index
+
+
 # Packed in order, each at its natural alignment; a tensor map's is 64.
-Argument = PointerArgument | IndexArgument | ScalarArgument | TensorMapArgument | WindowMapArgument
+Argument = PointerArgument | IndexArgument | ScalarArgument | TensorMapArgument | WindowMapArgument | EdgeMapArgument
 
 
 @dataclass(frozen=True)

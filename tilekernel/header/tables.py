@@ -15,6 +15,7 @@ from tilekernel.core.records import (
     Argument,
     ArgumentTable,
     BoundsCheck,
+    EdgeMapArgument,
     IndexArgument,
     Interface,
     Launch,
@@ -220,8 +221,10 @@ class _KernelRows:
         lists = self._list(scope, argument.extents), self._list(scope, argument.strides)
         fields = argument.element_size, argument.swizzle, scope.formula(argument.offset), *lists
         window = (*argument.lower, *argument.upper, *argument.steps) if isinstance(argument, WindowMapArgument) else ()
-        box = self._tables.add("lists", argument.box)
-        tensor_map = self._tables.add_row("maps", *fields, box, self._list(scope, window))
+        box = list(map(Index.of, argument.box))
+        if isinstance(argument, EdgeMapArgument):
+            box[1] = argument.rows
+        tensor_map = self._tables.add_row("maps", *fields, self._list(scope, box), self._list(scope, window))
         return "TK_TENSOR_MAP_ARGUMENT", *place, buffers[argument.buffer], tensor_map
 
 

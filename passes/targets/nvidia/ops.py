@@ -36,10 +36,10 @@ class TensorView:
 
 @dataclass(frozen=True)
 class Edge:
-    """Along one axis of a view, a tile comes in pieces of this length. Those past the view's end are left out."""
+    """Along one axis of a view, the last tile has `inside` positions before the end, and need not load the others."""
 
     axis: int
-    piece: int
+    inside: Index
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Copy:
     tile: str
     at: tuple[Index, ...] = ()
     shares: int = 1  # workgroups of a cluster that each fetch a part of it for all
-    edge: Edge | None = None  # for a tile that has such pieces
+    edge: Edge | None = None
 
 
 class TensorLoad(Op, stages=Stage.FROM_TILES):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from tilekernel.core import statements as st
 from tilekernel.core.elements import Element
 from tilekernel.core.index import Index, at_least, equal, maximum, minimum, product, select, symbol, total
-from tilekernel.core.records import TensorMapArgument, WindowMapArgument
+from tilekernel.core.records import EdgeMapArgument, TensorMapArgument, WindowMapArgument
 from tilekernel.core.schedule import ScheduleValue
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.scope import Scope
@@ -18,7 +18,7 @@ from tilekernel.passes.targets.nvidia.ops import Copy, TensorView
 from tilekernel.passes.targets.nvidia.windows import describe_pixels
 
 _MAX_RANK = 5
-_MAX_BOX = 256
+MAX_BOX = 256
 _MAX_BOXES = 128
 _MAX_STRIDE_BYTES = 2**40 - 1
 _MAX_TILE = 2**20
@@ -200,7 +200,7 @@ def cut_boxes(shape: Sequence[int], element: Element, layout: LdsLayout, shares:
     for axis in reversed(range(len(shape))):
         if contiguous:
             step = swizzles.PATTERN_ROWS if swizzle and axis == len(shape) - 2 else 1
-            box[axis] = max(n for n in range(step, _MAX_BOX + 1, step) if part[axis] % n == 0)
+            box[axis] = max(n for n in range(step, MAX_BOX + 1, step) if part[axis] % n == 0)
             if axis == len(shape) - 1 and layout.panel:
                 box[axis] = layout.panel
             else:
@@ -213,11 +213,17 @@ def cut_boxes(shape: Sequence[int], element: Element, layout: LdsLayout, shares:
     return None if any(offset * size % swizzles.BOX_ALIGNMENT for offset in offsets) else Boxes(tuple(box), places)
 
 
-def tensor_map(view: TensorView, element: Element, box: Sequence[int], layout: LdsLayout) -> TensorMapArgument:
-    """`box` runs outermost first, as a tile's axes do."""
+def tensor_map(
+    view: TensorView, element: Element, box: Sequence[int], layout: LdsLayout, rows: Index | None = None
+) -> TensorMapArgument:
+    """`box` runs outermost first, as a tile's axes do. It may be cut to fewer `rows`."""
     whole = (*reversed(box), *[1] * (len(view.extents) - len(box)))
     swizzle = swizzles.swizzle_bytes(layout)
     fields = view.buffer, element.whole_bytes, view.offset, view.extents, view.strides
     if walk := view.walk:
         return WindowMapArgument(*fields, whole[:2], swizzle, walk.lower, walk.upper, walk.steps)
-    return TensorMapArgument(*fields, whole, swizzle)
+    if rows is None:
+        return TensorMapArgument(*fields, whole, swizzle)
+    if rows.constant is None:
+        return EdgeMapArgument(*fields, whole, swizzle, rows)
+    return TensorMapArgument(*fields, (whole[0], rows.constant, *whole[2:]), swizzle)

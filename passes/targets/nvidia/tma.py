@@ -3,11 +3,10 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 from tilekernel.core import statements as st
 from tilekernel.core.elements import Element
-from tilekernel.core.index import Index, ceildiv, equal, maximum, minimum, product, symbol
+from tilekernel.core.index import Index, at_least, ceildiv, maximum, minimum, product, select, symbol
 from tilekernel.core.records import TensorMapArgument
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Value
@@ -16,8 +15,9 @@ from tilekernel.passes.layout.blocks import RANK
 from tilekernel.passes.layout.lds import LdsLayout
 from tilekernel.passes.layout.radix import digits
 from tilekernel.passes.targets.nvidia import ptx, swizzles
-from tilekernel.passes.targets.nvidia.ops import Copy
+from tilekernel.passes.targets.nvidia.ops import Copy, Edge
 from tilekernel.passes.targets.nvidia.tensor_maps import (
+    Boxes,
     cut_boxes,
     describe_copy,
     describe_view,
@@ -82,60 +82,67 @@ def copied_bytes(unit: Unit, copy: Copy) -> int:
 
 def arriving_bytes(unit: Unit, copy: Copy) -> Index:
     """What a load signals to its barrier."""
-    if copy.edge is None:
+    if (edge := copy.edge) is None:
         return Index.of(copied_bytes(unit, copy))
-    size, piece = copied_shape(unit, copy)[-1 - copy.edge.axis], copy.edge.piece
-    rows = minimum(ceildiv(maximum(minimum(_inside(copy), size), 0), piece) * piece, size)
-    return rows * (copied_bytes(unit, copy) // size)
+    size, inside = copied_shape(unit, copy)[-1 - edge.axis], _inside(copy, edge)
+    if edge.axis:
+        short = _short_box(copy, edge) * copy.shares
+        loaded = select(at_least(short, inside), short, size)
+    else:
+        strip = _boxes(unit, copy).shape[-1]
+        loaded = ceildiv(maximum(minimum(inside, size), 0), strip) * strip
+    return loaded * (copied_bytes(unit, copy) // size)
 
 
-def _inside(copy: Copy) -> Index:
-    """How far from a copy's start its view ends, along the axis of its edge."""
-    assert copy.edge is not None
-    return copy.view.extents[copy.edge.axis] - copy.view.start[copy.edge.axis]
+def _inside(copy: Copy, edge: Edge) -> Index:
+    """How far from a copy's start its view ends."""
+    return copy.view.extents[edge.axis] - copy.view.start[edge.axis]
+
+
+def _short_box(copy: Copy, edge: Edge) -> Index:
+    """The rows of the last tile that each of the workgroups that share it loads."""
+    return ceildiv(edge.inside, copy.shares * swizzles.PATTERN_ROWS) * swizzles.PATTERN_ROWS
+
+
+def _boxes(unit: Unit, copy: Copy) -> Boxes:
+    tile = unit.tile(copy.tile)
+    assert tile.lds_layout is not None
+    boxes = cut_boxes(copied_shape(unit, copy), tile.element, tile.lds_layout, copy.shares)
+    assert boxes is not None
+    return boxes
 
 
 def issue_copy(unit: Unit, copy: Copy, barrier: Value | None) -> None:
     """A load that signals `barrier`, or with none a store."""
-    tile, shape, edge = unit.tile(copy.tile), copied_shape(unit, copy), copy.edge
-    assert tile.lds_layout is not None
-    boxes = cut_boxes(shape, tile.element, tile.lds_layout, copy.shares)
-    assert boxes is not None
-    share = symbol(RANK) * (shape[-2] // copy.shares) if copy.shares > 1 else Index.of(0)
-    send = partial(_send, unit, copy, barrier)
-    if edge is None or edge.axis == 0:  # along the rows, each box is a piece already
-        for at, offset in boxes.places:
-            with emit.where([_inside(copy) - 1 - at[-1]] if edge else []):
-                send(boxes.shape, at, offset, share)
+    if copy.edge is None or copy.edge.axis == 0:
+        _issue_boxes(unit, copy, barrier)
         return
-    *firsts, last = range(0, shape[0], edge.piece)
-    with emit.where([_inside(copy) - 1 - last]):
-        for at, offset in boxes.places:
-            send(boxes.shape, at, offset, share)
-    with emit.where([last - _inside(copy)]):
-        for number, row in enumerate(firsts):
-            turn = [equal(symbol(RANK), number % copy.shares) - 1] * (copy.shares > 1)
-            with emit.where([_inside(copy) - 1 - row, *turn]):
-                for at, offset in (place for place in boxes.places if place[0][0] == 0):
-                    send((edge.piece, boxes.shape[1]), at, offset, Index.of(row))
+    rows = _short_box(copy, copy.edge)
+    is_short = emit.test([rows * copy.shares - _inside(copy, copy.edge)])
+    emit.choose(is_short, lambda: _issue_boxes(unit, copy, barrier, rows), lambda: _issue_boxes(unit, copy, barrier))
 
 
-def _send(
-    unit: Unit, copy: Copy, barrier: Value | None, box: Sequence[int], at: Sequence[int], offset: int, down: Index
-) -> None:
-    """The box that lies `down` rows below the position `at`, which has this `offset` in LDS."""
-    tile, view = unit.tile(copy.tile), copy.view
+def _issue_boxes(unit: Unit, copy: Copy, barrier: Value | None, rows: Index | None = None) -> tuple[()]:
+    """With `rows`, each box has only so many."""
+    tile, shape, view, boxes = unit.tile(copy.tile), copied_shape(unit, copy), copy.view, _boxes(unit, copy)
     assert tile.lds_layout is not None
-    base = tile.lds_layout.offset([*copy.at, *[Index.of(0)] * len(at)], tile.shape)
-    steps = [*reversed(at), *[0] * (len(view.start) - len(at))]
-    position = [first + step + down * (axis == 1) for axis, (first, step) in enumerate(zip(view.start, steps))]
-    tap: list[Index] = []
-    if view.walk:
-        channel, pixel, *tap = position
-        position = [channel, *coordinates(view.walk, pixel)]
-    described = tensor_map(replace(view, buffer=unit.tensor(view.buffer).memory), tile.element, box, tile.lds_layout)
-    lds = ptx.lds_address(tile.name, base + offset + down * box[-1])
-    issue_box(described, position, lds, view.cache, barrier, copy.shares, tap=tap)
+    base, start = tile.lds_layout.offset([*copy.at, *[Index.of(0)] * len(shape)], tile.shape), list(view.start)
+    if copy.shares > 1:
+        first_row = symbol(RANK) * (shape[-2] // copy.shares if rows is None else rows)
+        base, start[1] = base + first_row * boxes.shape[-1], start[1] + first_row
+    view = replace(view, buffer=unit.tensor(view.buffer).memory)
+    described = tensor_map(view, tile.element, boxes.shape, tile.lds_layout, rows)
+    for at, offset in boxes.places:
+        steps = [*reversed(at), *[0] * (len(start) - len(at))]
+        position = [first + step for first, step in zip(start, steps)]
+        tap: list[Index] = []
+        if view.walk:
+            channel, pixel, *tap = position
+            position = [channel, *coordinates(view.walk, pixel)]
+        needed = emit.test([_inside(copy, copy.edge) - 1 - at[-1]]) if copy.edge and copy.edge.axis == 0 else None
+        lds = ptx.lds_address(tile.name, base + offset)
+        issue_box(described, position, lds, view.cache, barrier, copy.shares, needed, tap)
+    return ()
 
 
 def issue_box(

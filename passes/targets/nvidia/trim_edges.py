@@ -3,12 +3,13 @@
     tk.tensor_load {copies = [{tile = "t", ...}]}   ->   tk.tensor_load {copies = [{tile = "t", edge = {...}, ...}]}
 
 TMA fills such a row with zeros at about a quarter of the speed of a load, and holds up other SMs' loads meanwhile.
-A box has a fixed size, so the last tile comes in a few smaller ones, and the rest of it keeps what it held.
+So the last tile has a tensor map with a shorter box, or leaves out whole strips. The rest of it keeps what it held.
 """
 
 from dataclasses import replace
 
-from tilekernel.core.index import at_least, ceildiv, symbol
+from tilekernel.core.index import Index, at_least, ceildiv, symbol
+from tilekernel.core.launch_facts import DESCRIBED
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import Operation
 from tilekernel.passes.ir.scope import Scope
@@ -17,11 +18,10 @@ from tilekernel.passes.targets.nvidia import swizzles
 from tilekernel.passes.targets.nvidia.dropped_rows import ROW, DroppedRows
 from tilekernel.passes.targets.nvidia.ops import Copy, Edge, TensorLoad
 from tilekernel.passes.targets.nvidia.producers import load_of
+from tilekernel.passes.targets.nvidia.tensor_maps import MAX_BOX
 from tilekernel.passes.targets.nvidia.tma import copied_shape
 from tilekernel.passes.targets.tilings import THIN
 from tilekernel.passes.tensors.gemm.partial_sums import HANDED_IN_RUN
-
-_PIECES = 4  # each box takes the producer about 50 cycles
 
 
 def run(unit: Unit) -> None:
@@ -36,18 +36,18 @@ def _edge(scope: Scope, grid: Operation, copy: Copy) -> Edge | None:
     shape, layout = copied_shape(unit, copy), unit.tile(copy.tile).lds_layout
     if view.walk or len(shape) != 2 or not (layout and layout.panel):
         return None
-    rows = ceildiv(shape[0], _PIECES * swizzles.PATTERN_ROWS).offset * swizzles.PATTERN_ROWS
-    for axis, (size, piece) in enumerate(((shape[1], layout.panel), (shape[0], rows))):
+    for axis, (size, step) in enumerate(((shape[1], layout.panel), (shape[0], swizzles.PATTERN_ROWS))):
         start, extent = view.start[axis], view.extents[axis]
-        if size < THIN or size == piece:
+        if not THIN <= size <= MAX_BOX or size == step:
             continue
         ends = [extent]
-        if piece % HANDED_IN_RUN == 0 and start % HANDED_IN_RUN == 0:
+        if step % HANDED_IN_RUN == 0 and start % HANDED_IN_RUN == 0:
             ends.append(ceildiv(extent, HANDED_IN_RUN) * HANDED_IN_RUN)
         skipped = DroppedRows(scope, grid, *(scope.simplify(end - 1 - start - symbol(ROW)) for end in ends))
         if skipped.are_dropped((copy.tile, -1 - axis)) and (
-            unit.is_broad or unit.expects(at_least(-extent % size, piece))
+            unit.is_broad or unit.expects(at_least(-extent % size, step))
         ):
-            unit.note(f"the last tile of {view.buffer.partition('.')[0]} skips most of what lies past its end")
-            return Edge(axis, piece)
+            unit.note(f"the last tile of {view.buffer.partition('.')[0]} skips what lies past its end")
+            inside = size - -extent % size
+            return Edge(axis, Index.of(unit.hint(inside) or size) if DESCRIBED in (unit.example or ()) else inside)
     return None

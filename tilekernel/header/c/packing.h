@@ -27,7 +27,7 @@ static bool tk_pack_tensor_map(const tk_call *call, const tk_tensor_map *map, ui
     tk_int extent = tk_listed(call, map->extents, axis);
     if (extent <= 0) return true; /* no driver encodes an empty one, and no tile lies in it */
     copy.extents[axis] = (uint64_t)extent, copy.steps[axis] = 1;
-    if (axis < map->box.count) copy.box[axis] = (uint32_t)call->tables->lists[map->box.first + axis];
+    if (axis < map->box.count) copy.box[axis] = (uint32_t)tk_listed(call, map->box, axis);
     copy.strides[axis] = TK_TENSOR_MAP_STRIDE_UNIT;
     if (axis && extent > 1) copy.strides[axis] = (uint64_t)(tk_listed(call, map->strides, axis - 1) * map->bytes);
   }

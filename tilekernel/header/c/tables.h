@@ -96,7 +96,7 @@ typedef struct {
 typedef struct {
   int bytes, swizzle;
   tk_formula offset;
-  tk_range extents, strides, box; /* of `lists`; those of `box` are plain numbers */
+  tk_range extents, strides, box; /* of `lists` */
   tk_range window;                /* if it is one: the lower corner, the upper corner, and the steps */
 } tk_tensor_map;
 

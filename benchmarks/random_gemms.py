@@ -2,7 +2,7 @@
 
 python benchmarks/random_gemms.py [--seed N] [--count N] [--json FILE]
 
-The cost model is fitted on the draw of seed 0, so report another.
+The cost model is fitted on the draws of seeds 0, 2, 3 and 4, so report another.
 """
 
 import argparse

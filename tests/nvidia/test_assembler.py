@@ -29,7 +29,7 @@ def assembled(ptxas, folder, code):
     ("kernel", "defines", "schedule", "sizes", "instruction"),
     [
         ("nt", {"OUT": "bf16"}, {}, (8192, 8192, 8192), "m64n256k16"),
-        ("nt", {"OUT": "bf16"}, {}, (1280, 1792, 8192), "stmatrix.sync.aligned.m8n8.x4.trans"),
+        ("nt", {"OUT": "bf16"}, {}, (312, 11200, 8064), "stmatrix.sync.aligned.m8n8.x4.trans"),
         ("tn", {}, {"split": "streamk", "tile": "128,128,64"}, (2000, 1200, 4096), "m64n128k16"),
         ("nn", {}, {"via": "async", "tile": "64,64,32"}, (512, 512, 512), "m64n64k16"),
         ("nt", {"T": "i8", "OUT": "i32"}, {}, (16, 4096, 4096), "m64n16k32.s32.s8.s8"),

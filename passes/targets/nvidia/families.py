@@ -14,9 +14,9 @@ def _hopper(m: int, n: int, depth_bytes: int = COSTED_DEPTH_BYTES, swapped: bool
     """As many stages as LDS holds beside a buffer for the result. The cycles are fitted to timings."""
     staging = min(2 * m * n, (32 if m + n <= 384 else 16) << 10)
     stages = min(((226 << 10) - staging) // ((m + n) * depth_bytes), 8)
-    arithmetic, loads = m * n // 32 + (256 - n) // 8, max(2 * (m + n), 5 * min(m, n, 64))
+    shorter, longer = sorted((m * n // 32 + (256 - n) // 4, 5 * (m + n) // 3))
     block = 256 if m == 256 else 128 if n < 64 else 2 * m
-    return Tiling(m, n, depth_bytes, block, stages, cycles=max(arithmetic, loads), swapped=swapped)
+    return Tiling(m, n, depth_bytes, block, stages, cycles=longer + shorter // 4, swapped=swapped)
 
 
 def _fitted(m: int, least: int, most: int, swapped: bool) -> Tiling:
@@ -36,7 +36,7 @@ def _wide(element: Element, *tilings: Tiling) -> Machine:
     thin = (Tiling(16, 128, 128, 128, 4, 2), Tiling(128, 16, 128, 128, 4, 2))
     rate = 128 * element.bits // 16 // (4 if element.is_complex else 1)
     small = Tiling(64, 64, 128, 128 if element is F64 else 256, 2)
-    return Machine((*tilings, *thin), small, rate, memory_bytes=17, launch_cycles=3400, split_margin=1)
+    return Machine((*tilings, *thin), small, rate, memory_bytes=15, launch_cycles=3400, split_margin=1)
 
 
 _WIDE = {
@@ -70,19 +70,20 @@ HOPPER = Target(
             ),
             *(
                 _fitted(m, least, most, swapped)
-                for m, least, most in ((128, 64, 256), (192, 96, 192), (256, 96, 160))
+                for m, least, most in ((64, 64, 192), (128, 64, 256), (192, 96, 192), (256, 96, 160))
                 for swapped in (False, True)
             ),
         ),
         Tiling(64, 64, 128, 128, 3),
         2048,
-        bytes=36,
-        sum_bytes=18,
-        memory_bytes=17,
-        outside_cycles=5,
+        bytes=26,
+        sum_bytes=20,
+        memory_bytes=15,
+        latency_cycles=2500,
         tile_cycles=200,
-        launch_cycles=3400,
-        split_margin=3,
+        arrival_cycles=4000,
+        launch_cycles=3200,
+        split_margin=1,
         adds_in_parts=True,
         block_granule=128,
         quantised=(

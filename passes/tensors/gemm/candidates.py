@@ -24,7 +24,7 @@ from tilekernel.passes.threads.matrix.multiply_add import MultiplyAdd
 _SMALL_TERMS = 1 << 24
 _MANY_WAVES = 8  # from here on, what the last wave of tiles leaves idle is not worth a split
 # From these sizes on, a fitted width may save enough to be worth a variant of its own; one in the finest steps.
-_FITTED_TERMS, _FINELY_FITTED_TERMS = 1 << 30, 1 << 33
+_FITTED_TERMS, _FINELY_FITTED_TERMS = 1 << 28, 1 << 33
 _FINEST_STEP = 8
 _SLIVER = 32
 _MAX_SUM_BYTES = 512  # in one thread, unless a tiling has more with one product in f32
@@ -164,7 +164,7 @@ class Candidates:
         problem = self.oriented(tiling)
         step = _FINEST_STEP * (1 if self.unit.expects_at_most(_FINELY_FITTED_TERMS, self.terms) else 2)
         # An odd width cuts the rows of an operand into slivers, unless they run along the summed axis.
-        if not all(problem.k_last[factor] for factor in problem.factors(1)):
+        if not problem.is_k_last(1):
             step = _SLIVER
         *others, fewest = problem.tile_counts(tiling.m, tiling.n)
         waves, side = ceildiv(product(others) * fewest, UNITS), length(problem.found.columns)

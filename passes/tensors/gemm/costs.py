@@ -11,7 +11,8 @@ from tilekernel.passes.targets.tilings import COSTED_DEPTH_BYTES, THIN, Machine,
 from tilekernel.passes.tensors.axes import length
 from tilekernel.passes.tensors.gemm.problem import Problem
 
-_FIT_MARGIN = 2  # the percentage by which a fitted width must beat the others
+_FIT_MARGIN = 1  # the percentage by which a fitted width must beat the others
+_STRIP, _SECTOR = 64, 16  # of a fitted width, the elements in a line of the cache and in the least that it writes
 
 Reduction = Literal["last", "launch", "atomic"]
 
@@ -49,34 +50,32 @@ class Costs:
         self.iterations = maximum(problem.iterations(k), 1)
         turned = problem.turned() if machine.turning_cycles and min(tiling.m, tiling.n) > THIN else 0
         cycles = at_width(tiling, width, machine.cycles) + turned * machine.turning_cycles
-        self.iteration = maximum(cycles * tiling.depth_bytes // COSTED_DEPTH_BYTES, 1)
+        if tiling.narrowest and not problem.is_k_last(1):  # an odd width cuts that operand's rows into slivers
+            cycles += at_least(width % _STRIP, 1) * (3 * width // 4)
+        latency = machine.latency_cycles // max((tiling.narrowest or tiling).stages - 1, 1)
+        self.iteration = maximum(cycles * tiling.depth_bytes // COSTED_DEPTH_BYTES, max(latency, 1))
         self.rows = at_width(tiling, width, problem.rows)  # that an iteration loads
         sums = problem.sum_bytes(tiling.m) * width
         self.partial = maximum(sums // (machine.sum_bytes or machine.bytes), 1)  # to store or load one
         self._percent = 100 + _FIT_MARGIN * bool(tiling.narrowest)
-        # A swapped tile stores short runs.
-        self.ends = machine.tile_cycles + sums // machine.bytes * (2 if tiling.swapped else 1) // 2
+        # A swapped tile stores short runs, and one of an odd width parts of sectors.
+        quarters = 3 if tiling.swapped else 2 + 2 * at_least(width % _SECTOR, 1) * bool(tiling.narrowest)
+        self.ends = machine.tile_cycles + sums // machine.bytes * quarters // 4
 
     def _run(self, jobs: Index, iterations: IndexLike) -> Index:
         return ceildiv(jobs, UNITS) * (iterations * self.iteration + self.ends)
 
     def _limited(self, work: Index, iterations: IndexLike) -> Index:
-        """Adds what a job of `iterations` loses in the last tile of the result, and waits for main memory."""
+        """Adds what jobs of `iterations` wait for main memory."""
         machine, tiling, found = self.machine, self.tiling, self.problem.found
-        rows, columns = length(found.rows), length(found.columns)
-        left, right = (len(self.problem.factors(side)) for side in range(2))
-        if machine.outside_cycles and min(tiling.m, tiling.n) >= THIN:
-            outside = maximum(-rows % tiling.m * left, -columns % self.width * right)
-            loads = self.rows + machine.outside_cycles * outside
-            work += iterations * maximum(loads * (tiling.depth_bytes // COSTED_DEPTH_BYTES) - self.iteration, 0)
-        if machine.memory_bytes:
-            terms = total(self.problem.loaded(side, self.problem.footprint(side)) for side in range(2))
-            reading = terms * (tiling.depth_bytes // self.k) // (UNITS * machine.memory_bytes)
-            # Over a whole sum, workgroups that read the same lines drift apart. The two limits overlap imperfectly.
-            whole = iterations == self.iterations
-            shared = at_least(minimum(rows - tiling.m, columns - self.width), 1) if whole else 0
-            work = maximum(work, (reading * (14 + shared) + work * 4) // 16)
-        return work
+        if not machine.memory_bytes:
+            return work
+        terms = total(self.problem.loaded(side, self.problem.footprint(side)) for side in range(2))
+        reading = terms * (tiling.depth_bytes // self.k) // (UNITS * machine.memory_bytes)
+        # Over a whole sum, workgroups that read the same lines drift apart. The two limits overlap imperfectly.
+        beyond = minimum(length(found.rows) - tiling.m, length(found.columns) - self.width)
+        shared = at_least(beyond, 1) if iterations == self.iterations else 0
+        return maximum(work, (reading * (13 + shared) + work * 6) // 16)
 
     def sharers(self, reduction: Reduction) -> Index:
         """The most for one tile. One workgroup adds them up in turn, so there the best is about a square root."""

@@ -104,6 +104,9 @@ class Problem:
         """The left (0) or the right (1) ones. One that several products have counts once, as it is loaded once."""
         return list(dict.fromkeys(each.factors[side] for each in self.products))
 
+    def is_k_last(self, side: int) -> bool:
+        return all(self.k_last[factor] for factor in self.factors(side))
+
     def rows(self, tiling: Tiling) -> int:
         """How many a tile loads, of all the factors."""
         return self.loaded(0, tiling.m) + self.loaded(1, tiling.n)

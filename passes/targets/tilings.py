@@ -20,6 +20,7 @@ class Tiling:
     occupancy: int = 1  # workgroups that a compute unit runs together
     cycles: int | None = None  # by default, what `Machine.multiply_adds` and `Machine.bytes` allow
     scaling_cycles: int | None = None  # in a loop that scales its partial sums, which a tight one cannot without
+    lone_percent: int = 100  # of `cycles`, for a workgroup that has no other on its unit to hide its latencies
     swapped: bool = False  # `m` runs along the result's columns
     tight: bool = False  # it has registers, or time, only for aligned operands with no gather or conversion
     tall: bool = False  # only for a result of one column of tiles, as a convolution with few filters has

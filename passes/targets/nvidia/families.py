@@ -24,11 +24,15 @@ def _fitted(m: int, least: int, most: int, swapped: bool) -> Tiling:
 
 
 def _unpacking(m: int, n: int, k: int) -> Tiling:
-    """With `m` rows of 4-bit weights. A warpgroup unpacks 64 of them while the instructions of its last slab run."""
+    """With `m` rows of 4-bit weights. A warpgroup unpacks 64 of them while the instructions of its last slab run.
+
+    A lone warpgroup cannot keep an SM busy, so thin ones come in pairs.
+    """
     staging = min(2 * m * n, 16 << 10)
     stages = min(((226 << 10) - staging) // (m * k // 2 + n * k * 2), 8)
-    arithmetic, unpacking = m * n // 32 + (256 - n) // 8, 5 * m // 4 + n // 2
-    return Tiling(m, n, 2 * k, min(2 * m, 256), stages, cycles=max(arithmetic, unpacking))
+    shorter, longer = sorted((m * n // 32, 5 * m // 2 + 10 * (m > 64)))
+    tiling = Tiling(m, n, 2 * k, min(2 * m, 256), stages, cycles=longer + shorter * 11 // 20)
+    return replace(tiling, occupancy=2 if n < 64 else 1, lone_percent=135) if m == 64 else tiling
 
 
 def _wide(element: Element, *tilings: Tiling) -> Machine:
@@ -87,9 +91,9 @@ HOPPER = Target(
         adds_in_parts=True,
         block_granule=128,
         quantised=(
-            *(_unpacking(128, n, 256) for n in (8, 16, 32, 64)),
-            *(_unpacking(64, n, 256) for n in (16, 64)),
-            *(_unpacking(m, n, k) for m, n, k in ((128, 128, 128), (256, 128, 128), (128, 256, 64))),
+            *(_unpacking(m, n, 256) for m in (64, 128) for n in (8, 16, 32)),
+            *(_unpacking(m, n, k) for n, k in ((64, 256), (128, 128)) for m in (128, 64)),
+            *(_unpacking(m, n, k) for m, n, k in ((256, 128, 128), (128, 256, 64))),
         ),
         weights_left=True,
         by_operand=_WIDE,

@@ -31,6 +31,7 @@ _MAX_SUM_BYTES = 512  # in one thread, unless a tiling has more with one product
 _NARROWEST = 16
 _ROWS_OF_THREAD = 4  # that it holds sums of, in a large tile
 _MOST_STAGES = 8
+_SHORTEST_RING, _RING_SHARE = 3, 0.9  # of workgroups that share a unit, and the part of LDS that rings may take
 _GROUP_BYTES = 8  # for a zero and a scale, where those join their weights in LDS
 _SHALLOWEST_BYTES = 32
 # Every matrix instruction, and every way of dealing terms to its lanes, repeats within this depth.
@@ -237,6 +238,9 @@ class Candidates:
         least = 1 if self.schedule.get("via", "auto") in ("auto", "vector") else 2
         tiling = replace(tiling, block=self.number("block") or tiling.block, stages=stages or max(tiling.stages, least))
         room = self.unit.target.lds_bytes
+        if tiling.lone_percent > 100 and not stages:  # a neighbour is worth more than a long ring
+            fitting = int(_RING_SHARE * room) // tiling.occupancy // self.lds_bytes(replace(tiling, stages=1))
+            tiling = replace(tiling, stages=min(tiling.stages, fitting) if fitting >= _SHORTEST_RING else tiling.stages)
         while self.lds_bytes(tiling) > room:
             if not stages and tiling.stages > (least if may_shrink else 1):
                 tiling = replace(tiling, stages=tiling.stages - 1)

@@ -52,7 +52,7 @@ class Costs:
         cycles = at_width(tiling, width, machine.cycles) + turned * machine.turning_cycles
         if tiling.narrowest and not problem.is_k_last(1):  # an odd width cuts that operand's rows into slivers
             cycles += at_least(width % _STRIP, 1) * (3 * width // 4)
-        latency = machine.latency_cycles // max((tiling.narrowest or tiling).stages - 1, 1)
+        latency = machine.latency_cycles // (max((tiling.narrowest or tiling).stages - 1, 1) * tiling.occupancy)
         self.iteration = maximum(cycles * tiling.depth_bytes // COSTED_DEPTH_BYTES, max(latency, 1))
         self.rows = at_width(tiling, width, problem.rows)  # that an iteration loads
         sums = problem.sum_bytes(tiling.m) * width
@@ -63,7 +63,11 @@ class Costs:
         self.ends = machine.tile_cycles + sums // machine.bytes * quarters // 4
 
     def _run(self, jobs: Index, iterations: IndexLike) -> Index:
-        return ceildiv(jobs, UNITS) * (iterations * self.iteration + self.ends)
+        work = ceildiv(jobs, UNITS) * (iterations * self.iteration + self.ends)
+        if self.tiling.lone_percent == 100:
+            return work
+        rounds = ceildiv(jobs, UNITS * self.tiling.occupancy)
+        return maximum(work, rounds * (iterations * (self.iteration * self.tiling.lone_percent // 100) + self.ends))
 
     def _limited(self, work: Index, iterations: IndexLike) -> Index:
         """Adds what jobs of `iterations` wait for main memory."""

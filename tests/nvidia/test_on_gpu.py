@@ -107,6 +107,13 @@ def test_fitted_widths(load, kernel, shape):
     np.testing.assert_array_equal(multiply(load(T="f16", OUT="f16"), kernel, a, b), want.astype(np.float16))
 
 
+@pytest.mark.parametrize("shape", [(400, 5120, 1040), (3000, 2040, 528), (200, 1040, 14336)])
+def test_fitted_widths_of_fp8(load, shape):
+    a, b = (np.sign(whole("f32", rows, shape[2])) for rows in shape[:2])  # whose sums Hopper's few bits hold
+    kernel, kind = load({"precision": "native"}, T="f8e4m3fn").nt, Element.F8E4M3FN.dtype
+    np.testing.assert_array_equal(kernel(a.astype(kind), b.astype(kind)), a @ b.T)
+
+
 @pytest.mark.parametrize("kernel", ["nt", "tn"])
 @pytest.mark.parametrize("schedule", [{"split": "tiles"}, {"split": 3, "cluster": 2}, {"split": "streamk"}])
 @pytest.mark.parametrize(("m", "n"), [(8, 4040), (136, 1800), (1480, 6456)])

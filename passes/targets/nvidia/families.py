@@ -1,5 +1,7 @@
 """NVIDIA's chip families, one record each."""
 
+import itertools
+from collections.abc import Iterator
 from dataclasses import replace
 
 from tilekernel.core.elements import Element
@@ -10,17 +12,20 @@ from tilekernel.passes.targets.tilings import COSTED_DEPTH_BYTES, Machine, Tilin
 F32, F64, C64, C128 = map(Element, ("f32", "f64", "c64", "c128"))
 
 
-def _hopper(m: int, n: int, depth_bytes: int = COSTED_DEPTH_BYTES, swapped: bool = False) -> Tiling:
+def _hopper(m: int, n: int, depth_bytes: int = COSTED_DEPTH_BYTES, swapped: bool = False, percent: int = 100) -> Tiling:
     """As many stages as LDS holds beside a buffer for the result. The cycles are fitted to timings."""
     staging = min(2 * m * n, (32 if m + n <= 384 else 16) << 10)
     stages = min(((226 << 10) - staging) // ((m + n) * depth_bytes), 8)
     shorter, longer = sorted((m * n // 32 + (256 - n) // 4, 5 * (m + n) // 3))
     block = 256 if m == 256 else 128 if n < 64 else 2 * m
-    return Tiling(m, n, depth_bytes, block, stages, cycles=longer + shorter // 4, swapped=swapped)
+    return Tiling(m, n, depth_bytes, block, stages, cycles=(longer + shorter // 4) * percent // 100, swapped=swapped)
 
 
-def _fitted(m: int, least: int, most: int, swapped: bool) -> Tiling:
-    return replace(_hopper(m, most, swapped=swapped), narrowest=_hopper(m, least))
+def _fitted(*shapes: tuple[int, int, int], percent: int = 100) -> Iterator[Tiling]:
+    """Each shape is a height, and the least and the greatest width. They take `percent` of the usual cycles."""
+    for (m, least, most), swapped in itertools.product(shapes, (False, True)):
+        widest = _hopper(m, most, swapped=swapped, percent=percent)
+        yield replace(widest, narrowest=_hopper(m, least, percent=percent))
 
 
 def _unpacking(m: int, n: int, k: int) -> Tiling:
@@ -50,6 +55,39 @@ _WIDE = {
     C128: _wide(C128, Tiling(64, 64, 128, 128, 3, 2), Tiling(32, 32, 128, 128, 4, 4)),
 }
 
+_FIXED = (
+    *(_hopper(m, n) for m, n in ((128, 256), (128, 128))),
+    *(_hopper(m, n, 256) for m, n in ((64, 128), (128, 64), (64, 64))),
+    *(
+        _hopper(m, n, depth_bytes, swapped)
+        for m, n, depth_bytes in ((64, 16, 512), (64, 32, 512), (128, 16, 256), (128, 32, 256), (128, 48, 256))
+        for swapped in (False, True)
+    ),
+)
+_GEMM = Machine(
+    (*_FIXED, *_fitted((64, 64, 192), (128, 64, 256), (192, 96, 192), (256, 96, 160))),
+    Tiling(64, 64, 128, 128, 3),
+    2048,
+    bytes=26,
+    sum_bytes=20,
+    memory_bytes=15,
+    latency_cycles=2500,
+    tile_cycles=200,
+    arrival_cycles=4000,
+    launch_cycles=3200,
+    split_margin=1,
+    adds_in_parts=True,
+    block_granule=128,
+    quantised=(
+        *(_unpacking(m, n, 256) for m in (64, 128) for n in (8, 16, 32)),
+        *(_unpacking(m, n, k) for n, k in ((64, 256), (128, 128)) for m in (128, 64)),
+        *(_unpacking(m, n, k) for m, n, k in ((256, 128, 128), (128, 256, 64))),
+    ),
+    weights_left=True,
+)
+# A thread also holds sums that are yet to be promoted, so its tiles are narrower. A third warpgroup hides more of that.
+_NATIVE_FP8 = replace(_GEMM, tilings=(*_FIXED, *_fitted((128, 64, 192)), *_fitted((192, 96, 128), percent=95)))
+
 HOPPER = Target(
     name="sm_90",
     vendor="nvidia",
@@ -63,41 +101,7 @@ HOPPER = Target(
         registers=512, granule=8, addressable=255, waves=16, lds_bytes=228 * KIB, lds_granule=128, reserved_bytes=KIB
     ),
     matrix_instructions=instructions.HOPPER,
-    gemm=Machine(
-        (
-            *(_hopper(m, n) for m, n in ((128, 256), (128, 128))),
-            *(_hopper(m, n, 256) for m, n in ((64, 128), (128, 64), (64, 64))),
-            *(
-                _hopper(m, n, depth_bytes, swapped)
-                for m, n, depth_bytes in ((64, 16, 512), (64, 32, 512), (128, 16, 256), (128, 32, 256), (128, 48, 256))
-                for swapped in (False, True)
-            ),
-            *(
-                _fitted(m, least, most, swapped)
-                for m, least, most in ((64, 64, 192), (128, 64, 256), (192, 96, 192), (256, 96, 160))
-                for swapped in (False, True)
-            ),
-        ),
-        Tiling(64, 64, 128, 128, 3),
-        2048,
-        bytes=26,
-        sum_bytes=20,
-        memory_bytes=15,
-        latency_cycles=2500,
-        tile_cycles=200,
-        arrival_cycles=4000,
-        launch_cycles=3200,
-        split_margin=1,
-        adds_in_parts=True,
-        block_granule=128,
-        quantised=(
-            *(_unpacking(m, n, 256) for m in (64, 128) for n in (8, 16, 32)),
-            *(_unpacking(m, n, k) for n, k in ((64, 256), (128, 128)) for m in (128, 64)),
-            *(_unpacking(m, n, k) for m, n, k in ((256, 128, 128), (128, 256, 64))),
-        ),
-        weights_left=True,
-        by_operand=_WIDE,
-    ),
+    gemm=replace(_GEMM, by_operand={**_WIDE, **dict.fromkeys(OCP_FP8, _NATIVE_FP8)}),
     # A copy pays from about three tiles' use of it, once the product takes much longer than the launch that it adds.
     packing=Packing("tdm", "wgmma", least_uses=384, least_terms=1 << 27),
     # The two halves of L2 each keep their own copy of a line.

@@ -156,14 +156,16 @@ class Candidates:
             return all(size >= THIN or self.unit.expects_at_most(side, THIN) for size, side in sides)
         whole = self.schedule.get("split", "auto") in ("auto", "tiles", 1)
         bulky = at_least(self.terms, _FITTED_TERMS), *(at_least(side, THIN + 1) for _, side in sides)
-        return self.element.bits == 16 and whole and not problem.found.scalings and self.unit.expects(*bulky)
+        as_stored = self.element.bits == 16 or (self.element.is_fp8 and not problem.turned())
+        return as_stored and whole and not problem.found.scalings and self.unit.expects(*bulky)
 
     def widths(self, tiling: Tiling) -> tuple[Index, ...]:
         """For the fewest tiles; for as many as their waves have room for; for those of one wave more."""
         if not tiling.narrowest:
             return (Index.of(tiling.n),)
         problem = self.oriented(tiling)
-        step = _FINEST_STEP * (1 if self.unit.expects_at_most(_FINELY_FITTED_TERMS, self.terms) else 2)
+        is_fine = self.element.bits == 16 and self.unit.expects_at_most(_FINELY_FITTED_TERMS, self.terms)
+        step = _FINEST_STEP * (1 if is_fine else 2)
         # An odd width cuts the rows of an operand into slivers, unless they run along the summed axis.
         if not problem.is_k_last(1):
             step = _SLIVER

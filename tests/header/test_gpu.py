@@ -106,7 +106,8 @@ def driver_calls():
     names = "StreamBeginCapture", "StreamEndCapture", "GraphInstantiateWithFlags", "GraphLaunch"
     if GPU.name.startswith("hip"):
         return [ctypes.CDLL(kit.rocm().library)[f"hip{name}"] for name in names]
-    return [ctypes.CDLL("libcuda.so.1")[f"cu{name}{'_v2' * name.endswith('BeginCapture')}"] for name in names]
+    calls = (ctypes.CDLL("libcuda.so.1")[f"cu{name}{'_v2' * name.endswith('BeginCapture')}"] for name in names)
+    return [partial(GPU._in_context, call) for call in calls]
 
 
 def test_a_graph_captures_first_calls_and_is_replayed_on_another_stream(header):

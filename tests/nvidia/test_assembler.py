@@ -39,6 +39,7 @@ def assembled(ptxas, folder, code):
         ("nt", {"T": "f8e4m3fn"}, {"precision": "native"}, (3000, 7168, 2048), ".reqntid 512"),
         ("nt", {"T": "f8e5m2"}, {"precision": "native"}, (400, 5120, 5120), "m64n144k32"),
         ("block_scaled", {"T": "f8e4m3fn", "OUT": "bf16"}, {}, (8192, 8192, 8192), "m64n128k32.f32.e4m3.e4m3"),
+        ("nt", {"T": "f32"}, {"split": "streamk"}, (4096, 4096, 4096), "fma.rn.f32"),
         ("nt", {"T": "f64", "OUT": "f64"}, {}, (64, 64, 64), "mma.sync.aligned.m16n8k8.row.col.f64"),
         ("nt", {"T": "f64", "OUT": "f64"}, {"split": "tiles"}, (4096, 4096, 4096), "cp.async.bulk.tensor"),
         ("nt", {"T": "c128", "OUT": "c128"}, {}, (4096, 4096, 4096), "mma.sync.aligned.m16n8k8.row.col.f64"),

@@ -138,7 +138,8 @@ class LastArriver(Reduction):
         for acc, layout, partials in zip(sums, self.layouts, self.partials):
             (axes, held), blocks = whole(acc), layout.blocks()
             point = row_major([position - origin for position, origin in zip(held.at, blocks.origin)], blocks.sub)
-            at, limits = (slot, symbol(STEP), symbol(THREAD), point), _limits(self.problem, tile.corner, *held.at)
+            # A limit on the columns too would take registers, which the sums may have left none of.
+            at, limits = (slot, symbol(STEP), symbol(THREAD), point), _limits(self.problem, tile.corner, *held.at)[:1]
             yield axes, held, st.Access(partials, at, limits, self.element), layout
 
     def hand_in(self, sums: Sums, tile: SharedTile, slot: Index) -> None:

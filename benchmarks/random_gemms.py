@@ -1,6 +1,6 @@
 """bf16 GEMMs of random shapes beside cuBLAS, with default schedules. All are checked.
 
-python benchmarks/random_gemms.py [--seed N] [--count N] [--json FILE]
+python benchmarks/random_gemms.py [--seed N] [--count N] [--step N] [--json FILE]
 
 The cost model is fitted on the draws of seeds 0, 2, 3 and 4, so report another.
 """
@@ -55,14 +55,14 @@ AWKWARD = [
 AWKWARD_GOAL = 0.9
 
 
-def draw(seed: int, count: int) -> list[Job]:
+def draw(seed: int, count: int, step: int) -> list[Job]:
     source = random.Random(seed)
 
     def size(least: int, most: int, step: int = 1) -> int:
         return round(math.exp(source.uniform(math.log(least), math.log(most))) / step) * step
 
     return [
-        Job(source.choice(("nt", "nn")), size(1, 10_000), size(512, 32_768, 64), size(512, 16_384, 64))
+        Job(source.choice(("nt", "nn")), size(1, 10_000), size(512, 32_768, step), size(512, 16_384, step))
         for _ in range(count)
     ]
 
@@ -97,9 +97,10 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--count", type=int, default=150)
+    parser.add_argument("--step", type=int, default=64, help="of which N and K are multiples; the goals are for 64")
     parser.add_argument("--json", type=Path, help="also write the figures here")
     options, report = parser.parse_args(), Report("Random GEMMs, microseconds")
-    jobs = draw(options.seed, options.count)
+    jobs = draw(options.seed, options.count, options.step)
     warm_caches(compile_only, AWKWARD + jobs, 16)
     for job in AWKWARD:
         report.goal(f"{job} reaches {AWKWARD_GOAL} of cuBLAS", measure(report, job) >= AWKWARD_GOAL)

@@ -10,6 +10,7 @@ from tilekernel.passes.targets.tilings import Machine
 
 KIB = 1024
 CACHE_LINE_BYTES = 128  # taken to be the same on every chip
+SECTOR_BYTES = 32  # the part of a line that a cache reads or writes together
 OCP_FP8, FNUZ_FP8 = (Element.F8E4M3FN, Element.F8E5M2), (Element.F8E4M3FNUZ, Element.F8E5M2FNUZ)
 
 

@@ -40,6 +40,7 @@ class Machine:
     sum_bytes: int | None = None  # the same for partial sums, which all units store at once; by default, `bytes`
     memory_bytes: int | None = None  # a unit's share of main memory's bytes in a cycle
     latency_cycles: int = 0  # of a load from there, which the stages in flight must cover
+    straddling_percent: int = 0  # of a cycle, at least, for each row of an operand that straddles sectors
     tile_cycles: int = 1500  # to start a tile's loop and to end it, besides storing the result
     arrival_cycles: int = 3000  # for a workgroup to publish its part of a sum and to learn that it is the last
     launch_cycles: int = 8000  # for a further launch, with something for the host's time, which a short product feels

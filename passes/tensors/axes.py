@@ -3,12 +3,13 @@
 from collections.abc import Iterable
 
 from tilekernel.core import statements as st
-from tilekernel.core.index import Index, product, symbol
+from tilekernel.core.index import Index, equal, product, symbol
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dialect import substitute
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.radix import digits, row_major
+from tilekernel.passes.targets.target import SECTOR_BYTES
 
 Axes = tuple[st.Axis, ...]
 
@@ -36,6 +37,15 @@ def is_dense(unit: Unit, access: st.Access, axis: st.Axis) -> bool:
         step = offset.substitute(rest | {axis.name: 1}) - offset.substitute(rest)
         return unit.hint(step) in (1, -1)
     return slope in (1, -1)
+
+
+def straddles_sectors(unit: Unit, name: str) -> bool:
+    """Whether a matrix's rows start within sectors of the cache, on a chip whose loads that slows."""
+    tensor = unit.tensor(name)
+    if not unit.target.gemm.straddling_percent or tensor.packed:
+        return False
+    sector = tensor.element.count_in(SECTOR_BYTES)
+    return not unit.expects(*(equal(stride % sector, 0) for stride in tensor.strides if stride not in (1, -1)))
 
 
 def pin_sizes(unit: Unit, names: Iterable[str]) -> None:

@@ -22,6 +22,8 @@ from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.layout.blocks import GROUP, RANK
 from tilekernel.passes.layout.radix import digits
 from tilekernel.passes.targets.target import Clustering
+from tilekernel.passes.targets.tilings import THIN
+from tilekernel.passes.tensors.axes import straddles_sectors
 from tilekernel.passes.tiles.pipeline_loads import Load, PipelineLoads
 
 # A cluster starts later and its workgroups hold each other up. Only large tiles, in several waves, make up for that.
@@ -53,11 +55,19 @@ def run(unit: Unit) -> None:
 def _default_sizes(unit: Unit, clustering: Clustering, found: PipelineLoads) -> Iterator[int]:
     points = product(axis.extent for axis in ops.Grid.of(found.grid).axes)
     is_large = found.sum_registers() * block_size(found.grid) >= _CLUSTER_SUMS
-    if is_large and unit.expects_at_most(UNITS * _CLUSTER_WAVES, points):
+    if (is_large and unit.expects_at_most(UNITS * _CLUSTER_WAVES, points)) or _waits_for_loads(unit, found):
         for size in clustering.sizes:
             suits = size <= _BROADEST or not unit.is_broad
             if suits and (not clustering.sections or unit.at_most(size * clustering.sections, UNITS)):
                 yield size
+
+
+def _waits_for_loads(unit: Unit, found: PipelineLoads) -> bool:
+    """Whether it is a plain product, not a thin one, whose operands' rows are slow to load."""
+    sums = {ops.Mma.of(operation).acc for operation in ops.Mma.within(found.grid)}
+    if len(sums) > 1 or found.is_uneven or min(unit.tile(*sums).shape) < THIN:
+        return False
+    return any(straddles_sectors(unit, load.tensor) for load in found.loads)
 
 
 def _best_shape(unit: Unit, clustering: Clustering, found: PipelineLoads, size: int) -> _Shape | None:

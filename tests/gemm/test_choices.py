@@ -8,7 +8,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tilekernel as tk
-from gemm.kit import exact, notes_of, whole_numbers
+from gemm.kit import checked_example, exact, notes_of, whole_numbers
+from tilekernel.compiler import pipeline
 from tilekernel.passes.targets.table import TARGETS
 
 TEXT = "kernel k(a: f16[M, K], b: f16[N, K], out c: f16[M, N]) { gemm c[m, n] = dot(a[m, k], b[n, k]) }"
@@ -43,3 +44,9 @@ def test_a_tile_that_fills_one_wave_on_amd(target, m, n, sides):
     a, b = (whole_numbers(rng, "f16", count - 3, 2 * depth + 8) for count in sides)
     kernel = tk.loads(TEXT, device=f"sim:{target}", schedule=schedule).k
     assert_array_equal(kernel(a, b), (exact(a) @ exact(b).T).astype(np.float16))
+
+
+@pytest.mark.parametrize(("k", "clustered"), [(2136, True), (2144, False)])
+def test_rows_that_straddle_sectors_are_shared_on_hopper(k, clustered):
+    variant = pipeline.compile_variant(*checked_example(TEXT, "sm_90", {"M": 839, "N": 2000, "K": k}))
+    assert (variant.steps[-1].cluster == 2) == clustered

@@ -72,6 +72,7 @@ _GEMM = Machine(
     sum_bytes=20,
     memory_bytes=15,
     latency_cycles=2500,
+    straddling_percent=450,
     tile_cycles=200,
     arrival_cycles=4000,
     launch_cycles=3200,

@@ -4,15 +4,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from tilekernel.core.index import Index, IndexLike, at_least, call, ceildiv, maximum, minimum, product, total
+from tilekernel.core.index import Index, IndexLike, at_least, call, ceildiv, equal, maximum, minimum, product, total
 from tilekernel.core.launch_facts import UNITS
 from tilekernel.core.streamk import Partition, most_sharers, share_leftovers
+from tilekernel.passes.targets.target import CACHE_LINE_BYTES, SECTOR_BYTES
 from tilekernel.passes.targets.tilings import COSTED_DEPTH_BYTES, THIN, Machine, Tiling
 from tilekernel.passes.tensors.axes import length
 from tilekernel.passes.tensors.gemm.problem import Problem
 
 _FIT_MARGIN = 1  # the percentage by which a fitted width must beat the others
-_STRIP, _SECTOR = 64, 16  # of a fitted width, the elements in a line of the cache and in the least that it writes
+_STRIP, _SECTOR = CACHE_LINE_BYTES // 2, SECTOR_BYTES // 2  # in 16-bit elements
 
 Reduction = Literal["last", "launch", "atomic"]
 
@@ -52,6 +53,8 @@ class Costs:
         cycles = at_width(tiling, width, machine.cycles) + turned * machine.turning_cycles
         if tiling.narrowest and not problem.is_k_last(1):  # an odd width cuts that operand's rows into slivers
             cycles += at_least(width % _STRIP, 1) * (3 * width // 4)
+        if machine.straddling_percent and problem.waits_for_loads():
+            cycles = maximum(cycles, self._straddling_rows() * machine.straddling_percent // 100)
         latency = machine.latency_cycles // (max((tiling.narrowest or tiling).stages - 1, 1) * tiling.occupancy)
         self.iteration = maximum(cycles * tiling.depth_bytes // COSTED_DEPTH_BYTES, max(latency, 1))
         self.rows = at_width(tiling, width, problem.rows)  # that an iteration loads
@@ -61,6 +64,14 @@ class Costs:
         # A swapped tile stores short runs, and one of an odd width parts of sectors.
         quarters = 3 if tiling.swapped else 2 + 2 * at_least(width % _SECTOR, 1) * bool(tiling.narrowest)
         self.ends = machine.tile_cycles + sums // machine.bytes * quarters // 4
+
+    def _straddling_rows(self) -> Index:
+        """That a workgroup fetches in an iteration. A cluster forms along an even number of tiles, and halves some."""
+        problem, sides = self.problem, (self.tiling.m, self.width)
+        slow = [problem.straddles_sectors(side) for side in range(2)]
+        down, across = problem.tile_counts(*sides)[-2:]
+        left, right = (problem.loaded(side, Index.of(sides[side])) // (1 if slow[side] else 2) for side in range(2))
+        return left + right - maximum(equal(across % 2, 0) * left, equal(down % 2, 0) * right) // 2
 
     def _run(self, jobs: Index, iterations: IndexLike) -> Index:
         work = ceildiv(jobs, UNITS) * (iterations * self.iteration + self.ends)

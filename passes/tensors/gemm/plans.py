@@ -94,7 +94,8 @@ def _options(candidates: Candidates, tiling: Tiling) -> Iterator[_Option]:
         yield from (_Option(tiling, width, Costs.whole_tiles) for width in fitted or [widest])
         if split == "auto" and not (candidates.small or problem.is_invariant) and candidates.may_split():
             yield from each_reduction(Costs.filling, groups=units * occupancy)
-            if tiling.area * len(problem.products) >= _STREAM_K_AREA and not fitted:
+            needs_clusters = candidates.machine.straddling_percent and problem.waits_for_loads()
+            if tiling.area * len(problem.products) >= _STREAM_K_AREA and not (fitted or needs_clusters):
                 yield from each_reduction(Costs.stream_k, units=units, occupancy=occupancy)
 
 

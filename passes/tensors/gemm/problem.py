@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from tilekernel.core import statements as st
 from tilekernel.core.elements import Element
-from tilekernel.core.index import Index, IndexLike, ceildiv, equal, symbol
+from tilekernel.core.index import Index, IndexLike, at_least, ceildiv, equal, symbol
 from tilekernel.core.schedule import LOAD_KEYS
 from tilekernel.passes.ir import ops
 from tilekernel.passes.ir.dependences import writes_each_place_once
@@ -16,8 +16,8 @@ from tilekernel.passes.ir.names import define
 from tilekernel.passes.ir.scope import DEFAULT_BLOCK
 from tilekernel.passes.ir.tiles import clear, whole
 from tilekernel.passes.ir.unit import Unit
-from tilekernel.passes.targets.tilings import Tiling
-from tilekernel.passes.tensors.axes import Axes, is_dense, length, unflattened
+from tilekernel.passes.targets.tilings import THIN, Tiling
+from tilekernel.passes.tensors.axes import Axes, is_dense, length, straddles_sectors, unflattened
 from tilekernel.passes.tensors.gemm.contraction import Contraction, End, cut_off
 from tilekernel.passes.tensors.gemm.flattening import flatten_depth, flatten_side
 from tilekernel.passes.tensors.gemm.weights import TYPICAL_SIDE, are_stored_alike, coded_anywhere, coded_sides
@@ -106,6 +106,16 @@ class Problem:
 
     def is_k_last(self, side: int) -> bool:
         return all(self.k_last[factor] for factor in self.factors(side))
+
+    def straddles_sectors(self, side: int) -> bool:
+        """Whether the rows of a plain factor do."""
+        plain = (f for f in self.factors(side) if isinstance(f, st.Access) and f not in self.windows)
+        return any(straddles_sectors(self.unit, factor.buffer) for factor in plain)
+
+    def waits_for_loads(self) -> bool:
+        """Whether such rows hold up its tiles. A thin result waits for main memory anyway."""
+        sides = (length(axes) for axes in (self.found.rows, self.found.columns))
+        return any(map(self.straddles_sectors, range(2))) and self.unit.expects(*(at_least(s, THIN + 1) for s in sides))
 
     def rows(self, tiling: Tiling) -> int:
         """How many a tile loads, of all the factors."""

@@ -9,8 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tilekernel.core.schedule import MAX_ACCESS_BYTES
-
-SECTOR_BYTES = 32
+from tilekernel.passes.targets.target import SECTOR_BYTES
 
 # What each run of memory costs besides its own bytes.
 _RUN_BYTES = 16

@@ -13,7 +13,8 @@ from tilekernel.core import statements as st
 from tilekernel.core.index import Index, at_least, product
 from tilekernel.core.launch_facts import UNITS
 from tilekernel.core.schedule import MAX_ACCESS_BYTES
-from tilekernel.passes.tensors.moves.box_costs import SECTOR_BYTES, Choice, Shape, Side, best_choice
+from tilekernel.passes.targets.target import SECTOR_BYTES
+from tilekernel.passes.tensors.moves.box_costs import Choice, Shape, Side, best_choice
 from tilekernel.passes.tensors.moves.boxes import RUN_BYTES, TILE_BYTES, Box
 from tilekernel.passes.tensors.moves.space import Dim, NeedsConstants, Space
 

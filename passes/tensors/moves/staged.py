@@ -17,8 +17,7 @@ from tilekernel.passes.ir.limits import with_explicit_limits
 from tilekernel.passes.ir.maps import build_map
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.layout.radix import digits, row_major
-from tilekernel.passes.targets.target import CACHE_LINE_BYTES
-from tilekernel.passes.tensors.moves.box_costs import SECTOR_BYTES
+from tilekernel.passes.targets.target import CACHE_LINE_BYTES, SECTOR_BYTES
 from tilekernel.passes.tensors.moves.boxes import Box
 from tilekernel.passes.tensors.moves.grids import on_tile, reading_from, tile_grid
 from tilekernel.passes.tensors.moves.space import Dim, Space

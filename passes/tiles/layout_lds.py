@@ -22,7 +22,7 @@ from tilekernel.passes.tiles.lds_probes import PROBES
 from tilekernel.passes.tiles.residency import spare_lds
 
 # Rows for each phase, and twists. The later ones are for reads that take rows in fours, eight apart.
-_TWISTS = ((1, 1), (2, 1), (2, 2), (1, 5), (1, 4), (1, 2), (1, 8), (2, 4))
+_TWISTS = ((1, 1), (2, 1), (2, 2), (1, 5), (1, 4), (1, 2), (1, 8), (2, 4), (4, 2))
 
 
 def run(unit: Unit) -> None:

@@ -67,6 +67,11 @@ def _sides(products: Sequence[ops.Mma]) -> list[set[str]]:
     return [{name for op in products for name in (op.lhs, op.rhs)[side].tiles} for side in range(2)]
 
 
+def _can_be_cut(rows: set[int], parts: int) -> bool:
+    """Whether tiles with so many fragments of `rows` are all cut at the same places. The parts need not be equal."""
+    return all(each % parts == 0 for each in rows) or (len(rows) == 1 and min(rows) > parts)
+
+
 @dataclass(frozen=True)
 class PingPong:
     """If there are too few `tk.mma`s for the phases, each is cut into `parts` along the side that has more to read."""
@@ -94,7 +99,7 @@ class PingPong:
         held = tile_registers(unit, whole | {op.acc for op in products}) + tile_registers(unit, parted) // 2
         if (
             sum(counted_products(unit, op) for op in products) >= phases * _LEAST_PRODUCTS
-            and all(operand_rows(unit.tile(name)) % parts == 0 for name in parted)
+            and _can_be_cut({operand_rows(unit.tile(name)) for name in parted}, parts)
             and all(unit.tile(op.acc).layout.threads == block for op in products)
             and held + waiting // (4 * block) + SPARE_REGISTERS <= unit.target.register_limit(block)
         ):
@@ -117,14 +122,24 @@ class PingPong:
         yield from (op for op in scaling if op not in stores)
         for phase in range(self.phases):
             due = [copy for copy, when in copies.items() if when == phase]
-            # Stores go first, as they free registers. The products wait for the reads, and not for the loads.
-            yield from (*(copy for copy in due if copy in stores), ops.PinOrder())
-            yield from (*reads[phase], ops.PinOrder(), *(copy for copy in due if copy not in stores))
-            yield from (ops.PinOrder(), ops.Priority(int(urgent)))
+            for accesses in filter(None, self._accesses(reads[phase], due, stores)):
+                yield from (*accesses, ops.PinOrder())
+            yield ops.Priority(int(urgent))
             yield ops.Barrier(before_turn=ring if phase == self.phases - 1 else None)
             yield from (ops.PinOrder(), *products[phase], ops.PinOrder())
             yield from (ops.Priority(int(not urgent)), ops.HandOver(), ops.PinOrder())
         yield from (op for op in scaling if op in stores)
+
+    def _accesses(
+        self, reads: list[Operation], copies: Sequence[Operation], stores: Sequence[Operation]
+    ) -> tuple[list[Operation], ...]:
+        """One phase's, in their order. The products wait for the reads, and not for the loads."""
+        storing, loads = [each for each in copies if each in stores], [each for each in copies if each not in stores]
+        if self.stages == 1:  # stores go first, as they free registers
+            return storing, reads, loads
+        # A store comes only a phase after its load, and its wait must not take in transfers that have longer to go.
+        transfers = [load for load in loads if ops.Map.of(load).engine]
+        return [load for load in loads if load not in transfers], reads, storing, transfers
 
     def cut(self, work: Sequence[Operation]) -> tuple[list[list[Operation]], list[list[Operation]]]:
         """Gives each phase's reads and products. A read is as late as its slot allows, to spare registers."""
@@ -137,7 +152,8 @@ class PingPong:
         for number, (operation, part) in enumerate(shares):
             phase, mma = number * self.phases // len(shares), ops.Mma.of(operation)
             lhs, rhs = (self._part(operand.tile, operand, part) for operand in (mma.lhs, mma.rhs))
-            products[phase].append(_variation(operation, replace(mma, lhs=lhs, rhs=rhs)))
+            # LLVM would sink block-scaled instructions past the branch by which some waves skip a load, and spill.
+            products[phase].append(_variation(operation, replace(mma, lhs=lhs, rhs=rhs, anchored=mma.is_scaled)))
             needed = [(name, operand.part) for operand in (lhs, rhs) for name in operand.tiles]
             for name, _ in (each for each in needed if each not in done):
                 load = ops.LoadOperand.of(loads[name])

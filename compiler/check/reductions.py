@@ -18,7 +18,7 @@ def product(lhs: Value, rhs: Value, axes: tuple[Axis, ...], span: Span) -> Dot:
 
 
 def operand_types(left: Element, right: Element, span: Span) -> tuple[Element, Element]:
-    """The types that a product multiplies in: one that holds both operands exactly, or their own two of fp8."""
+    """The types that a product multiplies in: one that holds both operands exactly, or two of fp8 or of bytes."""
     both = left, right
     if left.is_fp8 and right.is_fp8:
         return both
@@ -27,8 +27,8 @@ def operand_types(left: Element, right: Element, span: Span) -> tuple[Element, E
         rule = "a product takes integers of up to 8 bits, or up to 16 beside a floating-point operand"
         raise CompileError(f"{rule}, but these are {left} and {right}{advice.for_product_operands(both)}", span)
     if widest_integer == 8:
-        wide = Element.I32 if Element.U8 in both else Element.I8
-    elif left.is_complex or right.is_complex:
+        return left if left is Element.U8 else Element.I8, right if right is Element.U8 else Element.I8
+    if left.is_complex or right.is_complex:
         wide = Element.C128 if Element.F64 in (left.part, right.part) else Element.C64
     else:
         own = [each for each in both if each.is_float and not each.is_narrow]

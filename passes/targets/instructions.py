@@ -29,6 +29,7 @@ class MatrixInstruction:
     entry: Element = Element.I32  # what an intrinsic wants A and B to be vectors of
     call: tuple[str, ...] = ()  # an intrinsic's arguments: `a`, `b`, `c`, `scale a`, `half a`, ..., or `bits:value`
     is_coarse: bool = False  # it sums in fewer bits than f32 has
+    is_signed: bool = False  # it takes only i8, so a u8 is given as 128 less, and the sums are corrected
 
     @property
     def n(self) -> int:

@@ -8,7 +8,7 @@ from tilekernel.core.elements import Element
 from tilekernel.module import Module
 from tilekernel.source import Source
 
-SUMS = {"i8": "i32", "f64": "f64"}
+SUMS = {"i8": "i32", "u8": "i32", "f64": "f64"}
 
 
 def whole_numbers(rng, kind, *shape):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tilekernel as tk
-from gemm.kit import SUMS, checked_example, empty_unit, exact, load, whole_numbers
+from gemm.kit import SUMS, checked_example, empty_unit, exact, load, notes_of, whole_numbers
 from tilekernel.compiler import frontend, pipeline
 from tilekernel.core.elements import Element
 from tilekernel.passes.targets.table import TARGETS
@@ -20,7 +20,7 @@ PAIRS += itertools.product(FP8, FP8)
 
 def _draw(rng, element, *shape):
     if element.is_integer:
-        return rng.integers(-128, 128, shape, np.int8)
+        return rng.integers(0, 256, shape, np.uint8).view(element.dtype)
     return rng.normal(size=shape).astype(element.dtype)
 
 
@@ -64,6 +64,16 @@ def test_what_a_unit_asks_for_it_can_do(target):
         matrix_unit, fitted = fit_product(unit, wanted)
         assert matrix_unit.fit(fitted) == fitted
         assert fitted.k >= size and all(f.rows >= size and f.element.bits >= a.bits for f in fitted.factors)
+
+
+@pytest.mark.parametrize(("target", "left", "right"), [("gfx942", "u8", "u8"), ("gfx950", "i8", "u8")])
+def test_unsigned_bytes_on_signed_instructions_at_ragged_edges(target, left, right):
+    """The zeros past the end of a sum are biased like any other term."""
+    text = f"kernel k(a: {left}[M, K], b: {right}[K, N], out c: i32[M, N]) {{ gemm c = a @ b }}"
+    rng = np.random.default_rng(0)
+    a, b = _draw(rng, Element(left), 35, 150), _draw(rng, Element(right), 150, 21)
+    assert "use mfma.i32" in notes_of(text, target)
+    np.testing.assert_array_equal(load(text, f"sim:{target}").k(a, b), exact(a) @ exact(b))
 
 
 def test_a_large_tile_of_f32_is_turned_for_the_vector_units():

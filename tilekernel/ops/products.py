@@ -184,8 +184,10 @@ class _Contraction:
             return None
         if not wide.is_float:
             # The low 8 bits of a product do not depend on whether its factors are signed.
-            exact = wide.bits == 8 or (wide.bits <= 32 and set(own) <= {Element.I8, Element.BOOL})
-            return [Element.I8] * 2 if exact else None
+            if wide.bits == 8:
+                return [Element.I8] * 2
+            exact = wide.bits <= 32 and set(own) <= {Element.I8, Element.U8, Element.BOOL}
+            return [Element.I8 if each is Element.BOOL else each for each in own] if exact else None
         if wide is Element.F64 or not promoted(own).is_float:
             return [wide] * 2
         return own if all(element.is_fp8 for element in own) else [promoted(own)] * 2

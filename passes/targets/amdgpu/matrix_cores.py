@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import cache
 
+from tilekernel.core.elements import Element
 from tilekernel.passes.ir.dialect import Value
 from tilekernel.passes.layout.registers import REGISTER
 from tilekernel.passes.targets.instructions import MatrixInstruction
@@ -10,6 +11,7 @@ from tilekernel.passes.threads.code import emit
 from tilekernel.passes.threads.matrix.register_unit import RegisterUnit, Scales
 
 _UNIT_SCALES = 0x7F7F7F7F  # 1 as an E8M0, in every byte
+_BIAS, _ONES = 128, 0x01010101
 
 
 class MatrixCores(RegisterUnit):
@@ -43,4 +45,36 @@ class MatrixCores(RegisterUnit):
             values.update(a=pack(a, 0), b=pack(b, 1), c=c)
             return emit.intrinsic(f"amdgcn.{instruction.name}", c.type, *(values[each] for each in instruction.call))
 
-        return build
+        return _on_signed_bytes(instruction, build) if instruction.is_signed else build
+
+
+def _on_signed_bytes(instruction: MatrixInstruction, multiply: Callable[..., Value]) -> Callable[..., Value]:
+    """With `a = s + 128`, `sum(a * b)` is `sum(s * b) + 128 * sum(b)`, and likewise for `b`.
+
+    The last sum is a product with ones, which serves all the instructions that take that fragment.
+    """
+    assert instruction.a is not None
+    unsigned = [element is Element.U8 for element in instruction.elements]
+    words = emit.vector(instruction.a.sizes[REGISTER] // 4, emit.integer(32))
+    sums = emit.vector(instruction.c.sizes[REGISTER], emit.integer(32))
+
+    @cache
+    def signed(fragment: Value, side: int) -> Value:
+        return emit.binary("xor", emit.bitcast(fragment, words), _BIAS * _ONES) if unsigned[side] else fragment
+
+    @cache
+    def correction(fragment: Value, side: int) -> Value:
+        """For the other side's bias. That of A also makes up for this side's."""
+        pair = (signed(fragment, side), emit.constant(words, _ONES))[:: -1 if side else 1]
+        start = emit.constant(sums, _BIAS * instruction.k if all(unsigned) and not side else 0)
+        total = multiply(*pair, start)
+        if side:  # a lane's sums all have the same row of B, so one register holds it
+            total = emit.shuffle(total, total, [0] * instruction.c.sizes[REGISTER])
+        return emit.binary("mul", total, _BIAS)
+
+    def build(a: Value, b: Value, c: Value) -> Value:
+        for side, fragment in enumerate((a, b)):
+            c = emit.binary("add", c, correction(fragment, side)) if unsigned[1 - side] else c
+        return multiply(signed(a, 0), signed(b, 1), c)
+
+    return build

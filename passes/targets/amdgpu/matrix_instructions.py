@@ -1,5 +1,6 @@
 """The matrix instructions of each AMD family, and its LDS reads that transpose. Each is one row of data."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -8,6 +9,7 @@ from tilekernel.passes.layout.algebra import Digit, Layout
 from tilekernel.passes.targets.instructions import COLUMN, ROW, TERM, MatrixInstruction, TransposingRead
 
 F16, BF16, F32, F64, I8, I16, I32, I64 = map(Element, ("f16", "bf16", "f32", "f64", "i8", "i16", "i32", "i64"))
+_BYTES = tuple(itertools.product((I8, Element.U8), repeat=2))
 
 
 def _operand(k: int, shares: int, copies: int = 1) -> Layout:
@@ -60,6 +62,16 @@ def _wmma(
     return MatrixInstruction(name, "amdgcn", (a, b or a), k, operand, operand, _sums(2), entry=entry, call=call)
 
 
+def _byte_mfmas(k: int, suffix: str, entry: Element) -> list[MatrixInstruction]:
+    return [replace(_mfma("i32", k, suffix, a, entry, b), is_signed=True) for a, b in _BYTES]
+
+
+def _byte_wmmas(k: int, *last: str) -> list[MatrixInstruction]:
+    """A bit before each operand says whether it is signed. The sums are not clamped."""
+    calls = {(a, b): (f"1:{a is I8:d}", "a", f"1:{b is I8:d}", "b", "c", "1:0", *last) for a, b in _BYTES}
+    return [_wmma("i32", k, ".iu8", a, I32, call, b) for (a, b), call in calls.items()]
+
+
 def _fp8_pairs(e4m3: Element, e5m2: Element) -> list[tuple[Element, Element, str]]:
     names = {e4m3: "fp8", e5m2: "bf8"}
     return [(a, b, f".{names[a]}.{names[b]}") for a in names for b in names]
@@ -69,7 +81,6 @@ _OCP = _fp8_pairs(Element.F8E4M3FN, Element.F8E5M2)
 _FNUZ = _fp8_pairs(Element.F8E4M3FNUZ, Element.F8E5M2FNUZ)
 _FORMATS = {Element.F8E4M3FN: "32:0", Element.F8E5M2: "32:1", Element.F4E2M1FN: "32:4"}
 _PLAIN = ("a", "b", "c")
-_SIGNED = ("1:1", "a", "1:1", "b", "c", "1:0")
 _NO_REUSE = ("1:0", "1:0")
 
 _CDNA = (
@@ -81,13 +92,13 @@ _CDNA = (
 _RDNA = (
     _wmma("f32", 16, ".f16", F16, F16, _PLAIN),
     _wmma("f32", 16, ".bf16", BF16, I16, _PLAIN),
-    _wmma("i32", 16, ".iu8", I8, I32, _SIGNED),
+    *_byte_wmmas(16),
 )
 
 
 def _cdna3(fp8: list[tuple[Element, Element, str]]) -> Iterator[MatrixInstruction]:
     yield from _CDNA
-    yield _mfma("i32", 32, ".i8", I8, I64)
+    yield from _byte_mfmas(32, ".i8", I64)
     for a, b, suffix in fp8:
         yield _mfma("f32", 32, suffix, a, I64, b)
 
@@ -96,19 +107,19 @@ def _cdna5() -> Iterator[MatrixInstruction]:
     unmodified = ("1:0", "a", "1:0", "b", "16:0", "c", *_NO_REUSE)
     for element, k in ((F16, 32), (BF16, 32), (F32, 4)):
         yield _wmma("f32", k, f".{element}", element, element, unmodified)
-    yield _wmma("i32", 64, ".iu8", I8, I32, (*_SIGNED, *_NO_REUSE))
+    yield from _byte_wmmas(64, *_NO_REUSE)
     for a, b, suffix in _OCP:
         for k in (64, 128):
             yield _wmma("f32", k, suffix, a, I32, ("a", "b", "16:0", "c", *_NO_REUSE), b)
 
 
-CDNA2 = (*_CDNA, _mfma("i32", 16, "i8", I8, I32))
+CDNA2 = (*_CDNA, *_byte_mfmas(16, "i8", I32))
 CDNA3 = tuple(_cdna3(_FNUZ))
 CDNA4 = (
     *_cdna3(_OCP),
     _mfma("f32", 32, ".f16", F16, F16),
     _mfma("f32", 32, ".bf16", BF16, BF16),
-    _mfma("i32", 64, ".i8", I8, I32),
+    *_byte_mfmas(64, ".i8", I32),
     *(_unscaled(_scaled_mfma(a, b)) for a, b, _ in _OCP),
     *(_scaled_mfma(a, b) for a in _FORMATS for b in _FORMATS),
 )

@@ -1,9 +1,9 @@
 """AMD code, judged by the timing model. It needs no GPU, but Linux.
 
-    python benchmarks/code_quality.py [--triton PYTHON] [--target gfx942 ...]
+    python benchmarks/code_quality.py [--layers] [--triton PYTHON] [--target gfx942 ...]
 
-First come the default schedules of large products. With `--triton`, compile time and code beside Triton's follow, for
-the same tile and block.
+First come the default schedules of large cubes, or with `--layers` of language models' layers and odd shapes. With
+`--triton`, compile time and code beside Triton's follow, for the same tile and block.
 
 `PYTHON` is the interpreter of an environment that has Triton 3.9. Each compiler runs in a process of its own, with
 empty disk caches. Imports and one warm-up, a transpose of another type, are not timed. CPU time and memory count
@@ -40,7 +40,13 @@ LARGE = {
     "gfx1201": PRODUCTS,
     "gfx1250": (*PRODUCTS, *NARROW),
 }
-LARGE_SIDES = (4096, 8192, 16384)
+CUBES = "4096x4096x4096 8192x8192x8192 16384x16384x16384"
+LAYERS = """
+4096x14336x4096 4096x4096x14336 8192x28672x8192 8192x8192x28672 5120x13824x5120 2048x4096x4096 2048x2048x8192
+16384x7168x2048 7240x7248x7248 3971x3520x7104 4096x6144x4096 2048x14336x4096 2048x4096x14336 4096x11008x4096
+8192x10240x8192 4096x18944x3584 4096x3584x18944 1024x28672x8192 1024x8192x8192 8192x1536x7168 4096x7168x16384
+3000x5120x5120 6144x2880x2880 2048x128256x4096 32768x1024x4096
+"""
 LEAST_BUSY, LEAST_BUSY_SCALED = 0.92, 0.85
 
 
@@ -118,22 +124,22 @@ def _row(job, figures):
     return f"{name:<21} {text}{loop}"
 
 
-def _default_loops(targets):
+def _default_loops(targets, shapes):
     import tilekernel_compiles
 
     from tilekernel.compiler.codegen.checker import check_assembly
 
-    print(f"{'':<29} {'tile':<15}  busy VGPRs scratch conflicts findings")
+    print(f"{'':<43} {'tile':<15}  busy VGPRs scratch conflicts findings")
     rows, busy = [], {False: [], True: []}
     for target in targets:
-        for (kernel, element), side in itertools.product(LARGE.get(target, ()), LARGE_SIDES):
-            report = tilekernel_compiles.report(kernel, element, target, side)
+        for (kernel, element), shape in itertools.product(LARGE.get(target, ()), shapes.split()):
+            report = tilekernel_compiles.report(kernel, element, target, *map(int, shape.split("x")))
             launch, tile = report.launches[0], re.search(r"tile = (\[.*?\])", " ".join(report.notes))[1]
             slowdown = max(access.slowdown for each in launch.body.lds for access in each.accesses)
             findings = len(check_assembly("\n".join(line.text for line in report.stages["asm"])))
-            registers, name = launch.registers, f"{target} {kernel} {element} {side}"
+            registers, name = launch.registers, f"{target} {kernel} {element} {shape}"
             print(
-                f"{name:<29} {tile:<14} {launch.loop.busy:6.1%} {registers.vector:5} {registers.spilled_bytes:7}",
+                f"{name:<43} {tile:<15} {launch.loop.busy:6.1%} {registers.vector:5} {registers.spilled_bytes:7}",
                 f"{slowdown:9.1f} {findings:8}",
             )
             rows.append((registers.spilled_bytes, slowdown, findings))
@@ -164,6 +170,7 @@ def _beside_triton(python, targets, repeats):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--layers", action="store_true", help="25 shapes in the place of the cubes")
     parser.add_argument("--triton", metavar="PYTHON")
     parser.add_argument("--target", nargs="+", choices=TARGETS, default=list(TARGETS))
     parser.add_argument("--repeats", type=int, default=3, help="of each compile; the fastest counts")
@@ -172,7 +179,7 @@ def main():
     if options.measure:
         print(json.dumps(list(measure(options.measure, json.load(sys.stdin)))))
         return 0
-    goals = _default_loops(options.target)
+    goals = _default_loops(options.target, LAYERS if options.layers else CUBES)
     if options.triton:
         goals |= _beside_triton(options.triton, options.target, max(options.repeats, 1))
     for text, met in goals.items():

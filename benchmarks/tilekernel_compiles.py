@@ -34,8 +34,8 @@ def build(job):
     return lambda: (pipeline.emit_stage(kernel, job["target"], example, "asm"), lds_bytes)
 
 
-def report(name, element, target, side):
-    """On a cube with the default schedule. An 8-bit product gives bf16."""
+def report(name, element, target, m, n, k):
+    """With the default schedule. An 8-bit product gives bf16, and an MX one has whole blocks."""
     source = Source.of(_SOURCE, "quality.tk", {"T": element, **({"R": "bf16"} if "8" in element else {})})
-    facts = source.typical_example(name, target, dict.fromkeys("MNK", side))
+    facts = source.typical_example(name, target, {"M": m, "N": n, "K": k - k % 32 * (name == "mx")})
     return build_report(source, name, target, facts, general=False, with_stages=True)

@@ -40,15 +40,15 @@ def loaded(text, target, **sizes):
     ("target", "kind", "width", "depth", "schedule"),
     [
         ("gfx950", "bf16", 128, 64, "block = 512, stages = 2, split = tiles"),
-        ("gfx950", "f8e4m3fn", 256, 128, "block = 512, stages = 3, split = 2"),
+        ("gfx950", "f8e4m3fn", 288, 128, "block = 512, stages = 3, split = 2"),  # in unequal parts
         ("gfx942", "f16", 256, 64, "block = 512, stages = 1, split = streamk"),
         ("gfx90a", "f16", 128, 64, "block = 256, stages = 1, split = tiles"),
     ],
 )
 def test_one_line(target, kind, width, depth, schedule):
     text, rng = ONE_LINE.format(kind=kind, width=width, depth=depth, schedule=schedule), np.random.default_rng(0)
-    kernel = loaded(text, target, M=100, N=120, K=int(6.5 * depth))
-    a, b = (whole_numbers(rng, kind, rows, int(6.5 * depth)) for rows in (100, 120))
+    kernel = loaded(text, target, M=100, N=width - 8, K=int(6.5 * depth))
+    a, b = (whole_numbers(rng, kind, rows, int(6.5 * depth)) for rows in (100, width - 8))
     assert_array_equal(kernel(a, b), exact(a) @ exact(b).T)
 
 
@@ -61,11 +61,28 @@ def test_by_hand_with_a_tile_that_is_read_after_the_loop():
         assert_array_equal(last, a[:, -32:])
 
 
-@pytest.mark.parametrize(("target", "kind"), [("gfx942", "bf16"), ("gfx950", "f8e4m3fn")])
-def test_the_default_loop_of_a_large_product(target, kind):
-    text = f"kernel k(a: {kind}[M, K], b: {kind}[N, K], out c: bf16[M, N]) {{ gemm c[m, n] = dot(a[m, k], b[n, k]) }}"
+NT = "kernel k(a: bf16[M, K], b: bf16[N, K], out c: bf16[M, N]) { gemm c[m, n] = dot(a[m, k], b[n, k]) }"
+FP8_NN = "kernel k(a: f8e4m3fn[M, K], b: f8e4m3fn[K, N], out c: bf16[M, N]) { gemm c = a @ b }"
+MXFP4 = """kernel k(a: f4e2m1fn[M, K], sa: f8e8m0fnu[M, K // 32], b: f4e2m1fn[N, K], sb: f8e8m0fnu[N, K // 32],
+                    out c: bf16[M, N]) {
+  require K % 32 == 0
+  gemm c[m, n] = dot(a[m, k] * sa[m, k // 32], b[n, k] * sb[n, k // 32])
+}"""
+
+
+@pytest.mark.parametrize(
+    ("target", "text", "sizes"),
+    [
+        ("gfx942", NT, (8192, 8192, 8192)),
+        ("gfx950", FP8_NN, (4096, 7168, 8192)),
+        ("gfx950", FP8_NN, (3072, 3072, 3072)),
+        ("gfx950", MXFP4, (4096, 4096, 2880)),
+    ],
+    ids=["cube", "unequal parts", "rows of 192 bytes", "scales through registers"],
+)
+def test_the_default_loop_of_a_large_product(target, text, sizes):
     source = Source.of(text, "k.tk")
-    facts = source.typical_example("k", target, dict.fromkeys("MNK", 8192))
+    facts = source.typical_example("k", target, dict(zip("MNK", sizes)))
     launch = build_report(source, "k", target, facts, False, False).launches[0]
     assert launch.loop.busy >= 0.92 and launch.registers.spilled_bytes == 0
     assert {access.slowdown for tile in launch.body.lds for access in tile.accesses} == {1}

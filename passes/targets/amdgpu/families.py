@@ -31,8 +31,7 @@ _ORDER_OF_32_BANKS, _ORDER_OF_64_BANKS = (0, 5, 1, 4, 2, 7, 3, 6), (0, 3, 5, 6, 
 # An estimate, which docs/gemm.md works out.
 _PACKING = Packing("buffer", "amdgcn", least_uses=4096, least_terms=1 << 37, least_uses_of_weights=1024)
 
-# `cycles` are the timing model's, with more for the load on the caches, which it does not see: a tenth for 128 x 256,
-# and a twentieth for 192 x 256.
+# `cycles` are the timing model's, with up to a seventh more for the load on the caches, which it does not see.
 _CDNA_TILINGS = (
     Tiling(128, 128, 128, 256, 1, 2),
     Tiling(64, 64, 128, 256, 2, 2),
@@ -55,6 +54,12 @@ def _thin(depth_bytes: int, stages: int) -> tuple[Tiling, ...]:
 def _quantised(block: int, stages: int, occupancy: int, *shapes: tuple[int, int, int]) -> tuple[Tiling, ...]:
     """Each shape is the rows of weights, those of the other factor, and the terms."""
     return tuple(Tiling(m, n, 2 * k, block, stages, occupancy) for m, n, k in shapes)
+
+
+def _with_room_for_u8(machine: Machine) -> Machine:
+    """MFMAs take only signed bytes, and the largest tiles have no registers for the corrections."""
+    roomy = tuple(tiling for tiling in machine.tilings if tiling.area <= 256 * 192)
+    return replace(machine, by_operand={Element.U8: replace(machine, tilings=roomy)})
 
 
 _THIN_QUANTISED = (128, 64, 128), (128, 32, 256), (128, 16, 256), (64, 16, 256)
@@ -85,6 +90,23 @@ CDNA2 = Target(
     buffer_flags=_PLAIN_WORDS,
 )
 
+_CDNA3_GEMM = Machine(
+    (
+        *_CDNA_TILINGS,
+        Tiling(256, 256, 128, 512, 1, cycles=4100, scaling_cycles=4200, tight=True),
+        *(Tiling(m, n, 128, 512, 1, cycles=3230, tight=True) for m, n in ((256, 192), (192, 256))),
+        Tiling(128, 256, 128, 512, 1, cycles=2300, scaling_cycles=2900, tight=True),
+        Tiling(128, 128, 256, 512, 1, cycles=1325, scaling_cycles=1950, tight=True),
+        *_thin(256, 2),
+        Tiling(128, 64, 128, 256, 1, 2, tall=True),
+    ),
+    Tiling(64, 64, 64, 256, 2),
+    1024,
+    bytes=30,
+    turning_cycles=100,
+    quantised=_CDNA_QUANTISED,
+)
+
 CDNA3 = replace(
     CDNA2,
     name="gfx942",
@@ -94,27 +116,33 @@ CDNA3 = replace(
     grid_shaping=GridShaping(cached_bytes=32 << 20, persistent_iterations=32),
     packing=replace(_PACKING, engine="vector"),
     matrix_instructions=instructions.CDNA3,
-    gemm=Machine(
-        (
-            *_CDNA_TILINGS,
-            Tiling(256, 256, 128, 512, 1, cycles=4100, scaling_cycles=4200, tight=True),
-            *(Tiling(m, n, 128, 512, 1, cycles=3230, tight=True) for m, n in ((192, 256), (256, 192))),
-            Tiling(128, 256, 128, 512, 1, cycles=2300, scaling_cycles=2900, tight=True),
-            Tiling(128, 128, 256, 512, 1, cycles=1325, scaling_cycles=1950, tight=True),
-            *_thin(256, 2),
-            Tiling(128, 64, 128, 256, 1, 2, tall=True),
-        ),
-        Tiling(64, 64, 64, 256, 2),
-        1024,
-        bytes=30,
-        turning_cycles=100,
-        quantised=_CDNA_QUANTISED,
-    ),
+    gemm=_with_room_for_u8(_CDNA3_GEMM),
     cache_bits=CacheBits(
         {"stream": _NT, "bypass": _SC0 | _SC1 | _NT},
         {"stream": _NT, "bypass": _SC0 | _SC1 | _NT},
         {"workgroup": _SC0, "agent": _SC1, "system": _SC0 | _SC1},
     ),
+)
+
+_CDNA4_GEMM = Machine(
+    (
+        Tiling(128, 128, 128, 256, 2, 2, scaling_cycles=1100),
+        Tiling(256, 256, 128, 512, 2, cycles=2050, scaling_cycles=2060, tight=True),
+        Tiling(256, 224, 128, 512, 2, cycles=1830, tight=True),
+        *(Tiling(m, n, 128, 512, 2, cycles=1620, tight=True) for m, n in ((256, 192), (192, 256))),
+        Tiling(192, 192, 128, 512, 3, cycles=1240, tight=True),
+        Tiling(128, 256, 128, 512, 3, cycles=1240, scaling_cycles=1540, tight=True),
+        Tiling(128, 128, 128, 512, 4, cycles=850, scaling_cycles=1040, tight=True),
+        Tiling(64, 64, 128, 256, 3, 2),
+        Tiling(16, 128, 256, 256, 2, 2),
+        Tiling(128, 16, 256, 256, 2, 2),
+        *_thin(512, 3),
+        Tiling(256, 64, 128, 512, 2, 2, tight=True, tall=True),
+    ),
+    Tiling(64, 64, 64, 256, 2),
+    2048,
+    bytes=44,
+    quantised=_quantised(256, 2, 2, (128, 128, 128), *_THIN_QUANTISED),
 )
 
 CDNA4 = replace(
@@ -133,25 +161,7 @@ CDNA4 = replace(
     compute_unit=replace(CDNA3.compute_unit, lds_bytes=160 * KIB, lds_granule=1280),
     matrix_instructions=instructions.CDNA4,
     transposing_reads=instructions.CDNA4_READS,
-    gemm=Machine(
-        (
-            Tiling(128, 128, 128, 256, 2, 2, scaling_cycles=1100),
-            Tiling(256, 256, 128, 512, 2, cycles=2050, scaling_cycles=2060, tight=True),
-            Tiling(192, 256, 128, 512, 2, cycles=1620, scaling_cycles=1900, tight=True),
-            Tiling(256, 192, 128, 512, 2, cycles=1620, tight=True),
-            Tiling(128, 256, 128, 512, 3, cycles=1240, scaling_cycles=1540, tight=True),
-            Tiling(128, 128, 128, 512, 4, cycles=750, scaling_cycles=1040, tight=True),
-            Tiling(64, 64, 128, 256, 3, 2),
-            Tiling(16, 128, 256, 256, 2, 2),
-            Tiling(128, 16, 256, 256, 2, 2),
-            *_thin(512, 3),
-            Tiling(256, 64, 128, 512, 2, 2, tight=True, tall=True),
-        ),
-        Tiling(64, 64, 64, 256, 2),
-        2048,
-        bytes=44,
-        quantised=_quantised(256, 2, 2, (128, 128, 128), *_THIN_QUANTISED),
-    ),
+    gemm=_with_room_for_u8(_CDNA4_GEMM),
     packing=_PACKING,
     lane_bytes=(16, 4),
     lane_swaps=(16, 32),

@@ -62,12 +62,16 @@ def restrict(node: st.Expr, limits: Iterable[Index]) -> st.Expr:
     )
 
 
+def zeroing_limits(node: st.Expr) -> tuple[Index, ...]:
+    """Those outside which it is 0 by itself, as a read is, converted or not."""
+    while isinstance(node, st.Convert):
+        node = node.operand
+    return node.limits if isinstance(node, st.Access) else ()
+
+
 def zero_past(node: st.Expr, limits: Sequence[Index]) -> st.Expr:
-    """0 where one of `limits` is negative. A read that has them all gives that by itself."""
-    source = node
-    while isinstance(source, st.Convert):
-        source = source.operand
-    if set(limits) <= set(source.limits if isinstance(source, st.Access) else ()):
+    """0 where one of `limits` is negative."""
+    if set(limits) <= set(zeroing_limits(node)):
         return node
     return st.where(holds(limits), node, st.Constant(0, node.type))
 

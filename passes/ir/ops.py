@@ -118,6 +118,14 @@ class HostStep(Op, within=Within.KERNEL):
 # Tiles.
 
 
+@dataclass(frozen=True)
+class Workload:
+    """What the planner expects of products whose sizes come from data: so many `tiles`, each of `iterations`."""
+
+    tiles: Index
+    iterations: Index
+
+
 class Grid(Op, regions=("body",), within=Within.KERNEL, body=Within.GRID):
     """One workgroup for each point of `axes`. After `flatten-grids` the only axis is `group.id`."""
 
@@ -127,6 +135,7 @@ class Grid(Op, regions=("body",), within=Within.KERNEL, body=Within.GRID):
     producers: int = 0  # threads launched besides the block's own; see `Roles`
     early: bool = False  # see `records.Launch`
     partition: Partition | None = None  # of a Stream-K grid, whose points are its jobs
+    workload: Workload | None = None  # of a grid of grouped products
     uneven: bool = False  # its points differ in how long they take
     fusable: bool = False  # `fuse-launches` may give it one launch with its neighbours
     launch: str | None = None  # see `Map`

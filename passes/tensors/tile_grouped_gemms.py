@@ -13,7 +13,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 
 from tilekernel.core import statements as st
-from tilekernel.core.index import Index, ceildiv, maximum, symbol
+from tilekernel.core.index import Index, ceildiv, maximum, product, symbol
 from tilekernel.core.records import Snapshot
 from tilekernel.core.schedule import ScheduleValue
 from tilekernel.passes.ir import ops
@@ -28,7 +28,7 @@ from tilekernel.passes.layout.radix import digits
 from tilekernel.passes.tensors.axes import is_dense, length
 from tilekernel.passes.tensors.gemm.contraction import Contraction
 from tilekernel.passes.tensors.gemm.costs import Plan
-from tilekernel.passes.tensors.gemm.groups import Typical, Window
+from tilekernel.passes.tensors.gemm.groups import Typical, UnevenAxis
 from tilekernel.passes.tensors.gemm.main_loop import build_sums
 from tilekernel.passes.tensors.gemm.plans import choose_plan
 from tilekernel.passes.tensors.gemm.problem import Problem
@@ -93,22 +93,23 @@ class _Tiler:
             if not self.unit.on_host(axis.extent):
                 self._clip(axis)
         declaring = build_fusion(self.fusion)  # the planner looks up the products' results
-        plan = self._plan()
+        plan, workload = self._plan()
         tiling = plan.tiling
         self.unit.note(f"the grouped product has tile = [{tiling.m}, {tiling.n}, {plan.k}] and block = {tiling.block}")
         self._build(plan)
+        ops.Grid.update(self.grid, workload=workload)
         declaring.erase()
 
     def _clip(self, axis: st.Axis) -> None:
         """Leaves out what lies outside the tensor, so that wild bounds cost no time and positions fit 32 bits."""
-        unit, scope, window = self.unit, self.scope, Window.of(self.scope, self.statement, axis)
-        if window is None:
+        unit, scope, varying = self.unit, self.scope, UnevenAxis.of(self.scope, self.statement, axis)
+        if varying is None:
             self.means[axis.name] = Index.of(_TYPICAL_LENGTH)
             return
-        first = scope.simplify(window.first)
+        first = scope.simplify(varying.first)
         if not unit.on_host(first):
-            first = define(unit.fresh("first"), first, window.whole + 1)
-        count = define(unit.fresh("count"), scope.simplify(window.stop) - first, window.whole + 1)
+            first = define(unit.fresh("first"), first, varying.whole + 1)
+        count = define(unit.fresh("count"), scope.simplify(varying.stop) - first, varying.whole + 1)
 
         def shortened(axes: tuple[st.Axis, ...]) -> tuple[st.Axis, ...]:
             return tuple(replace(each, extent=count) if each.name == axis.name else each for each in axes)
@@ -116,30 +117,32 @@ class _Tiler:
         def within_count(node: st.Expr) -> st.Expr:
             if not isinstance(node, st.Access):
                 return node
-            implied = window.whole - 1 - first - symbol(axis.name)
+            implied = varying.whole - 1 - first - symbol(axis.name)
             return replace(node, limits=tuple(each for each in node.limits if each != implied))
 
         def moved(statement: st.Statement) -> st.Statement:
-            statement = statement.substitute({axis.name: symbol(axis.name) + first - window.start})
+            statement = statement.substitute({axis.name: symbol(axis.name) + first - varying.start})
             statement = statement.transform(within_count).with_writes(within_count)
             if isinstance(statement.value, st.Dot):
                 statement = replace(statement, value=replace(statement.value, axes=shortened(statement.value.axes)))
             return replace(statement, axes=shortened(statement.axes))
 
-        self.clipped[shortened((axis,))] = first, window.whole
+        self.clipped[shortened((axis,))] = first, varying.whole
         self.fusion = self.fusion.map_statements(moved)
         # Groups that start at different places divide the tensor between them.
-        used = window.start.symbols.union(*map(names_used, ops.Let.within(self.grid)))
-        sharers = length(each for each in self.head.axes if each.name in used and not unit.on_host(window.start))
-        self.means[axis.name] = ceildiv(window.whole, maximum(sharers, 1))
+        used = varying.start.symbols.union(*map(names_used, ops.Let.within(self.grid)))
+        sharers = length(each for each in self.head.axes if each.name in used and not unit.on_host(varying.start))
+        self.means[axis.name] = ceildiv(varying.whole, maximum(sharers, 1))
 
-    def _plan(self) -> Plan:
+    def _plan(self) -> tuple[Plan, ops.Workload]:
         unit = self.unit
         problem = Problem.of(unit, all_narrowed(unit, Contraction.all_of(self.fusion)))
         if problem.may_swap and any(is_dense(unit, self.statement.target, axis) for axis in problem.found.rows):
             problem = problem.swapped()
         plan = choose_plan(unit, Typical.for_groups(unit.target, problem, length(self.head.axes), self.means))
-        return replace(plan, problem=problem.swapped() if plan.tiling.swapped else problem)
+        tiles = product(plan.problem.tile_counts(plan.tiling.m, plan.tiling.n))
+        workload = ops.Workload(tiles, plan.problem.iterations(plan.k))
+        return replace(plan, problem=problem.swapped() if plan.tiling.swapped else problem), workload
 
     def _name_corner(self, axes: tuple[st.Axis, ...], offset: Index) -> dict[str, Index]:
         """Gives a group's start and length in terms of one tile's. Else threads would hold sums for the group too."""

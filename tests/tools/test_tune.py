@@ -12,6 +12,7 @@ from tilekernel.core.errors import Error
 from tilekernel.passes.targets.table import TARGETS
 from tilekernel.source import Source
 from tilekernel.tuning import compile_pool
+from tilekernel.tuning.estimates import tune_by_estimates
 from tilekernel.tuning.search import Outcome, search
 from tilekernel.tuning.space import Knob, knobs_of
 from tilekernel.tuning.winners import NEVER_TUNED
@@ -208,3 +209,37 @@ def test_the_timing_model_ranks_schedules_with_no_gpu(tkc):
     best, default = map(int, re.search(r"(\d+) clocks, against (\d+) clocks by default", printed).groups())
     assert "by the timing model" in printed and "with stages = " in printed and "stored" not in printed
     assert 1.25 * best < default  # a lone wave waits for its loads, so more in flight is faster
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "gemm y[lo:hi][m, n] = dot(x[lo:hi][m, k], w[g, n, k])",
+        """for i in 0:hi - lo:64 {
+          reg acc: f32[64, 64] = 0
+          for k in 0:K:64 with stages = 2 { gemm acc[m, n] += dot(x[lo:hi][i:+64, k:+64][m, p], w[g, :, k:+64][n, p]) }
+          copy y[lo:hi][i:+64, :] = acc
+        }""",
+    ],
+    ids=["one line", "by hand"],
+)
+def test_a_grouped_product_is_estimated_for_all_of_its_rows(tkc, body):
+    Path("k.tk").write_text(
+        f"""kernel grouped(x: f16[M, K], w: f16[G, 64, K], starts: i32[G + 1], out y: f16[M, 64]) {{
+          grid g in 0:G with block = 256, occupancy = 2 {{
+            let lo = starts[g]
+            let hi = starts[g + 1]
+            {body}
+          }}
+        }}"""
+    )
+    printed = tkc("tune k.tk M=262144 K=4096 G=4 --estimate gfx950 --budget 1 --jobs 1 --all")
+    clocks = int(re.search(r"(\d+) clocks  the default", printed)[1])
+    # Each of 256 units has 16 or 17 tiles. An iteration's 16 KiB take 375 clocks if 32 KiB are in flight for 750.
+    assert 1 <= clocks / (16 * 64 * 375) < 1.5
+
+
+def test_a_tiny_product_has_no_loop_to_estimate():
+    source = Source.of("kernel k(a: f16[B, 8, 8], b: f16[B, 8, 8], out c: f16[B, 8, 8]) { gemm c = a @ b }", "k.tk")
+    with pytest.raises(Error, match=r"no loop of matrix instructions.*tiny products have none"):
+        tune_by_estimates(source, "k", "gfx950", source.typical_example("k", "gfx950", {"B": 1 << 16}), 1, 1)

@@ -6,7 +6,7 @@ from functools import partial
 from tilekernel.compiler.worker_pool import worker_pool
 from tilekernel.core.errors import CompileError, Error
 from tilekernel.core.schedule import Clauses
-from tilekernel.explain.report import build_report
+from tilekernel.explain.report import LaunchReport, build_report
 from tilekernel.passes.targets.table import target_named
 from tilekernel.source import Source
 from tilekernel.tuning.compile_pool import with_clauses
@@ -48,11 +48,22 @@ def _call_clocks(source: Source, name: str, target: str, facts: Mapping[str, int
     """The main loops go by the timing model, and all else by the rough figures that the planner has."""
     report = build_report(source, name, target, facts, general=False, with_stages=False)
     machine, clocks = report.target.gemm, 0.0
-    looping = [launch for launch in report.launches if launch.body.multiplies]
-    if not (looping and all(launch.loop and launch.body.work.multiply_adds for launch in looping)):
-        raise CompileError("it has no loop of matrix instructions whose length the sizes decide")
+    if obstacle := _obstacle([launch for launch in report.launches if launch.body.multiplies]):
+        raise CompileError(obstacle)
     for launch in report.launches:
         work = launch.body.work
         clocks += machine.launch_cycles + work.pipelines * machine.tile_cycles + work.nbytes / machine.bytes
         clocks += work.multiply_adds / launch.loop.multiply_adds if launch.loop else 0
     return clocks
+
+
+def _obstacle(products: Sequence[LaunchReport]) -> str | None:
+    """Why the timing model cannot judge a kernel, given those of its launches that have products of tiles."""
+    if not (products and all(launch.loop for launch in products)):
+        return (
+            "it has no loop of matrix instructions, which is all that the timing model judges. Copies, reductions "
+            "and tiny products have none, so tune those on a GPU"
+        )
+    if not all(launch.body.work.multiply_adds for launch in products):
+        return "at these sizes its loop of products is empty, or else data decides its length"
+    return None

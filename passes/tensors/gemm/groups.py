@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 
 from tilekernel.core import statements as st
-from tilekernel.core.elements import Element
 from tilekernel.core.index import Index, IndexLike, ceildiv, maximum, minimum, symbol
-from tilekernel.passes.ir.limits import with_explicit_limits
+from tilekernel.passes.ir.limits import with_explicit_limits, zeroing_limits
 from tilekernel.passes.ir.scope import Scope
 from tilekernel.passes.targets.target import Target
 from tilekernel.passes.tensors.axes import Axes, length
@@ -17,7 +16,7 @@ _MOST_WAVES, _FEW_REGISTERS = 8, 256
 
 
 @dataclass(frozen=True)
-class Window:
+class UnevenAxis:
     """An axis whose length differs between the points. Only its part within a tensor's axis of `whole` has any effect.
 
     It starts at `start` on that axis, which may be outside.
@@ -28,7 +27,7 @@ class Window:
     whole: Index
 
     @staticmethod
-    def of(scope: Scope, statement: st.Statement, axis: st.Axis) -> "Window | None":
+    def of(scope: Scope, statement: st.Statement, axis: st.Axis) -> "UnevenAxis | None":
         limits = _deciding_limits(statement, axis)
         starts = [limit - symbol(axis.name) for limit in limits if limit.coefficient(axis.name) == 1]
         lasts = [limit + symbol(axis.name) for limit in limits if limit.coefficient(axis.name) == -1]
@@ -37,7 +36,7 @@ class Window:
         for start in (*starts, *filter(scope.is_nonnegative, implied)):
             for last in lasts:
                 if scope.unit.on_host(start + last):
-                    return Window(axis, start, scope.simplify(maximum(start + last + 1, 0)))
+                    return UnevenAxis(axis, start, scope.simplify(maximum(start + last + 1, 0)))
         return None
 
     @property
@@ -60,17 +59,10 @@ def _deciding_limits(statement: st.Statement, axis: st.Axis) -> list[Index]:
     accesses: list[st.Expr] = [explicit.target]
     if axis not in statement.axes:
         accesses = [factor for dot in explicit.reductions() for factor in st.children(dot)]
-    each = list(map(_limits_of, accesses))
+    each = list(map(zeroing_limits, accesses))
     axes = (*statement.axes, *(each for dot in dots for each in dot.axes))
     others = {each.name for each in axes if each != axis} | {gather.name for gather in explicit.gathers}
     return [limit for limit in each[0] if all(limit in own for own in each) and others.isdisjoint(limit.symbols)]
-
-
-def _limits_of(node: st.Expr) -> Sequence[Index]:
-    """A conversion keeps a zero, unless one of its types has none."""
-    if isinstance(node, st.Convert) and Element.F8E8M0FNU not in (node.type, node.operand.type):
-        return _limits_of(node.operand)
-    return node.limits if isinstance(node, st.Access) else ()
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,13 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tilekernel.core.errors import LaunchError
-from tilekernel.ops import attending, grouping, indexing, joins, moves, packing, padding, products, reductions
+from tilekernel.ops import attending, grouping, indexing, joins, moves, packing, padding, products, reductions, scaling
 from tilekernel.ops.routing import run
 from tilekernel.ops.steps import Where
 
 __all__ = ["attention", "copy", "einsum", "gather", "join", "matmul", "pad", "permute", "rearrange", "scatter_add"]
-__all__ += ["argmax", "argmin", "grouped_matmul", "layer_norm", "max", "min", "rms_norm", "softmax", "sum"]
+__all__ += ["argmax", "argmin", "grouped_matmul", "layer_norm", "max", "min", "rms_norm", "scaled_matmul"]
+__all__ += ["softmax", "sum"]
 
 
 def copy(src: Any, dtype: Any = None, *, src_dtype: Any = None, out: Any = None, device: Where = None) -> Any:
@@ -75,6 +76,27 @@ def scatter_add(target: Any, indices: Any, src: Any, axis: int = 0, *, device: W
 def matmul(a: Any, b: Any, dtype: Any = None, *, out: Any = None, device: Where = None) -> Any:
     """`a @ b`, with vectors and broadcast batches. By default i8 gives i32, fp8 gives f32, and others themselves."""
     return run(products.matmul, (a, b), out, device, (dtype,))
+
+
+def scaled_matmul(
+    a: Any,
+    b: Any,
+    a_scale: Any = None,
+    b_scale: Any = None,
+    dtype: Any = None,
+    *,
+    b_zero: Any = None,
+    a_dtype: Any = None,
+    b_dtype: Any = None,
+    out: Any = None,
+    device: Where = None,
+) -> Any:
+    """`(a * a_scale) @ ((b - b_zero) * b_scale).T`, where a scale or a zero has one value for each block.
+
+    A 4-bit `a_dtype` or `b_dtype` says that the operand holds packed bytes.
+    """
+    arrays = {"a": a, "b": b, "a_scale": a_scale, "b_scale": b_scale, "b_zero": b_zero}
+    return scaling.scaled_matmul(arrays, {"a": a_dtype, "b": b_dtype}, dtype, out, device)
 
 
 def grouped_matmul(a: Any, b: Any, offsets: Any, dtype: Any = None, *, out: Any = None, device: Where = None) -> Any:

@@ -22,7 +22,7 @@ def named_type(dtype: Any) -> Element:
     if element is None:
         raise LaunchError(f"dtype {dtype!r} is no type of the language")
     if element.is_packed:
-        raise LaunchError(f"{element} is packed two to a byte, which of the operations only `copy` does")
+        raise LaunchError(f"{element} is packed two to a byte, and of the operations only copy gives such a result")
     return element
 
 

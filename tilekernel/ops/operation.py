@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tilekernel.core.errors import LaunchError
+from tilekernel.ops import packing
 from tilekernel.ops.steps import ForDevice, Step, StepCall, Where
 from tilekernel.runtime.arrays import INSPECTORS, describe, is_host_scalar
 from tilekernel.runtime.arrays.numpy_arrays import is_irregular, regular_copy
@@ -72,9 +73,11 @@ class Operation:
     def _plan(self, arguments: Sequence[Any], out: Any, device: Where, options: Sequence[Any]) -> StepCall | Procedure:
         count = len(arguments) - self._scalars
         arrays, scalars = arguments[:count], arguments[count:]
+        names = [self._names[min(n, len(self._names) - 2)].format(n) for n in range(count)]
+        for name, array in zip([*names, self._names[-1]], [*arrays, out]):
+            packing.refuse(name, array)
         if is_irregular(out) or any(map(_needs_copy, arrays)) or any(map(is_host_scalar, scalars)):
             return partial(self._call_on_copies, options)
-        names = [self._names[min(n, len(self._names) - 2)].format(n) for n in range(count)]
         layouts = [describe(name, array)[1] for name, array in zip(names, arrays)]
         written = None if out is None else describe(self._names[-1], out)[1]
         plan = self._planner(layouts, written, *options)

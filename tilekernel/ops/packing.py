@@ -1,4 +1,4 @@
-"""`copy` to and from the 4-bit types. No array has one, so the caller names it, and passes or gets its bytes."""
+"""The 4-bit types, and `copy` to and from them. The caller names the type, and passes or gets its bytes."""
 
 import sys
 from functools import lru_cache
@@ -38,20 +38,38 @@ def _packed_type(dtype: Any) -> Element | None:
     return element if element and element.is_packed else None
 
 
+def unpacked(name: str, array: Any, dtype: Any) -> tuple[Element, tuple[int, ...]]:
+    """The type and the shape of an array's elements. `dtype` names a 4-bit type if it holds their bytes."""
+    packed = FP4 if dtype is None and _holds_fp4(array) else _packed_type(dtype)
+    if packed is None and dtype is not None:
+        raise LaunchError(f"{name}_dtype says what packed bytes hold, and must be f4e2m1fn, i4 or u4, not {dtype!r}")
+    layout = describe(name, array, packed is FP4)[1]
+    if packed is None or not layout.shape:
+        return packed or layout.element, layout.shape
+    if not layout.element.is_integer:
+        raise LaunchError(f"{name} holds {layout.element}, but packed {packed} comes in an array of integers")
+    return packed, (*layout.shape[:-1], packed.count_in(layout.element.nbytes(layout.shape[-1])))
+
+
+def refuse(name: str, array: Any) -> None:
+    """For the operations that take no 4-bit type. The advice to pack it would have them take its bytes for numbers."""
+    if (element := _packed_type(getattr(array, "dtype", None))) is not None:
+        raise LaunchError(
+            f"{name} holds {element}: convert it to a wider type first. Only copy and scaled_matmul take 4-bit types, "
+            "packed two to a byte"
+        )
+
+
 @never_traced
 def copy(src: Any, src_dtype: Any, dtype: Any, out: Any, device: Where) -> Any:
-    source = FP4 if src_dtype is None and _holds_fp4(src) else _packed_type(src_dtype)
-    if source is None and src_dtype is not None:
-        raise LaunchError(f"src_dtype says what packed bytes hold, and must be f4e2m1fn, i4 or u4, not {src_dtype!r}")
-    given = describe("src", src, source is FP4)[1]
-    if not 0 < len(given.shape) <= MOST_AXES:
-        raise LaunchError(f"with a 4-bit type src needs from 1 to {MOST_AXES} axes, and it has {len(given.shape)}")
-    source = source or given.element
+    source, shape = unpacked("src", src, src_dtype)
+    if not 0 < len(shape) <= MOST_AXES:
+        raise LaunchError(f"with a 4-bit type src needs from 1 to {MOST_AXES} axes, and it has {len(shape)}")
     if dtype is not None:
         result = _packed_type(dtype) or named_type(dtype)
     else:
         result = _WIDENED[source] if out is None else FP4 if _holds_fp4(out) else describe("out", out)[1].element
-    kernel = _kernel(source, result, len(given.shape), device)
+    kernel = _kernel(source, result, len(shape), device)
     return kernel(src) if out is None else kernel(src, out=out)
 
 

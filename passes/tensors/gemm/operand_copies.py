@@ -77,13 +77,12 @@ def typical_factors(unit: Unit, products: Sequence[Contraction]) -> dict[tuple[i
     }
 
 
-def as_matrices(unit: Unit, products: Sequence[Contraction]) -> Contraction:
-    """The first product, with the axes that a copy should merge. Those that tiles may loop over are in its batch."""
-    problem, found = Problem.of(unit, products), products[0]
+def as_matrices(problem: Problem, found: Contraction) -> Contraction:
+    """Its first product, with the axes that a copy should merge. Those that tiles may loop over are in the batch."""
     outer, inner = problem.outer_depth, problem.found.depth
     if problem.windows:
         found = problem.found
-    elif outer and not unit.expects_at_most(_LONG_DEPTH, length(inner)):
+    elif outer and not problem.unit.expects_at_most(_LONG_DEPTH, length(inner)):
         outer, inner = (), outer + inner
     return replace(found, batch=found.batch + outer, depth=inner)
 
@@ -157,10 +156,10 @@ def read_copies(
     products: Sequence[Contraction],
     copies: Mapping[tuple[int, st.Expr], OperandCopy],
     why: str,
-) -> None:
-    """Builds the copies, each of a side's factor, and has the products of the fusion `operation` read them."""
+) -> Operation | None:
+    """Builds any copies, each of a side's factor, and gives a fusion that reads them in the place of `operation`."""
     if not copies:
-        return
+        return None
     with before(operation):
         for (side, _), copy in copies.items():
             copy.build()
@@ -168,4 +167,4 @@ def read_copies(
     reads = {key: st.as_type(key[1], factor.element) for key, factor in typical_factors(unit, products).items()}
     reads |= {key: copy.read for key, copy in copies.items()}
     with replacing(operation):
-        build_fusion(fusion_of([replace(p, lhs=reads[0, p.lhs], rhs=reads[1, p.rhs]) for p in products]))
+        return build_fusion(fusion_of([replace(p, lhs=reads[0, p.lhs], rhs=reads[1, p.rhs]) for p in products]))

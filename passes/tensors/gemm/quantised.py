@@ -18,20 +18,13 @@ from tilekernel.passes.layout.algebra import Digit, Layout, count, cut
 from tilekernel.passes.layout.codings import INNER, Coding
 from tilekernel.passes.tensors.axes import Axes, offset_of
 from tilekernel.passes.tensors.gemm.scaling import FROM_E8M0, FROM_FP4, run_along
+from tilekernel.passes.tensors.gemm.spans import EXACT_INTEGERS, integer_span, is_within
 from tilekernel.passes.tensors.gemm.stored_boxes import StoredBox
 from tilekernel.passes.threads.copies.transfers import cuts_runs, is_affine
 
 F16, BF16, F32 = Element.F16, Element.BF16, Element.F32
 ROW, TERM = "factor.row", "factor.term"  # the axes that a tile of an operand is written over
 SHORTEST_GROUP = 16
-_EXACT_INTEGERS = {
-    F16: 1 << 11,
-    BF16: 1 << 8,
-    F32: 1 << 24,
-    Element.I8: 127,
-    Element.I32: 2**31 - 1,
-    Element.I64: 2**31 - 1,
-}
 
 
 @dataclass(frozen=True)
@@ -183,7 +176,7 @@ def _shifted(unit: Unit, node: st.Expr) -> tuple[Element, st.Access, st.Expr | N
     value, zero = node.operands
     found = _codes(unit, _unconverted(unit, value))
     is_exact = node.type is F32 or (
-        node.type.is_signed and node.type.bits >= 32 and _is_within(unit, node, _EXACT_INTEGERS[F32])
+        node.type.is_signed and node.type.bits >= 32 and is_within(integer_span(node, unit), EXACT_INTEGERS[F32])
     )
     return (*found, zero) if found and found[0].is_integer and is_exact else None
 
@@ -204,41 +197,18 @@ def _unconverted(unit: Unit, node: st.Expr) -> st.Expr:
     while isinstance(node, st.Convert):
         widens = node.type is F32 and node.operand.type.is_float and node.operand.type.bits < 32
         widens |= node.type.is_float and isinstance(node.operand, st.Apply) and node.operand.op == FROM_FP4
-        if not (widens or _is_within(unit, node.operand, _EXACT_INTEGERS.get(node.type, 0))):
+        if not (widens or is_within(integer_span(node.operand, unit), EXACT_INTEGERS.get(node.type, 0))):
             break
         node = node.operand
     return node
 
 
-def _span(unit: Unit, node: st.Expr) -> tuple[int, int] | None:
-    """The least and the greatest value, if all are integers."""
-    match node:
-        case st.Access() if found := _codes(unit, node):
-            return (found[0].integers[0], found[0].integers[-1]) if found[0].is_integer else None
-        case st.Constant(value=value) if not node.type.is_complex and float(value).is_integer():
-            return int(value), int(value)
-        case st.Convert() if _is_within(unit, node.operand, _EXACT_INTEGERS.get(node.type, 0)):
-            return _span(unit, node.operand)
-        case st.Apply(op="add" | "sub" | "where") if node.op == "where" or node.type in (F32, Element.I32, Element.I64):
-            a, b = (_span(unit, operand) for operand in node.operands[-2:])
-            if a and b:
-                ends = {"add": (a[0] + b[0], a[1] + b[1]), "sub": (a[0] - b[1], a[1] - b[0])}
-                low, high = ends.get(node.op, (min(a[0], b[0]), max(a[1], b[1])))
-                return (low, high) if max(-low, high) <= _EXACT_INTEGERS[F32] else None
-    return None
-
-
-def _is_within(unit: Unit, node: st.Expr, bound: int) -> bool:
-    span = _span(unit, node) if bound else None
-    return span is not None and max(-span[0], span[1]) <= bound
-
-
 def _is_small_zero(unit: Unit, zero: st.Expr, kind: Element, element: Element) -> bool:
     """Whether `element` holds it exactly, also beside the constant that unpacking adds to a code."""
+    span = integer_span(zero, unit)
     if element is BF16 and kind.bits == 8:
-        span = _span(unit, zero)
         return span is not None and all(end in kind.integers for end in span)
-    return _is_within(unit, zero, _EXACT_INTEGERS[element] // 4)
+    return is_within(span, EXACT_INTEGERS[element] // 4)
 
 
 def _is_exact(scale: st.Expr, element: Element) -> bool:

@@ -21,6 +21,7 @@ from tilekernel.passes.targets.target import Target
 from tilekernel.passes.tensors.axes import length, offset_of, unflattened
 from tilekernel.passes.tensors.gemm.contraction import Contraction
 from tilekernel.passes.tensors.gemm.scaling import FROM_E8M0, FROM_FP4, LONGEST_RUN, Scaling, run_along
+from tilekernel.passes.tensors.gemm.spans import integer_span
 from tilekernel.passes.threads.copies.transfers import is_affine
 
 F16, BF16, F32, FP4 = Element.F16, Element.BF16, Element.F32, Element.F4E2M1FN
@@ -52,7 +53,7 @@ class _Narrow:
             return _Narrow(node.operand, element, _FLOAT_DIGITS[element])
         if isinstance(node, st.Convert) and node.operand.type is Element.I8:
             return _Narrow(node.operand, Element.I8, 7)
-        if (span := _integers(node)) and (digits := max(-span[0], span[1]).bit_length()) <= _FLOAT_DIGITS[F16]:
+        if (span := integer_span(node)) and (digits := max(-span[0], span[1]).bit_length()) <= _FLOAT_DIGITS[F16]:
             return _Narrow(node, None, digits)
         return None
 
@@ -263,20 +264,3 @@ def _as(operand: _Operand, element: Element) -> st.Expr:
 def _decoded(node: st.Expr, op: str) -> st.Expr | None:
     """The code that `node` is the number of."""
     return node.operands[0] if isinstance(node, st.Apply) and node.op == op else None
-
-
-def _integers(node: st.Expr) -> tuple[int, int] | None:
-    """The least and the greatest value of a byte, or of one less a zero point."""
-    if node.type.is_integer and node.type.bits == 8:
-        return node.type.integers[0], node.type.integers[-1]
-    if node.type not in (Element.I32, Element.I64, F32):
-        return None
-    match node:
-        case st.Constant(value=value) if float(value).is_integer():
-            return int(value), int(value)
-        case st.Convert():
-            return _integers(node.operand)
-        case st.Apply(op="sub", operands=(st.Convert() as value, st.Convert() | st.Constant() as zero)):
-            if (a := _integers(value)) and (b := _integers(zero)):
-                return a[0] - b[1], a[1] - b[0]
-    return None

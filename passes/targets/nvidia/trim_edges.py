@@ -44,9 +44,9 @@ def _edge(scope: Scope, grid: Operation, copy: Copy) -> Edge | None:
         if step % HANDED_IN_RUN == 0 and start % HANDED_IN_RUN == 0:
             ends.append(ceildiv(extent, HANDED_IN_RUN) * HANDED_IN_RUN)
         skipped = DroppedRows(scope, grid, *(scope.simplify(end - 1 - start - symbol(ROW)) for end in ends))
-        if skipped.are_dropped((copy.tile, -1 - axis)) and (
-            unit.is_broad or unit.expects(at_least(-extent % size, step))
-        ):
+        # A short box suits any ragged end, so that nearly all sizes share a variant.
+        is_ragged = at_least(-extent % size, 1 if axis else step)
+        if skipped.are_dropped((copy.tile, -1 - axis)) and (unit.is_broad or unit.expects(is_ragged)):
             unit.note(f"the last tile of {view.buffer.partition('.')[0]} skips what lies past its end")
             inside = size - -extent % size
             return Edge(axis, Index.of(unit.hint(inside) or size) if DESCRIBED in (unit.example or ()) else inside)

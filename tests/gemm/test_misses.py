@@ -17,7 +17,6 @@ NATIVE = "precision = native"
         ("gfx950", "f8e4m3fn", "tile = [64, 64, 64]", "128 does not divide the 64 terms"),
         ("gfx950", "f16", "tile = [16, 16, 32], block = 32", "of 64 threads, as its block is 32"),
         ("gfx90a", "f8e4m3fn", NATIVE, None),
-        ("sm_90", "u8", "stages = 2", "u8 has none on sm_90"),
     ],
 )
 def test_a_miss_has_its_reason(target, kind, schedule, reason):

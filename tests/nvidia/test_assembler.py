@@ -33,6 +33,7 @@ def assembled(ptxas, folder, code):
         ("tn", {}, {"split": "streamk", "tile": "128,128,64"}, (2000, 1200, 4096), "m64n128k16"),
         ("nn", {}, {"via": "async", "tile": "64,64,32"}, (512, 512, 512), "m64n64k16"),
         ("nt", {"T": "i8", "OUT": "i32"}, {}, (16, 4096, 4096), "m64n16k32.s32.s8.s8"),
+        ("nt", {"T": "u8", "OUT": "i32"}, {}, (4096, 4096, 4096), "k32.s32.u8.u8"),
         ("int4", {}, {}, (16, 14336, 4096), "wgmma.wait_group.sync.aligned 1"),
         ("zero_points", {"T": "f16"}, {}, (2048, 4096, 4096), "lop3.b32"),
         ("nt", {"T": "f8e4m3fn"}, {}, (32, 14336, 4096), "mma.sync.aligned.m16n8k16"),

@@ -52,6 +52,7 @@ def test_every_orientation_and_swizzle(load, kernel, tile, block):
         ("f16", "f8e5m2", "nt"),
         ("i8", "i32", "nt"),
         ("i8", "i32", "tn"),
+        ("u8", "i32", "nn"),
         ("f8e4m3fn", "f32", "nt"),
         ("f64", "f64", "nt"),
         ("f64", "f64", "tn"),
@@ -62,6 +63,14 @@ def test_types_and_alignments(load, kind, out, kernel, shape):
     a, b = whole(kind, shape[0], shape[2]), whole(kind, shape[1], shape[2])
     got = multiply(load(T=kind, OUT=out), kernel, a, b)
     np.testing.assert_array_equal(wide(got), wide((wide(a) @ wide(b).T).astype(got.dtype)))
+
+
+@pytest.mark.parametrize("kinds", [("u8", "u8"), ("u8", "i8"), ("i8", "u8")])
+def test_bytes_of_either_sign(load, one_device, kinds):
+    text = "kernel k(a: {}[M, K], b: {}[K, N], out c: i32[M, N]) {{ gemm c = a @ b }}".format(*kinds)
+    shapes = (600, 528), (528, 1040)
+    a, b = (rng.integers(0, 256, shape, np.uint8).view(Element(kind).dtype) for kind, shape in zip(kinds, shapes))
+    np.testing.assert_array_equal(tk.loads(text, device=one_device).k(a, b), wide(a) @ wide(b))
 
 
 @pytest.mark.parametrize("kind", ["f16", "bf16", "f8e4m3fn", "f32"])

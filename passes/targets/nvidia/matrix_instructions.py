@@ -6,7 +6,7 @@ from tilekernel.core.elements import Element
 from tilekernel.passes.layout.algebra import Digit, Layout
 from tilekernel.passes.targets.instructions import COLUMN, ROW, TERM, MatrixInstruction
 
-F16, BF16, F64, I8 = map(Element, ("f16", "bf16", "f64", "i8"))
+F16, BF16, F64, I8, U8 = map(Element, ("f16", "bf16", "f64", "i8", "u8"))
 
 
 def _eight_rows(run: int) -> Layout:
@@ -14,11 +14,11 @@ def _eight_rows(run: int) -> Layout:
     return Layout(2, ((Digit(run, COLUMN, 1),), (Digit(4, COLUMN, run), Digit(8, ROW, 1))))
 
 
-def _mma_sync(element: Element, types: str) -> MatrixInstruction:
+def _mma_sync(element: Element, types: str, right: Element | None = None) -> MatrixInstruction:
     block = _eight_rows(max(element.count_in(4), 1))
     a, b, c = block.tiled(0, 2, ROW).tiled(0, 2, TERM), block.tiled(0, 2, TERM), _eight_rows(2).tiled(0, 2, ROW)
-    k = b.extents[TERM]
-    return MatrixInstruction(f"mma.sync.aligned.m16n8k{k}.row.col.{types}", "mma.sync", (element, element), k, a, b, c)
+    k, elements = b.extents[TERM], (element, right or element)
+    return MatrixInstruction(f"mma.sync.aligned.m16n8k{k}.row.col.{types}", "mma.sync", elements, k, a, b, c)
 
 
 def _wgmma(element: Element, types: str, right: Element | None = None) -> Iterator[MatrixInstruction]:
@@ -32,14 +32,15 @@ def _wgmma(element: Element, types: str, right: Element | None = None) -> Iterat
 
 
 _FP8 = {Element.F8E4M3FN: "e4m3", Element.F8E5M2: "e5m2"}
+_BYTES = {I8: "s8", U8: "u8"}
 
 HOPPER = (
     *_wgmma(F16, "f32.f16.f16"),
     *_wgmma(BF16, "f32.bf16.bf16"),
-    *_wgmma(I8, "s32.s8.s8"),
+    *(row for a, name in _BYTES.items() for row in _wgmma(a, f"s32.{name}.{name}")),  # mixed ones need PTX 8.4
     *(row for a in _FP8 for b in _FP8 for row in _wgmma(a, f"f32.{_FP8[a]}.{_FP8[b]}", b)),
     _mma_sync(F64, "f64.f64.f64.f64"),
     _mma_sync(F16, "f32.f16.f16.f32"),
     _mma_sync(BF16, "f32.bf16.bf16.f32"),
-    _mma_sync(I8, "s32.s8.s8.s32"),
+    *(_mma_sync(a, f"s32.{_BYTES[a]}.{_BYTES[b]}.s32", b) for a in _BYTES for b in _BYTES),
 )

@@ -46,7 +46,7 @@ class Candidates:
         found, machine = problem.found, unit.target.gemm
         matrix_unit, fitted = fit_product(unit, problem.product(64, 64, 64, machine.small.block))
         usual = VECTOR_UNITS if isinstance(matrix_unit, MultiplyAdd) else machine
-        self.machine = machine.by_operand.get(fitted.lhs.element, usual)
+        self.machine = next(filter(None, (machine.by_operand.get(each.element) for each in fitted.factors)), usual)
         if problem.weights is not None and self.machine.quantised:
             self.machine = self.machine.with_weights_on(problem.weights)
         self._regular = [tiling for tiling in self.machine.tilings if not tiling.narrowest]

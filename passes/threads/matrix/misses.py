@@ -32,8 +32,6 @@ def note_miss(unit: Unit, elements: tuple[Element, ...], fitted: Product, instru
         if suited := [row for row in rows if row.elements[:: row.order] == tuple(each.part for each in types)]:
             break
     else:
-        if Element.U8 in elements:
-            unit.note(f"a product misses the matrix instructions, as u8 has none on {unit.target.name}, and i8 has")
         return
     best = max((row for row in suited if row.unit == suited[0].unit), key=lambda row: row.k)
     used = next((row for row in suited if row.name == instruction and row.unit == best.unit), None)

@@ -57,6 +57,11 @@ SAFE = {
         """global_store_b32 v0, v1, s[0:1] | ! s_wait_xcnt 0x0 | v_mov_b32_e32 v0, 0
         global_load_b32 v2, v0, s[0:1] | ! s_wait_xcnt 0x0 | global_atomic_add_u32 v0, v1, s[2:3]""",
     ),
+    "a finished load, behind a store that is translated": (
+        "gfx1250",
+        """global_store_b32 v0, v1, s[0:1] | ! s_wait_xcnt 0x0
+        global_load_b32 v2, v0, s[0:1] | ! s_wait_loadcnt 0x0 | global_atomic_add_u32 v0, v1, s[2:3]""",
+    ),
     "a store with system scope": (
         GFX120,
         "global_store_b32 v0, v1, s[0:1] | ! s_wait_storecnt 0x0 | global_store_b32 v0, v1, s[2:3] scope:SCOPE_SYS",

@@ -22,6 +22,7 @@ _UNDRAINED = "a store was in flight at the last barrier"
 _DIRTY = "no write-back since the last store or barrier"
 _ARRIVED = "an arrival since the last barrier"
 _OTHERS_STALE = "the waves that did not arrive have not invalidated"
+_STORE_MAY_REPLAY = "a store may not be translated yet"
 
 _SOURCES = counters.QUEUES["xcnt"]
 # Before these, the chip itself waits until every address is translated.
@@ -100,8 +101,10 @@ class _Wave:
         # An access that has finished was translated, and so were those before it.
         if counter == "kmcnt":
             names += ("scalar sources",)
-        elif counter == "loadcnt" and "stores" not in self.queues:
+        elif counter == "loadcnt" and not ("stores" in self.queues and _STORE_MAY_REPLAY in self.facts):
             names += ("vector sources",)
+        elif counter == "xcnt" and not count:
+            self.facts.discard(_STORE_MAY_REPLAY)
         for name in names:
             if not count:
                 self.queues.pop(name, None)
@@ -112,6 +115,8 @@ class _Wave:
     def _issue(self, instruction: Instruction) -> None:
         if entry := counters.entry_of(instruction, self.chip):
             self._push(*entry)
+            if self.replays and entry[0] == "stores":
+                self.facts.add(_STORE_MAY_REPLAY)
         if self.replays and not instruction.traits.isdisjoint(("vmem", "smem")):
             own, other = _SOURCES if "vmem" in instruction.traits else reversed(_SOURCES)
             self.queues.pop(other, None)  # the chip waits when it turns from one kind to the other

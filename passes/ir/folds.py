@@ -92,7 +92,7 @@ class TileReduction:
 
     def _terms(self, placed: st.Statement, limits: Sequence[Index]) -> list[ops.Tile]:
         reduction, at = reduction_of(placed), tuple(symbol(axis.name) for axis in self.axes)
-        terms = tuple(_as(term, part) for term, part in zip(reduction.terms, self.combiner.identity))
+        terms = tuple(st.as_type(term, part.type) for term, part in zip(reduction.terms, self.combiner.identity))
         tiles = self._tiles("terms", tuple(axis.extent.offset for axis in self.axes))
         for tile, term in zip(tiles, terms_within(replace(reduction, terms=terms, combiner=self.combiner), limits)):
             target, gathers = st.Access(tile.name, at, (), tile.element), st.gathers_for(placed.gathers, term)
@@ -110,7 +110,3 @@ class TileReduction:
         self._fold(sources, tiles, axes, "workgroup")
         results = (st.Access(tile.name, at, (), tile.element) for tile in tiles)
         return [st.as_type(each, wide) for each, wide in zip(results, self.types)]
-
-
-def _as(term: st.Expr, part: st.Constant) -> st.Expr:
-    return st.as_type(term, part.type)

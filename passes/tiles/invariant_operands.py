@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tilekernel.core import statements as st
 from tilekernel.passes.ir import ops
-from tilekernel.passes.ir.dialect import Operation, children, uses_within
+from tilekernel.passes.ir.dialect import Operation, children, written_within
 from tilekernel.passes.ir.names import name_declared
 from tilekernel.passes.ir.scope import block_size
 from tilekernel.passes.ir.tiles import dense_bytes
@@ -46,7 +46,7 @@ class Invariants:
                 *([ops.For.of(loop).name] if ops.For.matches(loop) else []),
                 *filter(None, map(name_declared, body)),
                 *(ops.Tile.of(operation).name for operation in body if ops.Tile.matches(operation)),
-                *(name for name, how in uses_within(loop) if how != "read"),
+                *written_within(loop),
             }
         return self._changes[loop]
 
@@ -56,7 +56,7 @@ class Invariants:
         tensors = [unit.tensor(name) for name in buffers if unit.space(name) == "global"]
         if not tensors or ops.Grid.of(self.grid).independent:
             return False
-        writes = any(how != "read" and unit.space(name) == "global" for name, how in uses_within(loop))
+        writes = any(unit.space(name) == "global" for name in written_within(loop))
         return writes and (any(tensor.volatile for tensor in tensors) or unit.may_alias())
 
     def _staged_bytes(self, found: Contraction, operand: st.Expr, rows: Axes) -> int:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tilekernel.core.caching import cached_property
 from tilekernel.core.index import Index, product
 from tilekernel.passes.ir import ops
-from tilekernel.passes.ir.dialect import Operation, children, find, read, uses_within
+from tilekernel.passes.ir.dialect import Operation, children, find, read, uses_within, written_within
 from tilekernel.passes.ir.names import name_declared, names_used
 from tilekernel.passes.ir.scope import Scope, block_size
 from tilekernel.passes.ir.tiles import dense_bytes
@@ -151,7 +151,7 @@ class PipelineLoads:
         sources = {name for let in lets for name, _ in uses_within(let)} | {load.tensor for load in self.loads}
         if any(unit.space(name) != "global" for name in sources) or not all(map(unit.on_host, self.needed - known)):
             return "its loads depend on what the workgroup has computed"
-        written = {name for name, how in uses_within(self.grid) if how != "read" and unit.space(name) == "global"}
+        written = {name for name in written_within(self.grid) if unit.space(name) == "global"}
         if head.independent or not written:
             return None
         overwrites = written & sources or any(unit.tensor(name).volatile for name in sources) or unit.may_alias()

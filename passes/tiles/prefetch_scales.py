@@ -15,7 +15,7 @@ from dataclasses import replace
 from tilekernel.core import statements as st
 from tilekernel.core.index import Index, at_least, minimum, symbol
 from tilekernel.passes.ir import ops
-from tilekernel.passes.ir.dialect import Operation, before, children, inside, replacing, uses_within
+from tilekernel.passes.ir.dialect import Operation, before, children, inside, replacing, uses_within, written_within
 from tilekernel.passes.ir.maps import build_map, read_map
 from tilekernel.passes.ir.names import name_declared, rename, scalars_for
 from tilekernel.passes.ir.unit import Unit
@@ -37,7 +37,7 @@ def _can_run_ahead(unit: Unit, pipeline: Operation, load: Operation) -> bool:
     """Whether it reads only tensors, and the loop writes none."""
     needed = [load, *scalars_for([load], children(pipeline, 1))]
     sources = {unit.space(name) for op in needed for name, how in uses_within(op) if how == "read"}
-    written = {unit.space(name) for name, how in uses_within(pipeline) if how != "read"}
+    written = {unit.space(name) for name in written_within(pipeline)}
     return sources <= {"global"} and "global" not in written
 
 

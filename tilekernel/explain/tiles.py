@@ -14,7 +14,7 @@ import numpy as np
 from tilekernel.core import statements as st
 from tilekernel.core.index import Index, symbol
 from tilekernel.passes.ir import ops
-from tilekernel.passes.ir.dialect import Operation, find, span_of, uses_within
+from tilekernel.passes.ir.dialect import Operation, find, span_of, uses_within, written_within
 from tilekernel.passes.ir.maps import read_map
 from tilekernel.passes.ir.scope import block_size
 from tilekernel.passes.ir.tiles import tile_bytes
@@ -137,7 +137,7 @@ def bank_accesses(unit: Unit, grid: Operation) -> dict[str, list[BankAccess]]:
     """By tile. Copy engines and `wgmma` have no lanes to show."""
     found = defaultdict(list)
     for operation in find(grid, *PROBES):
-        written = {name for name, how in uses_within(operation) if how != "read"}
+        written = written_within(operation)
         for name, probe in PROBES[operation.name](unit, operation, min(unit.target.wave, block_size(grid))):
             what = "write" if name in written else "read" + " for the product" * (not ops.Map.matches(operation))
             found[name].append(_bank_access(unit, unit.tile(name), probe, line_of(operation), what))

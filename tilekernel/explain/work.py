@@ -39,9 +39,10 @@ def work_of(unit: Unit, grid: Operation, facts: Mapping[str, int]) -> Work:
     values: dict[str, Any] = defaultdict(int, facts)
     for name, value in unit.abbreviations.items():
         values[name] = value.evaluate(values)
-    work, loops = _of_groups(unit, grid, values.copy()), list(filter(ops.Mma.within, ops.Pipeline.within(grid)))
+    loops = list(filter(ops.Mma.within, ops.Pipeline.within(grid)))
     if len(loops) == 1 and (workload := ops.Grid.of(grid).workload):
         return _of_workload(unit, loops[0], workload, values)
+    work = _of_groups(unit, grid, values.copy())
     if len(loops) == 1 and ops.Let.within(grid) and not work.multiply_adds:
         return _of_workload(unit, loops[0], _covering_result(unit, grid, loops[0]), values)
     return work

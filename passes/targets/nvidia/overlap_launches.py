@@ -13,7 +13,7 @@ from typing import Any
 from mlir import ir
 
 from tilekernel.passes.ir import ops
-from tilekernel.passes.ir.dialect import Operation, uses_within
+from tilekernel.passes.ir.dialect import Operation, uses_within, written_within
 from tilekernel.passes.ir.unit import Unit
 from tilekernel.passes.targets.nvidia import ptx
 
@@ -24,7 +24,7 @@ def run(unit: Unit) -> None:
     if grids and ops.Roles.within(grids[0]):
         _start_early(unit, grids[0], {name for name, _ in uses_within(grids[0]) if unit.space(name) == "global"})
     for first, second in itertools.pairwise(grids) if scratch else ():
-        written = {name for name, how in uses_within(first) if how != "read" and unit.space(name) == "global"}
+        written = {name for name in written_within(first) if unit.space(name) == "global"}
         read = {name for name, how in uses_within(second) if how == "read" and unit.space(name) == "global"}
         shared = {name for name in read if unit.tensor(name).memory in written}
         if shared and shared <= scratch and not unit.may_alias():
